@@ -1,0 +1,29 @@
+set(layers base graph passes data runtime measure report workflows)
+list(TRANSFORM layers APPEND /*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layers})
+
+add_library(hone SHARED ${sources})
+add_library(hone::hone ALIAS hone)
+target_include_directories(hone PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(hone SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(hone
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf libjpeg-turbo::turbojpeg PNG::PNG
+          libzip::zip ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
+target_compile_definitions(hone PRIVATE HONE_VERSION="${PROJECT_VERSION}")
+target_precompile_headers(hone PRIVATE
+  <algorithm> <filesystem> <functional> <map> <set> <unordered_map> <unordered_set> <variant>
+  <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
+# The loops over whole tensors gain several times from the vectoriser.
+set_source_files_properties(
+  base/convert.cpp data/resize.cpp measure/statistics.cpp passes/quantize_weights.cpp
+  PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3;-fno-trapping-math>"
+             SKIP_PRECOMPILE_HEADERS ON)
+
+add_subdirectory(backends)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(hone_cli ${cli_sources})
+set_target_properties(hone_cli PROPERTIES OUTPUT_NAME hone)
+target_link_libraries(hone_cli PRIVATE hone CLI11::CLI11)
+add_dependencies(hone_cli hone_modules)

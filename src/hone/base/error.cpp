@@ -1,0 +1,33 @@
+#include "hone/base/error.hpp"
+
+#include <utility>
+
+namespace hone {
+namespace {
+
+std::string summarize(const ErrorDetail& detail) {
+  return detail.node.empty() ? detail.cause : "node '" + detail.node + "': " + detail.cause;
+}
+
+}  // namespace
+
+Error::Error(ErrorCode code, ErrorDetail detail)
+    : std::runtime_error(summarize(detail) + (detail.fix.empty() ? "" : "\n  fix: " + detail.fix)),
+      code_(code),
+      detail_(std::move(detail)) {}
+
+std::string Error::summary() const { return summarize(detail_); }
+
+Error bad_input(std::string cause, std::string fix) {
+  return {ErrorCode::BadInput, {.cause = std::move(cause), .fix = std::move(fix)}};
+}
+
+Error failure(std::string cause, std::string fix) {
+  return {ErrorCode::Failed, {.cause = std::move(cause), .fix = std::move(fix)}};
+}
+
+void ensure(bool holds, const char* what) {
+  if (!holds) throw failure(std::string("internal error: ") + what, "report this as a bug in Hone");
+}
+
+}  // namespace hone

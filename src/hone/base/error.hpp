@@ -1,0 +1,43 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace hone {
+
+enum class ErrorCode {
+  Failed,       ///< Something broke that the user's input did not cause.
+  BadInput,     ///< A file, shape or option is wrong.
+  Unsupported,  ///< The back end lacks an operator or a feature.
+  Unavailable,  ///< A back end, provider, library or GPU is missing.
+  Inaccurate,   ///< A result missed its tolerance or budget.
+};
+
+struct ErrorDetail {
+  std::string node;  ///< Empty unless one node is to blame.
+  std::string cause;
+  std::string fix;
+};
+
+/// The only exception that Hone throws on purpose.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, ErrorDetail detail);
+
+  ErrorCode code() const { return code_; }
+  const ErrorDetail& detail() const { return detail_; }
+  /// The node and the cause, without the fix.
+  std::string summary() const;
+
+ private:
+  ErrorCode code_;
+  ErrorDetail detail_;
+};
+
+Error bad_input(std::string cause, std::string fix);
+Error failure(std::string cause, std::string fix = "");
+
+/// Guards an invariant of ours; bad input must never reach one.
+void ensure(bool holds, const char* what);
+
+}  // namespace hone

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <functional>
+#include <string_view>
+
+namespace hone {
+
+enum class LogLevel { Trace, Debug, Info, Warning, Error, Off };
+
+using LogSink = std::function<void(LogLevel, std::string_view)>;
+
+// All functions here are safe to call from several threads.
+
+LogLevel parse_log_level(std::string_view name);
+void set_log_level(LogLevel level);
+bool log_enabled(LogLevel level);
+/// Sends messages to `sink`; an empty one restores standard error.
+void set_log_sink(LogSink sink);
+void log_message(LogLevel level, std::string_view message);
+/// Shows one replaceable line below the log, on a terminal only. Empty text removes it.
+void set_status_line(std::string_view text);
+
+template <typename... Args>
+void log_debug(fmt::format_string<Args...> format, const Args&... args) {
+  log_message(LogLevel::Debug, fmt::vformat(format.get(), fmt::make_format_args(args...)));
+}
+
+template <typename... Args>
+void log_info(fmt::format_string<Args...> format, const Args&... args) {
+  log_message(LogLevel::Info, fmt::vformat(format.get(), fmt::make_format_args(args...)));
+}
+
+template <typename... Args>
+void log_warning(fmt::format_string<Args...> format, const Args&... args) {
+  log_message(LogLevel::Warning, fmt::vformat(format.get(), fmt::make_format_args(args...)));
+}
+
+}  // namespace hone

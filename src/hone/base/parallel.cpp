@@ -1,0 +1,37 @@
+#include "hone/base/parallel.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <thread>
+#include <vector>
+
+#include "hone/base/platform.hpp"
+
+namespace hone {
+
+void parallel_for(size_t count, const std::function<void(size_t)>& work, size_t threads) {
+  std::atomic<size_t> next = 0;
+  std::vector<std::exception_ptr> errors(count);
+  const auto drain = [&] {
+    for (size_t i = next++; i < count; i = next++) {
+      try {
+        work(i);
+      } catch (...) {
+        errors[i] = std::current_exception();
+        next = count;
+      }
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    const size_t wanted = std::min(count, threads > 0 ? threads : core_count());
+    for (size_t i = 1; i < wanted; ++i) helpers.emplace_back(drain);
+    drain();
+  }
+  for (const auto& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+}  // namespace hone

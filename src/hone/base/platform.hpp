@@ -1,0 +1,63 @@
+#pragma once
+
+// Every call into the operating system that the standard library lacks.
+
+#include <cstdio>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "hone/base/blob.hpp"
+
+namespace hone {
+
+using Path = std::filesystem::path;
+
+/// The variable's value, unless it is unset or empty.
+std::optional<std::string> environment(const char* name);
+bool stderr_is_terminal();
+/// The cores that this process may use.
+size_t core_count();
+/// The folder that holds Hone's own library.
+Path library_folder();
+/// The cause of the latest failed system call.
+std::string system_error_text();
+/// Gives memory that the allocator holds but does not use back to the system.
+void release_free_memory();
+
+Blob map_file(const Path& path);
+/// Forces a file's bytes to the disk.
+bool sync_file(std::FILE* file);
+
+/// A library that stays loaded until the process ends, as vendors' exit handlers require.
+class SharedLibrary {
+ public:
+  /// Throws ErrorCode::Unavailable with the loader's reason.
+  explicit SharedLibrary(const Path& path);
+
+  template <typename Function>
+  Function* symbol(const char* name) const {
+    return reinterpret_cast<Function*>(address(name));
+  }
+
+ private:
+  void* address(const char* name) const;
+
+  Path path_;
+  void* handle_;
+};
+
+/// Excludes other holders, in this and other processes. A holder that dies releases it.
+class FileLock {
+ public:
+  explicit FileLock(const Path& path);
+  ~FileLock();
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+
+ private:
+  Path path_;
+  int descriptor_ = -1;
+};
+
+}  // namespace hone

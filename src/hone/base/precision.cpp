@@ -1,0 +1,27 @@
+#include "hone/base/precision.hpp"
+
+#include "hone/base/names.hpp"
+
+namespace hone {
+namespace {
+
+constexpr Named<Precision> kPrecisions[] = {
+    {"fp32", Precision::Fp32}, {"fp16", Precision::Fp16}, {"bf16", Precision::Bf16},
+    {"int8", Precision::Int8}, {"fp8", Precision::Fp8},
+};
+
+}  // namespace
+
+std::string to_string(Precision precision) { return name_of(kPrecisions, precision); }
+
+Precision parse_precision(std::string_view name) {
+  return parse_name(kPrecisions, name, "precision");
+}
+
+DType element_type(Precision precision) {
+  constexpr DType kTypes[] = {DType::Float32, DType::Float16, DType::BFloat16, DType::Int8,
+                              DType::Float8E4M3};
+  return kTypes[static_cast<size_t>(precision)];
+}
+
+}  // namespace hone

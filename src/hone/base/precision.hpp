@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "hone/base/dtype.hpp"
+
+namespace hone {
+
+/// What a user asks a model's convolutions and matrix products to run in.
+enum class Precision { Fp32, Fp16, Bf16, Int8, Fp8 };
+
+std::string to_string(Precision precision);
+Precision parse_precision(std::string_view name);
+DType element_type(Precision precision);
+inline bool is_8bit(Precision precision) {
+  return precision == Precision::Int8 || precision == Precision::Fp8;
+}
+
+}  // namespace hone

@@ -1,0 +1,28 @@
+#include "hone/base/progress.hpp"
+
+#include <algorithm>
+
+#include "hone/base/log.hpp"
+
+namespace hone {
+
+Progress::Progress(std::string label, size_t total) : label_(std::move(label)), total_(total) {}
+
+Progress::~Progress() {
+  set_status_line("");
+  log_message(LogLevel::Debug, label_ + ": " + std::to_string(clock_.seconds()) + " s");
+}
+
+void Progress::advance(size_t steps) {
+  constexpr size_t kWidth = 24;
+  done_ = std::min(done_ + steps, total_);
+  const double now = clock_.seconds();
+  if (now < next_draw_ || done_ == 0) return;
+  next_draw_ = now + 0.1;
+  const double left = now * static_cast<double>(total_ - done_) / static_cast<double>(done_);
+  set_status_line(fmt::format("{} [{:<{}}] {}/{}, {:.0f} s left", label_,
+                              std::string(kWidth * done_ / total_, '#'), kWidth, done_, total_,
+                              left));
+}
+
+}  // namespace hone

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+namespace hone {
+
+class Stopwatch {
+ public:
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+/// A progress bar on the terminal for as long as it lives. Use it from one thread.
+class Progress {
+ public:
+  Progress(std::string label, size_t total);
+  ~Progress();
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  void advance(size_t steps = 1);
+
+ private:
+  std::string label_;
+  size_t total_;
+  size_t done_ = 0;
+  Stopwatch clock_;
+  double next_draw_ = 0.3;  // short work shows nothing
+};
+
+}  // namespace hone
