@@ -1,0 +1,106 @@
+#include "hone/graph/model.hpp"
+
+#include <fmt/format.h>
+
+#include <unordered_set>
+
+namespace hone {
+namespace {
+
+std::vector<TensorSpec> specs_of(const std::vector<Value*>& values) {
+  std::vector<TensorSpec> specs;
+  specs.reserve(values.size());
+  for (const Value* value : values) specs.push_back(value->spec());
+  return specs;
+}
+
+Value* copy_value(const Value* value, Graph& graph, ValueCopies& copies) {
+  if (value == nullptr) return nullptr;
+  Value*& copy = copies[value];
+  if (copy == nullptr) {
+    copy = graph.add_value(value->name(), value->type);
+    copy->dims = value->dims;
+    copy->constant = value->constant;
+    copy->opaque_type = value->opaque_type;
+  }
+  return copy;
+}
+
+void copy_graph(const Graph& source, Graph& target, ValueCopies& copies) {
+  const auto copy_all = [&](std::vector<Value*> values) {
+    for (Value*& value : values) value = copy_value(value, target, copies);
+    return values;
+  };
+  target.name = source.name;
+  copy_all(source.values());
+  target.set_inputs(copy_all(source.inputs()));
+  for (const Node* node : source.nodes()) copy_node(*node, target, copies);
+  target.set_outputs(copy_all(source.outputs()));
+}
+
+void validate_scope(const Graph& graph, std::unordered_set<const Value*>& visible) {
+  const auto require = [&](const Value* value, const std::string& reader) {
+    if (value != nullptr && !visible.contains(value)) {
+      throw failure(
+          fmt::format("'{}' reads '{}', which does not exist there", reader, value->name()));
+    }
+  };
+  visible.insert(graph.inputs().begin(), graph.inputs().end());
+  for (const Value* value : graph.values()) {
+    if (value->constant) visible.insert(value);
+  }
+  for (const Node* node : graph.nodes()) {
+    for (const Value* input : node->inputs()) require(input, node->name());
+    for (const auto& [attribute, body] : node->bodies) validate_scope(*body, visible);
+    visible.insert(node->outputs().begin(), node->outputs().end());
+  }
+  for (const Value* output : graph.outputs()) require(output, graph.name);
+  for (const Value* value : graph.values()) visible.erase(value);
+}
+
+}  // namespace
+
+int64_t Model::opset() const {
+  const auto found = opsets.find("");
+  return found == opsets.end() ? 0 : found->second;
+}
+
+std::vector<TensorSpec> Model::inputs() const { return specs_of(graph->inputs()); }
+
+std::vector<TensorSpec> Model::outputs() const { return specs_of(graph->outputs()); }
+
+Model Model::clone() const {
+  Model copy{
+      .opsets = opsets, .ir_version = ir_version, .producer = producer, .metadata = metadata};
+  ValueCopies copies;
+  copy_graph(*graph, *copy.graph, copies);
+  return copy;
+}
+
+Node* copy_node(const Node& node, Graph& graph, ValueCopies& copies, const Node* before) {
+  std::vector<Value*> inputs;
+  for (const Value* input : node.inputs()) inputs.push_back(copy_value(input, graph, copies));
+  Node* copy = graph.add_node(node.name(), node.op, inputs, before);
+  copy->domain = node.domain;
+  copy->attributes = node.attributes;
+  copy->origins = node.origins;
+  for (const auto& [attribute, body] : node.bodies)
+    copy_graph(*body, copy->add_body(attribute), copies);
+  for (size_t i = 0; i < node.outputs().size(); ++i) {
+    copy->set_output(i, copy_value(node.output(i), graph, copies));
+  }
+  return copy;
+}
+
+std::unordered_map<std::string, Value*> values_by_name(const Model& model) {
+  std::unordered_map<std::string, Value*> values;
+  for (Value* value : model.graph->values()) values[value->name()] = value;
+  return values;
+}
+
+void validate(const Graph& graph) {
+  std::unordered_set<const Value*> visible;
+  validate_scope(graph, visible);
+}
+
+}  // namespace hone

@@ -1,0 +1,119 @@
+#include <fmt/format.h>
+#include <onnx/defs/parser.h>
+#include <onnx/inliner/inliner.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "hone/base/bytes.hpp"
+#include "hone/base/file.hpp"
+#include "hone/base/log.hpp"
+#include "hone/graph/onnx.hpp"
+#include "hone/graph/proto.hpp"
+#include "hone/graph/schema.hpp"
+
+namespace hone {
+namespace {
+
+onnx::ModelProto parse_bytes(std::string_view bytes, const std::string& source) {
+  if (bytes.size() > INT_MAX) {
+    throw bad_input(
+        fmt::format("'{}' is larger than the 2 GiB that one ONNX file can hold", source),
+        "export the model with external data");
+  }
+  onnx::ModelProto proto;
+  if (proto.ParseFromString(bytes) && proto.has_graph() && proto.opset_import_size() > 0)
+    return proto;
+  if (bytes.starts_with("PK")) {
+    throw bad_input(
+        fmt::format("'{}' is a zip archive, such as a PyTorch checkpoint, not an ONNX model",
+                    source),
+        "export the model with torch.onnx.export");
+  }
+  throw bad_input(
+      fmt::format("'{}' is cut short or is not an ONNX model ({} bytes)", source, bytes.size()),
+      "copy, download or export it again");
+}
+
+// Symbolic links may lead anywhere: Hugging Face's cache is made of them.
+ExternalFiles files_beside(const Path& model) {
+  return [model, mapped = std::map<std::string, Blob>()](const std::string& location) mutable {
+    Blob& file = mapped[location];
+    if (file.size() > 0) return file;
+    const Path relative = Path(location).lexically_normal();
+    if (relative.has_root_path() || *relative.begin() == "..") {
+      throw bad_input(
+          fmt::format("the external weights '{}' lie outside the model's folder", location),
+          "save the model again with its weights beside it");
+    }
+    for (const Path& base : {model, std::filesystem::canonical(model)}) {
+      const Path path = base.parent_path() / relative;
+      if (std::filesystem::exists(path)) return file = read_file(path, "external weights file");
+    }
+    throw bad_input(
+        fmt::format("the external weights file '{}' of '{}' is missing", location, model.string()),
+        "copy it into the model's folder");
+  };
+}
+
+void inline_functions(onnx::ModelProto& proto) {
+  if (proto.functions_size() == 0) return;
+  std::map<std::string, int64_t> opsets;
+  for (const auto& opset : proto.opset_import()) opsets[opset.domain()] = opset.version();
+  for (const auto& function : proto.functions()) {
+    for (const auto& opset : function.opset_import()) {
+      if (opsets.emplace(opset.domain(), opset.version()).second) *proto.add_opset_import() = opset;
+    }
+  }
+  try {
+    onnx::inliner::InlineLocalFunctions(proto, /*convert_version=*/true);
+  } catch (const std::exception& error) {
+    throw bad_input(fmt::format("the model's functions cannot be inlined: {}", error.what()),
+                    "export the model without functions");
+  }
+}
+
+Model import_model(onnx::ModelProto proto, const ExternalFiles& files, bool trace = false) {
+  sort_nodes(proto);
+  inline_functions(proto);
+  Model model = from_proto(proto, files);
+  if (model.graph->outputs().empty())
+    throw bad_input("the model has no outputs", "export it again");
+  const std::vector<Node*> nodes = model.graph->all_nodes();
+  std::erase_if(model.opsets, [&](const auto& opset) {
+    return !opset.first.empty() &&
+           std::ranges::find(nodes, opset.first, &Node::domain) == nodes.end();
+  });
+  for (const Node* node : nodes) {
+    if (trace) log_debug("read node '{}' ({})", node->name(), node->op);
+    check_arguments(*node, model);
+  }
+  infer_shapes(model);
+  return model;
+}
+
+}  // namespace
+
+Model load_model(const Path& path) {
+  onnx::ModelProto proto = parse_bytes(read_file(path, "model").view(), path.string());
+  return import_model(std::move(proto), files_beside(path), log_enabled(LogLevel::Debug));
+}
+
+Model parse_model(const std::string& text) {
+  onnx::ModelProto proto;
+  const auto status = onnx::OnnxParser(text.c_str()).Parse(proto);
+  if (!status.IsOK()) throw bad_input(status.ErrorMessage(), "see ONNX's text syntax");
+  return import_model(std::move(proto), nullptr);
+}
+
+Model unpack_model(const Blob& bytes) {
+  const uint64_t size = bytes.size() < 8 ? UINT64_MAX : read_number<uint64_t>(bytes.view(), 0);
+  if (size >= bytes.size() || size + 8 > bytes.size()) {
+    throw bad_input("the model inside the engine is cut short", "build the engine again");
+  }
+  const size_t start = std::min(round_up(8 + size, 64), bytes.size());
+  return import_model(parse_bytes(bytes.view().substr(8, size), "the model inside the engine"),
+                      [&](const std::string&) { return bytes.slice(start, bytes.size() - start); });
+}
+
+}  // namespace hone

@@ -1,0 +1,25 @@
+#pragma once
+
+// What passes need to know about operators beyond their schemas.
+
+#include <optional>
+
+#include "hone/graph/graph.hpp"
+
+namespace hone {
+
+/// Convolutions, matrix products and their kin: the work that narrow types speed up.
+bool is_product(const Node& node);
+/// Whether the outputs only hold copies of the inputs' elements.
+bool is_movement(const Node& node);
+/// Whether the node reads no more of its input than the shape.
+bool reads_shape_only(const Node& node);
+/// Whether the node can give different results for the same inputs.
+bool is_random(const Node& node);
+/// Whether the output has a moderate range, however large the input is.
+bool is_bounded(const Node& node);
+
+/// Twice the multiply-adds of a product, 0 for other nodes, nothing if a shape is unknown.
+std::optional<double> count_flops(const Node& node);
+
+}  // namespace hone

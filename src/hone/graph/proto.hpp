@@ -1,0 +1,38 @@
+#pragma once
+
+// The border between the IR and protobuf. Private to this folder.
+
+#include <onnx/onnx_pb.h>
+
+#include <functional>
+#include <string>
+
+#include "hone/graph/model.hpp"
+
+namespace hone {
+
+/// Gives the whole file of external data at a location.
+using ExternalFiles = std::function<Blob(const std::string& location)>;
+
+/// Takes the elements out of `proto` where that saves a copy.
+Tensor read_tensor(onnx::TensorProto& proto, const ExternalFiles& files);
+Tensor read_sparse_tensor(onnx::SparseTensorProto& proto, const ExternalFiles& files);
+void write_tensor(const Tensor& tensor, onnx::TensorProto& proto);
+
+void read_type(const onnx::TypeProto& proto, Value& value);
+void write_value_info(const Value& value, onnx::ValueInfoProto& proto);
+
+/// Sorts the nodes of the graph, its bodies and the functions so that writers precede readers.
+void sort_nodes(onnx::ModelProto& proto);
+
+/// Consumes `proto`. Its inputs that are named in `weights` become those constants.
+Model from_proto(onnx::ModelProto& proto, const ExternalFiles& files,
+                 const TensorMap& weights = {});
+
+/// Writes one large constant somewhere in the main graph. Without one, all are inline.
+using WeightWriter = std::function<void(const Value&, onnx::GraphProto&)>;
+onnx::ModelProto to_proto(const Model& model, const WeightWriter& write_weight = nullptr);
+/// The model with its large constants turned into inputs, which is all that libonnx needs.
+onnx::ModelProto to_skeleton(const Model& model, TensorMap* weights = nullptr);
+
+}  // namespace hone
