@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "hone/graph/model.hpp"
+
+namespace hone {
+
+/// Makes every FP16 and BF16 node compute in FP32 and round its results, as a GPU does at worst.
+/// Left alone, a CPU runtime skips that rounding and hides overflow. Inputs and outputs keep their
+/// types. Returns whether the model has narrow floats, FP8 included.
+bool emulate_narrow_floats(Model& model);
+
+/// The type that a node computes in: "fp16", "int8", "int64" and so on.
+std::string precision_name(const Node& node);
+
+}  // namespace hone

@@ -1,0 +1,151 @@
+#include "hone/passes/legalize.hpp"
+
+#include <algorithm>
+
+#include "hone/base/convert.hpp"
+#include "hone/graph/edit.hpp"
+#include "hone/graph/ops.hpp"
+#include "hone/passes/pass.hpp"
+
+namespace hone {
+namespace {
+
+// Cast(move(bytes)) -> move(Cast(bytes)): uint8 is only for inputs and outputs there.
+bool cast_bytes_first(Node& node) {
+  Value* moved = node.is("Cast") ? node.input(0) : nullptr;
+  Node* mover = moved != nullptr && moved->type == DType::UInt8 ? moved->producer() : nullptr;
+  if (mover == nullptr || !is_movement(*mover) || mover->is_any({"Pad", "Identity"}) ||
+      mover->input(0)->constant || !is_float(node.output()->type)) {
+    return false;
+  }
+  const Cursor at = Cursor::before(node);
+  std::vector<Value*> inputs = mover->inputs();
+  for (Value*& input : inputs) {
+    if (input != nullptr && input->type == DType::UInt8)
+      input = at.cast(input, node.output()->type);
+  }
+  Node* copy = node.graph().add_node(mover->name() + "/float", mover->op, inputs, &node);
+  copy->attributes = mover->attributes;
+  copy->origins = {mover->name(), node.name()};
+  for (size_t i = 0; i < mover->outputs().size(); ++i) {
+    copy->set_output(
+        i, mover->output(i) == moved ? node.output() : node.graph().add_value(copy->name()));
+  }
+  node.graph().erase(node);
+  return true;
+}
+
+bool name_cast_type(Node& node) {
+  if (!node.is("CastLike") || node.input(1)->type == DType::Undefined) return false;
+  Node* plain = node.graph().add_node(node.name() + "/cast", "Cast", {node.input(0)}, &node);
+  plain->attributes = node.attributes;
+  plain->attributes["to"] = static_cast<int64_t>(node.input(1)->type);
+  plain->origins = {node.name()};
+  plain->set_output(0, node.output());
+  node.graph().erase(node);
+  return true;
+}
+
+// Only where nothing is lost: the constant must survive the trip to the first operand's type.
+bool match_operand_types(Node& node) {
+  if (!node.is_any({"Pow", "LayerNormalization", "BatchNormalization"}) ||
+      !is_float(node.input(0)->type))
+    return false;
+  const DType type = node.input(0)->type;
+  std::vector<std::pair<size_t, Tensor>> changes;
+  for (size_t i = 1; i < node.inputs().size(); ++i) {
+    if (node.input(i) == nullptr || node.input(i)->type == type) continue;
+    const Tensor* tensor = node.constant(i);
+    if (tensor == nullptr || cast(cast(*tensor, type), tensor->type()) != *tensor) return false;
+    changes.emplace_back(i, cast(*tensor, type));
+  }
+  for (const auto& [index, tensor] : changes) set_constant(node, index, tensor);
+  return !changes.empty();
+}
+
+bool all_equal(const Tensor* tensor, int64_t wanted) {
+  return tensor != nullptr &&
+         std::ranges::all_of(to_integers(*tensor), [&](int64_t value) { return value == wanted; });
+}
+
+Tensor minus_128(const Tensor& tensor) {
+  std::vector<int64_t> values = to_integers(tensor);
+  for (int64_t& value : values) value -= 128;
+  return cast(Tensor::integers(tensor.shape(), values), DType::Int8);
+}
+
+// uint8 around 128 is int8 around 0.
+bool centre_quantization(Node& node) {
+  const auto around_128 = [](const Node& n) {
+    return n.input(2) != nullptr && n.input(2)->type == DType::UInt8 &&
+           all_equal(n.constant(2), 128);
+  };
+  const auto centre = [](Node& n) { set_constant(n, 2, minus_128(*n.constant(2))); };
+  if (node.is("DequantizeLinear") && node.constant(0) != nullptr && around_128(node)) {
+    set_constant(node, 0, minus_128(*node.constant(0)));
+    centre(node);
+    return true;
+  }
+  const auto undoes = [&](const Use& use) {
+    return use.node->is("DequantizeLinear") && use.index == 0 && around_128(*use.node);
+  };
+  if (!node.is("QuantizeLinear") || !around_128(node) || node.output()->is_output() ||
+      !std::ranges::all_of(node.output()->uses(), undoes)) {
+    return false;
+  }
+  centre(node);
+  node.attributes.erase("output_dtype");
+  node.output()->type = DType::Int8;
+  for (const Use& use : node.output()->uses()) centre(*use.node);
+  return true;
+}
+
+// The floats that a DQ of symmetric constants of `type` gives.
+std::optional<Tensor> dequantized(const Node& node, DType type) {
+  const Tensor* codes = node.constant(0);
+  if (!node.is("DequantizeLinear") || codes == nullptr || codes->type() != type ||
+      node.constant(1) == nullptr ||
+      (node.input(2) != nullptr && !all_equal(node.constant(2), 0)) ||
+      node.get<int64_t>("block_size", 0) != 0) {
+    return std::nullopt;
+  }
+  const std::vector<float> scales = to_floats(*node.constant(1));
+  const AxisView view(codes->shape(), node.get<int64_t>("axis", 1));
+  if (scales.size() != 1 && scales.size() != view.channels) return std::nullopt;
+  std::vector<float> values = to_floats(*codes);
+  for (size_t i = 0; i < values.size(); ++i) values[i] *= scales[i / view.inner % scales.size()];
+  return cast(Tensor::floats(codes->shape(), values), node.input(1)->type);
+}
+
+bool dequantize_bias(Node& node) {
+  const auto bias =
+      node.attributes.contains("output_dtype") ? std::nullopt : dequantized(node, DType::Int32);
+  if (bias)
+    replace_value(*node.output(),
+                  *node.graph().add_constant(node.input(0)->name() + "/float", *bias));
+  return bias.has_value();
+}
+
+}  // namespace
+
+bool legalize(Model& model) {
+  return rewrite(model, [](Node& node) {
+    return cast_bytes_first(node) || name_cast_type(node) || match_operand_types(node) ||
+           centre_quantization(node) || dequantize_bias(node);
+  });
+}
+
+bool spell_out_weight_quantization(Model& model) {
+  return rewrite(model, [](Node& node) {
+    const auto weights = dequantized(node, DType::Int8);
+    if (!weights || node.input(2) == nullptr) return false;
+    const Cursor at = Cursor::before(node);
+    Value* floats = at.constant(node.input(0)->name() + "/float", *weights);
+    node.set_input(0,
+                   at.emit(node.name() + "/quantize", "QuantizeLinear",
+                           {floats, node.input(1), node.input(2)}, node.attributes, DType::Int8));
+    return true;
+  });
+}
+
+}  // namespace hone

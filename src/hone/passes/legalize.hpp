@@ -1,0 +1,14 @@
+#pragma once
+
+#include "hone/graph/model.hpp"
+
+namespace hone {
+
+/// Rewrites what TensorRT rejects into an equal form that it takes: moved uint8 data, CastLike,
+/// operands of mixed types, uint8 Q/DQ around 128, and quantised int32 biases.
+bool legalize(Model& model);
+
+/// Stored INT8 weights become floats with a Q in front of their DQ, the only form TensorRT 8 reads.
+bool spell_out_weight_quantization(Model& model);
+
+}  // namespace hone

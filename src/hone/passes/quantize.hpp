@@ -1,0 +1,64 @@
+#pragma once
+
+// INT8 and FP8, as symmetric Q/DQ nodes.
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hone/passes/narrow.hpp"
+
+namespace hone {
+
+/// The mean of each channel of a tensor before and after it is quantised.
+struct ChannelMeans {
+  std::vector<float> exact;
+  std::vector<float> quantized;
+};
+
+struct QuantizeOptions {
+  DType type = DType::Int8;
+  /// Round the scales to FP16, so that the nodes around them can be narrowed.
+  bool half_scales = false;
+  /// By tensor: its range divided by 127, as in TensorRT's calibration cache, for FP8 too.
+  std::map<std::string, float> scales;
+  /// Where these are known, the reader's bias makes up for the mean error.
+  std::map<std::string, ChannelMeans> means;
+  Reasons keep;
+};
+
+/// One product and the activations that are quantised along with it.
+struct Site {
+  Node* node = nullptr;
+  /// The product's own activations.
+  std::vector<Use> operands;
+  /// Residual and pooling inputs, which let TensorRT fuse the nodes after a convolution into it.
+  std::vector<Use> companions;
+};
+
+/// The products that can run in 8 bits, in order. `refused` gains the others.
+std::vector<Site> find_sites(const Model& model, Reasons* refused = nullptr);
+bool has_quantization(const Model& model);
+
+/// Gives tensors that only a Concat or MaxPool separates one scale, where that costs little, so
+/// that TensorRT can keep them in 8 bits across it.
+void share_scales(const Model& model, std::map<std::string, float>& scales);
+
+/// Inserts Q/DQ nodes. Returns the products that it left alone.
+Reasons quantize(Model& model, const QuantizeOptions& options);
+
+/// The scale that is written for a tensor whose entry in QuantizeOptions::scales is `int8_scale`.
+float written_scale(float int8_scale, DType type, bool half_scales);
+
+struct QuantizedWeights {
+  Tensor codes;
+  std::vector<float> scales;
+};
+
+/// One scale for each entry of `axis`, no smaller than its entry in `floors` if there is one.
+QuantizedWeights quantize_weights(const Tensor& weights, int64_t axis, DType type, bool half_scales,
+                                  const std::vector<float>& floors = {});
+
+}  // namespace hone
