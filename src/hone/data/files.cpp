@@ -1,0 +1,256 @@
+// Data sets in files and folders.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "hone/base/file.hpp"
+#include "hone/base/log.hpp"
+#include "hone/base/text.hpp"
+#include "hone/data/arrays.hpp"
+#include "hone/data/samples.hpp"
+
+namespace hone {
+namespace {
+
+namespace fs = std::filesystem;
+using Inputs = std::vector<TensorSpec>;
+
+const TensorSpec& only_input(const Inputs& inputs, const Path& path) {
+  if (inputs.size() != 1) {
+    throw bad_input(fmt::format("'{}' gives one input, and the model has {}: {}", path.string(),
+                                inputs.size(), quoted_list(names_of(inputs))),
+                    "use an .npz with one array per input name");
+  }
+  return inputs[0];
+}
+
+StoredArray open_raw_input(const Path& path, const TensorSpec& input) {
+  std::optional<Dims> row = input.dims;
+  if (row && !row->empty()) row->erase(row->begin());
+  const auto shape = fixed_shape(row);
+  if (!shape) {
+    throw bad_input(
+        fmt::format("'{}' has no shape of its own, and the input '{}' leaves it open: {}",
+                    path.string(), input.name, to_string(input.dims)),
+        "give the shape with --shape, or use .npy");
+  }
+  return open_raw(path, input.type, *shape);
+}
+
+// One array for each input, under the input's name.
+StoredArrays open_inputs(const Path& path, const Inputs& inputs) {
+  if (is_one_of(lowercase_extension(path), {".bin", ".raw"})) {
+    const TensorSpec& input = only_input(inputs, path);
+    return {{input.name, open_raw_input(path, input)}};
+  }
+  StoredArrays arrays = open_arrays(path);
+  if (arrays.size() == 1 && is_one_of(arrays.begin()->first, {"", "arr_0"})) {
+    return {{only_input(inputs, path).name, arrays.begin()->second}};
+  }
+  std::vector<std::string> keys;
+  for (const auto& [key, array] : arrays) keys.push_back(key);
+  for (const TensorSpec& input : inputs) {
+    if (arrays.contains(input.name)) continue;
+    throw bad_input(fmt::format("'{}' has no array for the input '{}'; it holds {}", path.string(),
+                                input.name, quoted_list(keys)),
+                    "name the arrays after the inputs: " + quoted_list(names_of(inputs), 64));
+  }
+  return arrays;
+}
+
+// How one array is cut into samples.
+struct Cut {
+  int64_t samples = 1;
+  int64_t rows = 0;  // entries of the array's first axis per sample; 0 takes the whole array
+  Shape shape;       // of one sample
+};
+
+Cut cut_array(const Shape& shape, const TensorSpec& input, bool by_rows, const Path& path) {
+  if (by_rows && !shape.empty()) {
+    const Dim batch = input.dims.value_or(Dims(1))[0];
+    Shape sample = shape;
+    sample[0] = batch.size > 0 ? batch.size : 1;
+    if (fits(sample, input.dims) && shape[0] % sample[0] == 0)
+      return {shape[0] / sample[0], sample[0], sample};
+    // The rest of a fixed batch is filled with repeats.
+    if (fits(sample, input.dims)) {
+      sample[0] = 1;
+      return {shape[0], 1, sample};
+    }
+  }
+  if (fits(shape, input.dims)) return {.shape = shape};
+  Shape batched = shape;
+  batched.insert(batched.begin(), 1);
+  if (fits(batched, input.dims)) return {.shape = batched};
+  if (!shape.empty() && fits(Shape(shape.begin() + 1, shape.end()), input.dims)) {
+    return {shape[0], 1, Shape(shape.begin() + 1, shape.end())};
+  }
+  throw bad_input(fmt::format("the input '{}' takes {}, but the samples in '{}' have shape {}",
+                              input.name, to_string(input.dims), path.string(), to_string(shape)),
+                  "save arrays in the input's layout, with samples along the first axis");
+}
+
+struct ArrayFile {
+  Path path;
+  std::string name;
+  std::map<std::string, Cut> cuts;
+  size_t samples = 1;
+  size_t rows = 1;  // per sample
+  size_t first_sample = 0;
+  size_t first_row = 0;
+};
+
+ArrayFile plan_file(const Path& path, const Inputs& inputs) {
+  const StoredArrays arrays = open_inputs(path, inputs);
+  ArrayFile file{.path = path};
+  std::string leader;
+  for (const TensorSpec& input : inputs) {
+    const bool batched = is_batched(input, inputs);
+    const Cut cut = file.cuts[input.name] =
+        cut_array(arrays.at(input.name).shape(), input, batched, path);
+    if (batched) file.rows = cut.shape.at(0);
+    if (cut.rows == 0 && !batched) continue;
+    if (!leader.empty() && std::cmp_not_equal(cut.samples, file.samples)) {
+      throw bad_input(fmt::format("'{}' holds {} samples of the input '{}' but {} of '{}'",
+                                  path.string(), file.samples, leader, cut.samples, input.name),
+                      "give every input the same number of samples");
+    }
+    leader = input.name;
+    file.samples = cut.samples;
+  }
+  return file;
+}
+
+class ArrayDataset final : public Dataset {
+ public:
+  ArrayDataset(const std::vector<Path>& paths, const Path& root, Inputs inputs)
+      : inputs_(std::move(inputs)) {
+    size_t rows = 0;
+    for (const Path& path : paths) {
+      ArrayFile& file = files_.emplace_back(plan_file(path, inputs_));
+      file.name = path.lexically_relative(root).generic_string();
+      file.first_sample = std::exchange(size_, size_ + file.samples);
+      file.first_row = std::exchange(rows, rows + file.samples * file.rows);
+    }
+  }
+
+  size_t size() const override { return size_; }
+
+  Batch read(size_t index) const override {
+    const ArrayFile& file =
+        *std::prev(std::ranges::upper_bound(files_, index, {}, &ArrayFile::first_sample));
+    if (open_file_ != &file) arrays_ = open_inputs(file.path, inputs_);
+    open_file_ = &file;
+    const size_t sample = index - file.first_sample;
+    Batch batch{.filled = file.rows};
+    for (const TensorSpec& input : inputs_) {
+      const Cut& cut = file.cuts.at(input.name);
+      const StoredArray& array = arrays_.at(input.name);
+      const Tensor values =
+          cut.rows == 0 ? array.read_all()
+                        : array.read_rows(static_cast<int64_t>(sample) * cut.rows, cut.rows);
+      batch.inputs[input.name] = conform(values.reshaped(cut.shape), input);
+    }
+    for (size_t row = sample * file.rows; batch.rows.size() < file.rows; ++row) {
+      const bool alone = file.samples * file.rows == 1;
+      batch.rows.push_back(
+          {alone ? file.name : fmt::format("{}[{}]", file.name, row), file.first_row + row});
+    }
+    return batch;
+  }
+
+ private:
+  Inputs inputs_;
+  std::vector<ArrayFile> files_;
+  size_t size_ = 0;
+  mutable const ArrayFile* open_file_ = nullptr;
+  mutable StoredArrays arrays_;
+};
+
+class ImageDataset final : public Dataset {
+ public:
+  ImageDataset(std::vector<Path> paths, Path root, const TensorSpec& input,
+               const Preprocess& options)
+      : paths_(std::move(paths)),
+        root_(std::move(root)),
+        name_(input.name),
+        preprocessor_(options, input) {}
+
+  size_t size() const override { return paths_.size(); }
+
+  Batch read(size_t index) const override {
+    Row row{paths_[index].lexically_relative(root_).generic_string(), index};
+    const Tensor tensor = preprocessor_.apply(read_image(paths_[index]), row.placement);
+    return {{{name_, tensor}}, {row}, 1};
+  }
+
+ private:
+  std::vector<Path> paths_;
+  Path root_;
+  std::string name_;
+  Preprocessor preprocessor_;
+};
+
+std::vector<Path> list_samples(const Path& folder) {
+  std::vector<Path> images;
+  std::vector<Path> arrays;
+  std::vector<std::string> unread;
+  for (auto entry = fs::recursive_directory_iterator(
+           folder, fs::directory_options::follow_directory_symlink);
+       entry != fs::recursive_directory_iterator(); ++entry) {
+    const std::string name = entry->path().filename().string();
+    const std::string extension = lowercase_extension(entry->path());
+    if (name.starts_with('.') || name == "__MACOSX") {
+      entry.disable_recursion_pending();
+    } else if (entry->is_directory()) {
+      continue;
+    } else if (is_image_name(entry->path())) {
+      images.push_back(entry->path());
+    } else if (is_one_of(extension, {".npy", ".npz", ".bin", ".raw"})) {
+      arrays.push_back(entry->path());
+    } else if (is_one_of(extension, {".bmp", ".gif", ".tif", ".tiff", ".webp", ".heic", ".avif"})) {
+      unread.push_back(name);
+    }
+  }
+  if (!unread.empty())
+    log_warning("only JPEG and PNG images are read; skipping {}", quoted_list(unread, 3));
+  if (!images.empty() && !arrays.empty()) {
+    throw bad_input(fmt::format("the folder '{}' holds both images and arrays", folder.string()),
+                    "keep one kind of sample in it");
+  }
+  std::vector<Path> paths = images.empty() ? arrays : images;
+  std::ranges::sort(paths);
+  return paths;
+}
+
+}  // namespace
+
+Samples open_samples(const Path& path, const Inputs& inputs, const Preprocess& preprocess) {
+  const bool folder = fs::is_directory(path);
+  const std::vector<Path> paths = folder ? list_samples(path) : std::vector{path};
+  const Path root = folder ? path : path.parent_path();
+  std::shared_ptr<const Dataset> dataset;
+  if (!paths.empty() && is_image_name(paths[0])) {
+    dataset = std::make_shared<ImageDataset>(paths, root, only_input(inputs, path), preprocess);
+  } else {
+    dataset = std::make_shared<ArrayDataset>(paths, root, inputs);
+  }
+  if (dataset->size() == 0) {
+    throw bad_input(fmt::format("'{}' is empty: it holds no samples for {}", path.string(),
+                                quoted_list(names_of(inputs))),
+                    "give JPEG or PNG images, or .npy, .npz or raw .bin arrays");
+  }
+  return {dataset, inputs};
+}
+
+TensorMap read_run(const Path& path, const Inputs& inputs, const Preprocess& preprocess) {
+  if (is_image_name(path)) return open_samples(path, inputs, preprocess).read(0).inputs;
+  const StoredArrays arrays = open_inputs(path, inputs);
+  TensorMap run;
+  for (const auto& [name, array] : arrays)
+    run[name] = conform(array.read_all(), find_input(inputs, name));
+  return run;
+}
+
+}  // namespace hone

@@ -1,0 +1,158 @@
+#include "hone/data/image.hpp"
+
+#include <fmt/format.h>
+#include <png.h>
+#include <turbojpeg.h>
+
+#include <algorithm>
+#include <csetjmp>
+#include <cstring>
+#include <memory>
+
+#include "hone/base/error.hpp"
+#include "hone/base/file.hpp"
+#include "hone/base/text.hpp"
+
+namespace hone {
+namespace {
+
+constexpr size_t kMostPixels = size_t{1} << 28;
+
+Error undecodable(const Path& path, std::string_view reason) {
+  return bad_input(fmt::format("the image '{}' cannot be decoded: {}", path.string(), reason),
+                   "replace it with a whole JPEG or PNG, or remove it");
+}
+
+int exif_orientation(std::string_view jpeg) {
+  using namespace std::string_view_literals;
+  const size_t start = jpeg.substr(0, 1 << 16).find("Exif\0\0"sv);
+  if (start == std::string_view::npos) return 1;
+  const std::string_view tiff = jpeg.substr(start + 6);
+  const auto number = [&](size_t offset, size_t width) {
+    size_t value = 0;
+    for (size_t i = 0; i < width && offset + width <= tiff.size(); ++i) {
+      value =
+          value << 8 | static_cast<uint8_t>(tiff[offset + (tiff[0] == 'M' ? i : width - 1 - i)]);
+    }
+    return value;
+  };
+  const size_t directory = number(4, 4);
+  for (size_t i = 0; i < number(directory, 2); ++i) {
+    const size_t entry = directory + 2 + 12 * i;
+    if (number(entry, 2) == 0x0112) return static_cast<int>(number(entry + 8, 2));
+  }
+  return 1;
+}
+
+Image turn_upright(Image image, int orientation) {
+  if (orientation < 2 || orientation > 8) return image;
+  const bool transposed = orientation >= 5;
+  const bool flip_x = orientation == 2 || orientation == 3 || orientation >= 7;
+  const bool flip_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  Image result = image;
+  if (transposed) std::swap(result.width, result.height);
+  for (size_t i = 0; i < image.width * image.height; ++i) {
+    const size_t x = flip_x ? image.width - 1 - i % image.width : i % image.width;
+    const size_t y = flip_y ? image.height - 1 - i / image.width : i / image.width;
+    std::copy_n(&image.pixels[3 * i], 3,
+                &result.pixels[3 * (transposed ? x * result.width + y : y * result.width + x)]);
+  }
+  return result;
+}
+
+Image decode_jpeg(std::string_view bytes, const Path& path) {
+  const std::unique_ptr<void, decltype(&tj3Destroy)> decoder(tj3Init(TJINIT_DECOMPRESS),
+                                                             tj3Destroy);
+  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
+  const auto check = [&](int status) {
+    if (status == 0) return;
+    // Stray bytes between markers are common and harmless; any other warning means lost pixels.
+    const std::string_view reason = tj3GetErrorStr(decoder.get());
+    if (tj3GetErrorCode(decoder.get()) != TJERR_WARNING ||
+        !contains_any(reason, {"extraneous", "JFIF"})) {
+      throw undecodable(path, reason);
+    }
+  };
+  check(tj3DecompressHeader(decoder.get(), data, bytes.size()));
+  Image image{.width = static_cast<size_t>(tj3Get(decoder.get(), TJPARAM_JPEGWIDTH)),
+              .height = static_cast<size_t>(tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT))};
+  const size_t count = image.width * image.height;
+  if (image.width > 65535 || count > kMostPixels)
+    throw undecodable(path, "its size is missing or too large");
+  const int space = tj3Get(decoder.get(), TJPARAM_COLORSPACE);
+  const bool inks = space == TJCS_CMYK || space == TJCS_YCCK;
+  image.pixels.resize(count * (inks ? 4 : 3));
+  check(tj3Decompress8(decoder.get(), data, bytes.size(), image.pixels.data(), 0,
+                       inks ? TJPF_CMYK : TJPF_RGB));
+  for (size_t i = 0; inks && i < count; ++i) {
+    const int white = image.pixels[4 * i + 3];  // JPEG stores the inks inverted
+    for (size_t c = 0; c < 3; ++c) {
+      image.pixels[3 * i + c] = static_cast<uint8_t>((image.pixels[4 * i + c] * white + 127) / 255);
+    }
+  }
+  image.pixels.resize(3 * count);
+  return turn_upright(std::move(image), exif_orientation(bytes));
+}
+
+struct PngState {
+  std::string_view rest;
+  std::string error;
+  Image image;
+};
+
+// libpng reports errors with longjmp, so all that needs destroying lives in the caller's state.
+bool read_png_rows(png_structp png, png_infop info, PngState& state) {
+  if (setjmp(png_jmpbuf(png)) != 0) return false;
+  png_set_read_fn(png, &state, [](png_structp reader, png_bytep out, size_t size) {
+    auto& rest = static_cast<PngState*>(png_get_io_ptr(reader))->rest;
+    if (size > rest.size()) png_error(reader, "the file is cut short");
+    std::memcpy(out, rest.data(), size);
+    rest.remove_prefix(size);
+  });
+  png_read_info(png, info);
+  png_set_expand(png);
+  png_set_strip_16(png);
+  png_set_strip_alpha(png);
+  png_set_gray_to_rgb(png);
+  const int passes = png_set_interlace_handling(png);
+  png_read_update_info(png, info);
+  Image& image = state.image;
+  image.width = png_get_image_width(png, info);
+  image.height = png_get_image_height(png, info);
+  if (image.width * image.height > kMostPixels) png_error(png, "it is too large");
+  image.pixels.resize(3 * image.width * image.height);
+  for (size_t row = 0; row < passes * image.height; ++row) {
+    png_read_row(png, &image.pixels[3 * image.width * (row % image.height)], nullptr);
+  }
+  return true;
+}
+
+Image decode_png(std::string_view bytes, const Path& path) {
+  PngState state{.rest = bytes};
+  const auto on_error = [](png_structp png, png_const_charp message) {
+    static_cast<PngState*>(png_get_error_ptr(png))->error = message;
+    png_longjmp(png, 1);
+  };
+  png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &state, on_error,
+                                           [](png_structp, png_const_charp) {});
+  png_infop info = png_create_info_struct(png);
+  const bool whole = read_png_rows(png, info, state);
+  png_destroy_read_struct(&png, &info, nullptr);
+  if (!whole) throw undecodable(path, state.error);
+  return std::move(state.image);
+}
+
+}  // namespace
+
+bool is_image_name(const Path& path) {
+  return is_one_of(lowercase_extension(path), {".jpg", ".jpeg", ".png"});
+}
+
+Image read_image(const Path& path) {
+  const Blob bytes = read_file(path, "image");
+  if (bytes.view().starts_with("\x89PNG")) return decode_png(bytes.view(), path);
+  if (bytes.view().starts_with("\xFF\xD8")) return decode_jpeg(bytes.view(), path);
+  throw undecodable(path, "it is neither JPEG nor PNG");
+}
+
+}  // namespace hone

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hone/base/tensor.hpp"
+#include "hone/data/image.hpp"
+
+namespace hone {
+
+/// How an image becomes an input. Fields that are set override the preset.
+struct Preprocess {
+  std::string preset = "imagenet";  ///< imagenet, inception, clip, yolo, unit or raw
+  std::string resize;               ///< crop, letterbox or stretch
+  std::string layout;               ///< nchw or nhwc; by default read from the input's shape
+  Shape size;                       ///< Height and width, for an input that leaves them free.
+  std::vector<float> mean;          ///< One value, or one per channel, on a scale of 0 to 1.
+  std::vector<float> deviation;
+  bool bgr = false;
+};
+
+/// Where the original image lies in the input: input = original * scale + offset, in pixels.
+struct Placement {
+  float scale_x = 1;
+  float scale_y = 1;
+  float offset_x = 0;
+  float offset_y = 0;
+  float original_width = 1;
+  float original_height = 1;
+  float input_width = 1;
+  float input_height = 1;
+};
+
+/// Turns images into one input. Safe to use from several threads.
+class Preprocessor {
+ public:
+  Preprocessor(const Preprocess& options, const TensorSpec& input);
+  Tensor apply(const Image& image, Placement& placement) const;
+
+ private:
+  enum class Fit { Crop, Letterbox, Stretch };
+
+  void read_geometry(const Preprocess& options);
+  Image scaled(const Image& image) const;
+
+  TensorSpec input_;
+  Fit fit_ = Fit::Crop;
+  double crop_share_ = 1;
+  bool channels_last_ = false;
+  bool bgr_;
+  int64_t channels_ = 3;
+  int64_t height_ = 0;
+  int64_t width_ = 0;
+  std::vector<float> mean_;
+  std::vector<float> deviation_;
+};
+
+}  // namespace hone

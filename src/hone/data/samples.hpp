@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "hone/base/platform.hpp"
+#include "hone/base/tensor.hpp"
+#include "hone/data/preprocess.hpp"
+
+namespace hone {
+
+/// One entry of the batch axis: the thing that has a label.
+struct Row {
+  std::string name;  ///< The file, relative to the data folder, or "file.npz[7]".
+  size_t index = 0;  ///< The position in the whole data set.
+  Placement placement;
+};
+
+/// The inputs of one run.
+struct Batch {
+  TensorMap inputs;
+  std::vector<Row> rows;
+  /// The rows in the tensors. Those beyond `rows` are repeats that fill a fixed batch.
+  size_t filled = 0;
+};
+
+/// A source of samples that are read on demand. Use it from one thread at a time.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+  virtual size_t size() const = 0;
+  /// One row, or as many as a model with a fixed batch takes.
+  virtual Batch read(size_t index) const = 0;
+};
+
+/// How samples are grouped into runs. A `most` of 0 leaves each sample as it is.
+struct Batching {
+  size_t least = 1;
+  size_t most = 0;
+};
+
+/// A selection from a data set. Copies are cheap.
+class Samples {
+ public:
+  Samples() = default;
+  /// `real` is false for generated inputs, which say nothing of a model's true ranges.
+  Samples(std::shared_ptr<const Dataset> dataset, std::vector<TensorSpec> inputs, bool real = true);
+
+  size_t size() const { return indices_.size(); }
+  bool empty() const { return indices_.empty(); }
+  bool real() const { return real_; }
+  Batch read(size_t position) const { return dataset_->read(indices_.at(position)); }
+
+  /// The samples whose position passes the test.
+  Samples where(const std::function<bool(size_t)>& keep) const;
+  /// At most `count` samples, evenly spread, since data is often sorted by class.
+  Samples spread(size_t count) const;
+  /// Streams the samples in order, showing progress under `label`.
+  void for_each_batch(const std::string& label, Batching batching,
+                      const std::function<void(const Batch&)>& visit) const;
+
+ private:
+  std::shared_ptr<const Dataset> dataset_;
+  std::vector<TensorSpec> inputs_;
+  std::vector<size_t> indices_;
+  bool real_ = false;
+};
+
+/// Opens an image, an .npy, an .npz, a raw .bin or a folder of them as values for `inputs`.
+Samples open_samples(const Path& path, const std::vector<TensorSpec>& inputs,
+                     const Preprocess& preprocess = {});
+/// Runs that are in memory already. Each is one sample.
+Samples samples_from(std::vector<TensorMap> runs, const std::vector<TensorSpec>& inputs,
+                     bool real = true);
+/// Everything in a file as the inputs of one run. Shapes are left for the engine to check.
+TensorMap read_run(const Path& path, const std::vector<TensorSpec>& inputs,
+                   const Preprocess& preprocess = {});
+
+/// Whether the input's first axis is the batch axis, which is that of the first input with one.
+bool is_batched(const TensorSpec& input, const std::vector<TensorSpec>& inputs);
+/// The values in the input's type. Throws where that would change an integer.
+Tensor conform(const Tensor& tensor, const TensorSpec& input);
+
+}  // namespace hone
