@@ -1,0 +1,36 @@
+add_custom_target(hone_modules)
+
+# A module is a folder here, built to lib/hone/NAME.so, where the library looks for it.
+function(hone_module name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_library(hone_${name} MODULE ${sources})
+  set_target_properties(hone_${name} PROPERTIES
+    PREFIX "" OUTPUT_NAME ${name} CXX_VISIBILITY_PRESET hidden
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/hone)
+  target_link_libraries(hone_${name} PRIVATE hone)
+  target_link_options(hone_${name} PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+  add_dependencies(hone_modules hone_${name})
+endfunction()
+
+hone_module(ort)
+target_include_directories(hone_ort SYSTEM PRIVATE ${ORT_INCLUDE_DIR})
+target_compile_definitions(hone_ort PRIVATE ORT_API_MANUAL_INIT HONE_ORT_PATH="${ORT_LIBRARY}")
+
+if(CUDAToolkit_FOUND)
+  hone_module(gpu)
+  target_link_libraries(hone_gpu PRIVATE CUDA::cudart_static)
+else()
+  message(STATUS "Hone: no CUDA toolkit, so the GPU modules are NOT compiled")
+endif()
+
+if(TensorRT_FOUND)
+  message(STATUS "Hone: compiling the TensorRT module against ${TensorRT_INCLUDE_DIR}")
+  hone_module(tensorrt)
+  target_include_directories(hone_tensorrt SYSTEM PRIVATE
+                             ${TensorRT_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(hone_tensorrt PRIVATE HONE_TENSORRT_DIR="${TensorRT_LIBRARY_DIR}")
+  # What one family deprecates is the only way in another.
+  target_compile_options(hone_tensorrt PRIVATE -Wno-deprecated-declarations)
+else()
+  message(STATUS "Hone: no TensorRT SDK, so the TensorRT module is NOT compiled (set TENSORRT_ROOT)")
+endif()

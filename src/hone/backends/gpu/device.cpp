@@ -1,0 +1,177 @@
+// Memory, streams, timers and graphs on CUDA. The other modules use these instead of linking CUDA.
+
+#include <cuda_runtime_api.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "hone/base/text.hpp"
+#include "hone/runtime/module.hpp"
+
+namespace hone {
+namespace {
+
+void check(cudaError_t status, std::string_view doing) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  throw failure(
+      fmt::format("CUDA failed while {}: {}", doing, cudaGetErrorString(status)),
+      status == cudaErrorMemoryAllocation ? "use a smaller batch, or free memory on the GPU" : "");
+}
+
+template <typename Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+Owned<cudaEvent_t> create_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "creating an event");
+  return {event, cudaEventDestroy};
+}
+
+class GpuTimer final : public Timer {
+ public:
+  explicit GpuTimer(cudaStream_t stream) : stream_(stream) {}
+  void start() override { check(cudaEventRecord(start_.get(), stream_), "starting a timer"); }
+  void stop() override { check(cudaEventRecord(stop_.get(), stream_), "stopping a timer"); }
+  double milliseconds() override {
+    float elapsed = 0;
+    check(cudaEventSynchronize(stop_.get()), "running");
+    check(cudaEventElapsedTime(&elapsed, start_.get(), stop_.get()), "reading a timer");
+    return elapsed;
+  }
+
+ private:
+  cudaStream_t stream_;
+  Owned<cudaEvent_t> start_ = create_event();
+  Owned<cudaEvent_t> stop_ = create_event();
+};
+
+class GpuStream final : public Stream {
+ public:
+  GpuStream(int device, Owned<cudaStream_t> stream) : device_(device), stream_(std::move(stream)) {}
+
+  void* handle() const override { return stream_.get(); }
+  void copy(void* target, const void* source, size_t size) override {
+    if (size > 0)
+      check(cudaMemcpyAsync(target, source, size, cudaMemcpyDefault, current()), "copying");
+  }
+  void synchronize() override { check(cudaStreamSynchronize(current()), "running"); }
+  std::unique_ptr<Timer> create_timer() override { return std::make_unique<GpuTimer>(current()); }
+
+  Replay capture(const std::function<bool()>& enqueue) override {
+    // Relaxed, so that what other threads and the vendor's library do meanwhile cannot spoil it.
+    if (cudaStreamBeginCapture(current(), cudaStreamCaptureModeRelaxed) != cudaSuccess)
+      return abandon();
+    const bool queued = enqueue();
+    cudaGraph_t graph = nullptr;
+    if (cudaStreamEndCapture(stream_.get(), &graph) != cudaSuccess) return abandon();
+    const Owned<cudaGraph_t> recorded(graph, cudaGraphDestroy);
+    cudaGraphExec_t ready = nullptr;
+    if (!queued || cudaGraphInstantiateWithFlags(&ready, graph, 0) != cudaSuccess) return abandon();
+    return [executable = Owned<cudaGraphExec_t>(ready, cudaGraphExecDestroy)](Stream& stream) {
+      check(cudaGraphLaunch(executable.get(), static_cast<cudaStream_t>(stream.handle())),
+            "launching a graph");
+    };
+  }
+
+ private:
+  static Replay abandon() {
+    cudaGetLastError();
+    return {};
+  }
+  cudaStream_t current() const {
+    check(cudaSetDevice(device_), "selecting the GPU");
+    return stream_.get();
+  }
+
+  int device_;
+  Owned<cudaStream_t> stream_;
+};
+
+class GpuDevice final : public Device {
+ public:
+  explicit GpuDevice(DeviceInfo info) : info_(std::move(info)) {}
+
+  const DeviceInfo& info() const override { return info_; }
+  void activate() const override { check(cudaSetDevice(info_.index), "selecting the GPU"); }
+  Buffer allocate(size_t size) const override { return allocate_with(cudaMalloc, cudaFree, size); }
+  Buffer allocate_pinned(size_t size) const override {
+    return allocate_with(cudaMallocHost, cudaFreeHost, size);
+  }
+
+  std::unique_ptr<Stream> create_stream() const override {
+    activate();
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+    return std::make_unique<GpuStream>(info_.index, Owned<cudaStream_t>(stream, cudaStreamDestroy));
+  }
+  std::unique_ptr<Stream> borrow_stream(void* handle) const override {
+    return std::make_unique<GpuStream>(
+        info_.index, Owned<cudaStream_t>(static_cast<cudaStream_t>(handle), [](cudaStream_t) {}));
+  }
+  std::optional<uint64_t> used_memory() const override {
+    activate();
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "reading the free memory");
+    return total - free;
+  }
+
+ private:
+  // Even an empty tensor needs an address.
+  Buffer allocate_with(cudaError_t (*reserve)(void**, size_t), cudaError_t (*release)(void*),
+                       size_t size) const {
+    activate();
+    void* memory = nullptr;
+    check(reserve(&memory, std::max<size_t>(size, 1)), "allocating " + format_bytes(size));
+    return {{memory, release}, size};
+  }
+
+  DeviceInfo info_;
+};
+
+std::string version_text(int version) {
+  return fmt::format("{}.{}", version / 1000, version / 10 % 100);
+}
+
+std::vector<DeviceInfo> find_gpus() {
+  int driver = 0;
+  int count = 0;
+  cudaDriverGetVersion(&driver);
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    std::string cause = cudaGetErrorString(status);
+    if (status == cudaErrorInsufficientDriver) {
+      cause = driver == 0 ? "no NVIDIA driver is installed"
+                          : fmt::format("the driver supports CUDA {}, and Hone was built with {}",
+                                        version_text(driver), version_text(CUDART_VERSION));
+    }
+    throw Error(ErrorCode::Unavailable,
+                {.cause = cause, .fix = "check that nvidia-smi shows a GPU, or use --backend ort"});
+  }
+  std::vector<DeviceInfo> gpus;
+  for (int index = 0; index < count; ++index) {
+    cudaDeviceProp gpu{};
+    check(cudaGetDeviceProperties(&gpu, index), "describing the GPU");
+    gpus.push_back(
+        {index, gpu.name, 10 * gpu.major + gpu.minor, gpu.totalGlobalMem, version_text(driver)});
+  }
+  return gpus;
+}
+
+std::shared_ptr<Device> open_device(int index) {
+  const std::vector<DeviceInfo> gpus = find_gpus();
+  if (index < 0 || index >= std::ssize(gpus)) {
+    throw bad_input(fmt::format("there is no GPU {}; this machine has {}", index, gpus.size()),
+                    "count from 0, as 'hone devices' does");
+  }
+  return std::make_shared<GpuDevice>(gpus[index]);
+}
+
+}  // namespace
+}  // namespace hone
+
+const hone::Module* hone_module() {
+  static constexpr hone::Module kModule{.list_gpus = hone::find_gpus,
+                                        .open_gpu = hone::open_device};
+  return &kModule;
+}

@@ -1,0 +1,220 @@
+#include "hone/backends/tensorrt/builder.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+#include "hone/backends/tensorrt/network.hpp"
+#include "hone/base/text.hpp"
+
+namespace hone::tensorrt {
+namespace {
+
+using nvinfer1::BuilderFlag;
+using nvinfer1::IBuilderConfig;
+
+[[maybe_unused]] void refuse_option(bool given, const char* option, const char* needs) {
+  if (!given) return;
+  throw Error(ErrorCode::Unsupported,
+              {.cause = fmt::format("{} has no {}", to_string(library_version()), option),
+               .fix = fmt::format("leave it out, or use {}", needs)});
+}
+
+#if HONE_TRT_8
+// With no strong typing, flags allow the graph's narrow types and constraints hold its FP32 nodes.
+void match_precisions(const Model& model, nvinfer1::INetworkDefinition& network,
+                      IBuilderConfig& config) {
+  bool half = false;
+  bool quantized = false;
+  for (const Node* node : model.graph->all_nodes()) {
+    quantized |= node->is("DequantizeLinear");
+    for (const Value* value : node->outputs()) {
+      const DType type = value != nullptr ? value->type : DType::Undefined;
+      half |= type == DType::Float16;
+      refuse_option(type == DType::BFloat16 || type == DType::Float8E4M3, "BF16 or FP8",
+                    "TensorRT 10");
+    }
+  }
+  if (quantized) config.setFlag(BuilderFlag::kINT8);
+  if (!half) return;
+  config.setFlag(BuilderFlag::kFP16);
+  config.setFlag(quantized ? BuilderFlag::kPREFER_PRECISION_CONSTRAINTS
+                           : BuilderFlag::kOBEY_PRECISION_CONSTRAINTS);
+  std::map<std::string, const Node*> nodes;
+  for (const Node* node : model.graph->all_nodes()) nodes[node->name()] = node;
+  for (int i = 0; i < network.getNbLayers(); ++i) {
+    nvinfer1::ILayer& layer = *network.getLayer(i);
+    const auto found = nodes.find(layer.getName());
+    if (found == nodes.end() ||
+        found->second->is_any({"Cast", "QuantizeLinear", "DequantizeLinear"}))
+      continue;
+    const Node& node = *found->second;
+    const bool eight_bit = node.input(0) != nullptr && node.input(0)->producer() != nullptr &&
+                           node.input(0)->producer()->is("DequantizeLinear");
+    if (eight_bit || node.output() == nullptr || node.output()->type != DType::Float32) continue;
+    layer.setPrecision(nvinfer1::DataType::kFLOAT);
+    layer.setOutputType(0, nvinfer1::DataType::kFLOAT);
+  }
+}
+#else
+class ProgressMonitor final : public nvinfer1::IProgressMonitor {
+ public:
+  ~ProgressMonitor() override { set_status_line(""); }
+  void phaseStart(const char* phase, const char* /*parent*/, int32_t steps) noexcept override {
+    const std::scoped_lock lock(mutex_);
+    steps_[phase] = steps;
+  }
+  bool stepComplete(const char* phase, int32_t step) noexcept override {
+    const std::scoped_lock lock(mutex_);
+    set_status_line(fmt::format("Building: {:.50} {}/{}", phase, step + 1, steps_[phase]));
+    return true;
+  }
+  void phaseFinish(const char* /*phase*/) noexcept override {}
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, int32_t> steps_;
+};
+#endif
+
+void add_profiles(const Network& network, const std::vector<Profile>& profiles,
+                  IBuilderConfig& config) {
+  std::vector<const nvinfer1::ITensor*> dynamic;
+  for (int i = 0; i < network.definition().getNbInputs(); ++i) {
+    const nvinfer1::ITensor* input = network.definition().getInput(i);
+    if (input->isShapeTensor()) {
+      throw Error(
+          ErrorCode::Unsupported,
+          {.cause = fmt::format(
+               "the values of the input '{}' decide a shape, which Hone cannot pass to TensorRT",
+               input->getName()),
+           .fix = "make that input a constant in the model, or choose another --backend"});
+    }
+    if (std::ranges::count(to_shape(input->getDimensions()), -1) > 0) dynamic.push_back(input);
+  }
+  if (dynamic.empty()) return;
+  for (const Profile& profile : profiles) {
+    nvinfer1::IOptimizationProfile* native = network.builder().createOptimizationProfile();
+    for (const nvinfer1::ITensor* input : dynamic) {
+      const ShapeRange& range = profile.at(input->getName());
+      native->setDimensions(input->getName(), nvinfer1::OptProfileSelector::kMIN,
+                            to_native(range.min));
+      native->setDimensions(input->getName(), nvinfer1::OptProfileSelector::kOPT,
+                            to_native(range.opt));
+      native->setDimensions(input->getName(), nvinfer1::OptProfileSelector::kMAX,
+                            to_native(range.max));
+    }
+    if (config.addOptimizationProfile(native) < 0)
+      throw bad_input("TensorRT refuses the profile: " + take_errors(), "check the shapes");
+  }
+}
+
+void set_portability(const BuildOptions& options, [[maybe_unused]] IBuilderConfig& config) {
+#if HONE_TRT_RTX
+  refuse_option(options.hardware_compatible, "--hardware-compatible",
+                "--target-arch; by default its engines run on all newer GPUs");
+  if (!options.targets.empty())
+    config.setNbComputeCapabilities(static_cast<int32_t>(options.targets.size()));
+  for (size_t i = 0; i < options.targets.size(); ++i) {
+    if (!config.setComputeCapability(static_cast<nvinfer1::ComputeCapability>(options.targets[i]),
+                                     static_cast<int32_t>(i))) {
+      throw bad_input(fmt::format("{} refuses the target sm{}: {}", to_string(library_version()),
+                                  options.targets[i], take_errors()),
+                      "use sm75, sm80, sm86, sm89, sm120 or sm121");
+    }
+  }
+#else
+  refuse_option(!options.targets.empty(), "--target-arch", "TensorRT for RTX");
+#endif
+#if HONE_TRT_8_5
+  refuse_option(options.hardware_compatible || options.version_compatible, "compatible engines",
+                "8.6 or newer");
+#else
+  if (options.hardware_compatible)
+    config.setHardwareCompatibilityLevel(nvinfer1::HardwareCompatibilityLevel::kAMPERE_PLUS);
+  if (options.version_compatible) config.setFlag(BuilderFlag::kVERSION_COMPATIBLE);
+#endif
+}
+
+void configure(const BuildOptions& options, IBuilderConfig& config) {
+  config.setProfilingVerbosity(nvinfer1::ProfilingVerbosity::kDETAILED);
+  if (!options.tf32) config.clearFlag(BuilderFlag::kTF32);
+  if (options.workspace)
+    config.setMemoryPoolLimit(nvinfer1::MemoryPoolType::kWORKSPACE, *options.workspace);
+#if HONE_TRT_8_5
+  refuse_option(options.optimization_level.has_value(), "--optimization-level", "8.6 or newer");
+#else
+  if (options.optimization_level) config.setBuilderOptimizationLevel(*options.optimization_level);
+#endif
+#if HONE_TRT_8 && !HONE_TRT_8_5
+  config.setPreviewFeature(nvinfer1::PreviewFeature::kPROFILE_SHARING_0806,
+                           true);  // for several contexts
+#endif
+  set_portability(options, config);
+}
+
+std::unique_ptr<nvinfer1::ITimingCache> attach_timing_cache(const Path& path,
+                                                            IBuilderConfig& config) {
+  if (HONE_TRT_RTX || path.empty()) return nullptr;
+  for (const Blob& stored : {read_kernel_cache(path), Blob()}) {
+    std::unique_ptr<nvinfer1::ITimingCache> cache(
+        config.createTimingCache(stored.data(), stored.size()));
+    if (cache && config.setTimingCache(*cache, /*ignoreMismatch=*/false)) return cache;
+    log_warning("the timing cache '{}' does not fit, so a new one is started: {}", path.string(),
+                take_errors());
+  }
+  return nullptr;
+}
+
+// The builder's errors name layers, which are named after nodes.
+Error build_error(const Model& model, const std::string& errors) {
+  const Node* blamed = nullptr;
+  for (const Node* node : model.graph->all_nodes()) {
+    const bool named = node->name().size() > 2 && errors.find(node->name()) != std::string::npos;
+    if (named && (blamed == nullptr || node->name().size() > blamed->name().size())) blamed = node;
+  }
+  return {
+      ErrorCode::Unsupported,
+      {.node = blamed != nullptr ? blamed->name() : "",
+       .cause = fmt::format("{} cannot build the model: {}", to_string(library_version()), errors),
+       .fix = "check the shapes, or try another --precision or --backend; -vv shows TensorRT's "
+              "whole log"}};
+}
+
+}  // namespace
+
+std::vector<UnsupportedNode> find_unsupported(const Model& model) {
+  const QuietErrors quiet;
+  const Network network(model);
+  auto found = network.refusals();
+  if (!network.parsed() && found.empty()) throw build_error(model, take_errors());
+  return found;
+}
+
+Blob build_plan(const Model& model, const BuildOptions& options, const Path& timing_cache) {
+  const QuietErrors quiet;
+  const Network network(model);
+  if (!network.parsed()) {
+    const auto nodes = network.refusals();
+    throw nodes.empty() ? build_error(model, take_errors())
+                        : unsupported_error(to_string(library_version()), nodes);
+  }
+#if !HONE_TRT_8
+  ProgressMonitor monitor;
+#endif
+  const std::unique_ptr<IBuilderConfig> config(network.builder().createBuilderConfig());
+  configure(options, *config);
+  add_profiles(network, options.profiles, *config);
+#if HONE_TRT_8
+  match_precisions(model, network.definition(), *config);
+#else
+  config->setProgressMonitor(&monitor);
+#endif
+  const auto timings = attach_timing_cache(timing_cache, *config);
+  const std::shared_ptr<nvinfer1::IHostMemory> plan(
+      network.builder().buildSerializedNetwork(network.definition(), *config));
+  if (!plan) throw build_error(model, take_errors());
+  if (timings) write_kernel_cache(timing_cache, timings->serialize());
+  return Blob(std::string(static_cast<const char*>(plan->data()), plan->size()));
+}
+
+}  // namespace hone::tensorrt

@@ -1,0 +1,69 @@
+#include "hone/backends/tensorrt/network.hpp"
+
+#include <algorithm>
+
+#include "hone/base/text.hpp"
+#include "hone/graph/onnx.hpp"
+#include "hone/passes/legalize.hpp"
+
+namespace hone::tensorrt {
+namespace {
+
+#if HONE_TRT_8
+constexpr auto kCreationFlag = nvinfer1::NetworkDefinitionCreationFlag::kEXPLICIT_BATCH;
+#else
+constexpr auto kCreationFlag = nvinfer1::NetworkDefinitionCreationFlag::kSTRONGLY_TYPED;
+#endif
+
+}  // namespace
+
+Network::Network(const Model& model)
+    : model_(model.clone()),
+      builder_(create_builder()),
+      definition_(builder_->createNetworkV2(1U << static_cast<uint32_t>(kCreationFlag))) {
+  if (!definition_) throw failure("TensorRT cannot create a network: " + take_errors());
+  parser_ = create_parser(*definition_);
+#if HONE_TRT_8
+  spell_out_weight_quantization(model_);
+#endif
+#if HONE_TRT_8 && !HONE_TRT_8_5
+  parser_->setFlag(nvonnxparser::OnnxParserFlag::kNATIVE_INSTANCENORM);  // needs no plugin
+#endif
+  bytes_ = serialize_model(model_);
+  if (bytes_) {
+    parsed_ = parser_->parse(bytes_->data(), bytes_->size());
+    return;
+  }
+  const Path path = folder_.emplace().path() / "model.onnx";
+  save_model(model_, path);
+  parsed_ = parser_->parseFromFile(path.string().c_str(),
+                                   static_cast<int>(nvinfer1::ILogger::Severity::kERROR));
+}
+
+std::vector<UnsupportedNode> Network::refusals() const {
+  const std::vector<Node*> top = model_.graph->nodes();
+  const std::vector<Node*> all = model_.graph->all_nodes();
+  std::map<const Node*, std::string> reasons;
+  for (int i = 0; i < parser_->getNbErrors(); ++i) {
+    const nvonnxparser::IParserError& error = *parser_->getError(i);
+    const Node* node =
+        error.node() >= 0 && error.node() < std::ssize(top) ? top[error.node()] : nullptr;
+#if !HONE_TRT_8
+    const auto named = std::ranges::find(all, error.nodeName(), &Node::name);
+    if (named != all.end()) node = *named;
+#endif
+    reasons.emplace(node, trim(error.desc()));
+  }
+  std::vector<UnsupportedNode> found;
+  for (const Node* node : all) {
+#if HONE_TRT_8
+    // This parser stops at its first error.
+    if (!parsed_ && !parser_->supportsOperator(node->op.c_str()))
+      reasons.emplace(node, "the parser lacks it");
+#endif
+    if (reasons.contains(node)) found.push_back({node->name(), node->op, reasons[node]});
+  }
+  return found;
+}
+
+}  // namespace hone::tensorrt

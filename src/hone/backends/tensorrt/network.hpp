@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "hone/backends/tensorrt/library.hpp"
+#include "hone/base/file.hpp"
+
+namespace hone::tensorrt {
+
+/// A model as TensorRT's parser read it.
+class Network {
+ public:
+  explicit Network(const Model& model);
+
+  bool parsed() const { return parsed_; }
+  /// What the parser objected to. Empty if it named no node.
+  std::vector<UnsupportedNode> refusals() const;
+  nvinfer1::IBuilder& builder() const { return *builder_; }
+  nvinfer1::INetworkDefinition& definition() const { return *definition_; }
+
+ private:
+  Model model_;
+  // The network points into these until it is built.
+  std::optional<std::string> bytes_;
+  std::optional<TemporaryFolder> folder_;
+  std::unique_ptr<nvinfer1::IBuilder> builder_;
+  std::unique_ptr<nvinfer1::INetworkDefinition> definition_;
+  std::unique_ptr<nvonnxparser::IParser> parser_;
+  bool parsed_ = false;
+};
+
+}  // namespace hone::tensorrt

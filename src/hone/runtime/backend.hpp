@@ -1,0 +1,89 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hone/base/platform.hpp"
+#include "hone/graph/model.hpp"
+#include "hone/runtime/engine.hpp"
+
+namespace hone {
+
+struct BackendOptions {
+  /// "auto", "tensorrt", "ort", or "ort:" and providers in order of priority, parted by commas.
+  std::string name = "auto";
+  int device = 0;
+  /// Open a back end that can build for other machines even if this one has no GPU.
+  bool build_only = false;
+  /// Allow engines that carry host code, as version-compatible TensorRT plans do.
+  bool trust_engines = false;
+  /// ort: threads per operator; 0 is one per core.
+  int threads = 0;
+  std::map<std::string, std::string> provider_options;
+  /// ort on the CPU: compute Q/DQ nodes as written instead of fusing them into integer kernels.
+  bool emulate = false;
+  /// TensorRT's timing cache, or RTX's runtime cache. By default a file in `cache_folder`.
+  Path kernel_cache;
+  /// Empty keeps nothing on disk.
+  Path cache_folder;
+};
+
+struct BuildOptions {
+  std::vector<Profile> profiles;
+  std::optional<uint64_t> workspace;  ///< Bytes.
+  /// TensorRT: 0 to 5. ort: 0 none, 1 basic, 2 extended, 3 and above all.
+  std::optional<int> optimization_level;
+  bool tf32 = false;
+  bool hardware_compatible = false;
+  bool version_compatible = false;
+  /// TensorRT for RTX: compute capabilities such as 89.
+  std::vector<int> targets;
+};
+
+struct BackendInfo {
+  std::string name;  ///< Opens this back end again; never "auto".
+  std::string version;
+  /// Absent if the back end is open for building only.
+  std::optional<DeviceInfo> device;
+  bool targets_gpu = false;
+  /// Whether Q/DQ nodes may have FP16 scales.
+  bool half_scales = true;
+  std::vector<std::string> providers;
+};
+
+struct UnsupportedNode {
+  std::string name;
+  std::string op;
+  std::string reason;
+};
+
+/// Builds and loads engines. Engines stay valid after their back end is gone.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const BackendInfo& info() const = 0;
+  /// Throws ErrorCode::Unavailable if engines would build but not run here. May take a moment.
+  virtual void check_runs() const {}
+  virtual std::vector<UnsupportedNode> unsupported_nodes(const Model& model) const = 0;
+  virtual Blob build(const Model& model, const BuildOptions& options) const = 0;
+  /// `options` are those of the build, as far as they are known.
+  virtual std::shared_ptr<Engine> load(const Blob& bytes, const BuildOptions& options) const = 0;
+  /// Builds and loads an engine that is not to be stored.
+  virtual std::shared_ptr<Engine> compile(const Model& model, const BuildOptions& options) const {
+    return load(build(model, options), options);
+  }
+};
+
+/// The back ends, in the order in which "auto" tries them.
+std::vector<std::string> backend_names();
+/// Throws ErrorCode::Unavailable with the reason if it cannot work here. "auto" logs its choice.
+std::shared_ptr<Backend> open_backend(const BackendOptions& options);
+
+/// An error that names every node.
+Error unsupported_error(const std::string& backend, const std::vector<UnsupportedNode>& nodes);
+
+}  // namespace hone

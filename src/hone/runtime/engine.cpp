@@ -1,0 +1,88 @@
+#include "hone/runtime/engine.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "hone/base/error.hpp"
+#include "hone/base/text.hpp"
+
+namespace hone {
+
+void Engine::declare(const std::vector<TensorSpec>& inputs, const std::vector<Profile>& profiles) {
+  for (TensorSpec& input : info_.inputs) {
+    const auto declared = std::ranges::find(inputs, input.name, &TensorSpec::name);
+    if (declared != inputs.end() && declared->dims) input.dims = declared->dims;
+  }
+  if (info_.profiles.empty()) info_.profiles = profiles;
+}
+
+Context::Context(std::shared_ptr<const Engine> engine, const ContextOptions& options)
+    : engine_(std::move(engine)), options_(options) {
+  const size_t count = std::max<size_t>(engine_->info().profiles.size(), 1);
+  if (options.profile >= count) {
+    throw bad_input(fmt::format("the engine has no profile {}", options.profile),
+                    fmt::format("use one from 0 to {}", count - 1));
+  }
+}
+
+void Context::set_input(const std::string& name, DeviceTensor tensor) {
+  const auto [entry, added] = inputs_.try_emplace(find_input(engine_->info().inputs, name).name);
+  changed_ |= added || entry->second != tensor;
+  entry->second = std::move(tensor);
+}
+
+void Context::set_output(const std::string& name, void* data, size_t capacity) {
+  const std::vector<std::string> names = names_of(engine_->info().outputs);
+  if (std::ranges::count(names, name) == 0) {
+    throw bad_input(fmt::format("there is no output named '{}'", name),
+                    "use one of: " + quoted_list(names, 64));
+  }
+  const CallerMemory memory{data, capacity};
+  changed_ |= std::exchange(outputs_[name], memory) != memory;
+}
+
+void Context::enqueue(Stream& stream) {
+  engine_->device().activate();
+  if (changed_) {
+    const EngineInfo& info = engine_->info();
+    ShapeMap shapes;
+    for (const auto& [name, tensor] : inputs_) shapes[name] = tensor.shape;
+    check_shapes(info.inputs, shapes);
+    if (!info.profiles.empty()) select_profile({info.profiles[options_.profile]}, shapes);
+    rebind(stream);
+    changed_ = false;
+  }
+  launch(stream);
+}
+
+std::vector<LayerTime> Context::profile(Stream& stream, int runs) {
+  enqueue(stream);
+  stream.synchronize();
+  return average_layer_times(time_layers(stream, runs), runs);
+}
+
+void* Context::caller_memory(const std::string& name, size_t size) const {
+  const auto found = outputs_.find(name);
+  if (found == outputs_.end() || found->second.data == nullptr) return nullptr;
+  if (found->second.capacity < size) {
+    throw bad_input(fmt::format("the output '{}' needs {} bytes, and its buffer has {}", name, size,
+                                found->second.capacity),
+                    "bind a larger buffer, or none");
+  }
+  return found->second.data;
+}
+
+std::vector<LayerTime> average_layer_times(const std::vector<LayerTime>& times, int runs) {
+  std::vector<LayerTime> means;
+  std::map<std::string, size_t> places;
+  for (const LayerTime& time : times) {
+    const auto [place, added] = places.try_emplace(time.name, means.size());
+    if (added) means.push_back({time.name});
+    means[place->second].milliseconds += time.milliseconds / runs;
+  }
+  return means;
+}
+
+}  // namespace hone

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hone/runtime/device.hpp"
+#include "hone/runtime/profile.hpp"
+
+namespace hone {
+
+struct EngineInfo {
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  /// Empty if any shape that the inputs declare will do.
+  std::vector<Profile> profiles;
+  /// The device memory that each context needs for activations.
+  std::optional<uint64_t> context_memory;
+};
+
+struct Layer {
+  std::string name;
+  std::string type;
+  std::string precision;  ///< Empty if the engine does not tell.
+};
+
+struct LayerTime {
+  std::string name;
+  double milliseconds = 0;
+};
+
+/// A view of memory on the engine's device.
+struct DeviceTensor {
+  Shape shape;
+  const void* data = nullptr;
+
+  bool operator==(const DeviceTensor&) const = default;
+};
+
+struct ContextOptions {
+  size_t profile = 0;
+  /// Replay a CUDA graph while shapes and addresses stay the same.
+  bool cuda_graph = true;
+};
+
+class Context;
+
+/// A loaded engine. Safe to use from several threads, each with contexts of its own.
+class Engine : public std::enable_shared_from_this<Engine> {
+ public:
+  virtual ~Engine() = default;
+
+  const EngineInfo& info() const { return info_; }
+  const Device& device() const { return *device_; }
+  virtual std::vector<Layer> layers() const = 0;
+  /// The context keeps the engine alive.
+  virtual std::unique_ptr<Context> create_context(const ContextOptions& options) const = 0;
+
+  /// Adds what the back end does not store: the names of dimensions, and profiles if it has none.
+  void declare(const std::vector<TensorSpec>& inputs, const std::vector<Profile>& profiles);
+
+ protected:
+  explicit Engine(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+
+  EngineInfo info_;
+
+ private:
+  std::shared_ptr<Device> device_;
+};
+
+/// The state of one inference at a time. Use it from one thread at a time.
+/// The caller owns the memory that it binds and keeps it valid until the work is done.
+class Context {
+ public:
+  virtual ~Context() = default;
+
+  void set_input(const std::string& name, DeviceTensor tensor);
+  /// Optional: an output with no memory of the caller's goes to memory of the context.
+  void set_output(const std::string& name, void* data, size_t capacity);
+  /// Checks the shapes and queues one inference. Waits only where shapes depend on the data, and
+  /// on back ends with no asynchronous form.
+  void enqueue(Stream& stream);
+  /// Valid from when the stream has finished until the next enqueue().
+  virtual DeviceTensor output(const std::string& name) const = 0;
+  /// The mean time of each layer over `runs` inferences.
+  std::vector<LayerTime> profile(Stream& stream, int runs);
+
+ protected:
+  struct CallerMemory {
+    void* data = nullptr;
+    size_t capacity = 0;
+
+    bool operator==(const CallerMemory&) const = default;
+  };
+
+  Context(std::shared_ptr<const Engine> engine, const ContextOptions& options);
+
+  /// Called before launch() whenever a shape or an address has changed.
+  virtual void rebind(Stream& stream) = 0;
+  virtual void launch(Stream& stream) = 0;
+  virtual std::vector<LayerTime> time_layers(Stream& stream, int runs) = 0;
+  /// The caller's memory for an output, or null. Throws if it is too small.
+  void* caller_memory(const std::string& name, size_t size) const;
+
+  std::shared_ptr<const Engine> engine_;
+  ContextOptions options_;
+  std::map<std::string, DeviceTensor> inputs_;
+
+ private:
+  std::map<std::string, CallerMemory> outputs_;
+  bool changed_ = true;
+};
+
+/// Sums the times of equal names, keeps their first order and divides by `runs`.
+std::vector<LayerTime> average_layer_times(const std::vector<LayerTime>& times, int runs);
+
+}  // namespace hone

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "hone/runtime/manifest.hpp"
+#include "hone/runtime/plan.hpp"
+
+namespace hone {
+
+/// An engine as it is stored.
+struct EngineFile {
+  Blob bytes;  ///< What its back end loads.
+  /// Absent for a bare TensorRT plan.
+  std::optional<Manifest> manifest;
+  /// Present for TensorRT.
+  std::optional<Plan> plan;
+
+  std::string backend() const { return manifest ? manifest->backend : "tensorrt"; }
+};
+
+/// Completes the manifest with the size and hash of `bytes`.
+EngineFile make_engine_file(Blob bytes, Manifest manifest);
+
+/// Whether the file's first bytes, or failing that its extension, make it an engine.
+bool is_engine_file(const Path& path);
+/// Throws if the engine is cut short or damaged.
+EngineFile read_engine(const Path& path);
+/// A TensorRT plan goes unchanged, with its manifest in `path` + ".json"; others are containers.
+void write_engine(const Path& path, const EngineFile& file);
+/// One file with the manifest inside, whatever the back end.
+void write_container(const Path& path, const EngineFile& file);
+
+/// Loads the engine, with the dimension names and profiles of its manifest.
+std::shared_ptr<Engine> load_engine(const EngineFile& file, const Backend& backend);
+
+}  // namespace hone

@@ -1,0 +1,137 @@
+#include "hone/runtime/manifest.hpp"
+
+#include <fmt/format.h>
+
+#include "hone/base/names.hpp"
+
+namespace hone {
+namespace {
+
+constexpr std::string_view kFormat = "hone-manifest";
+constexpr int kVersion = 1;
+constexpr Named<Domain::Kind> kDomains[] = {{"normal", Domain::Kind::Normal},
+                                            {"uniform", Domain::Kind::Uniform},
+                                            {"mask", Domain::Kind::Mask}};
+
+Json write_specs(const std::vector<TensorSpec>& specs, const Domains& domains) {
+  Json list = Json::array();
+  for (const TensorSpec& spec : specs) {
+    Json shape = spec.dims ? Json::array() : Json();
+    for (const Dim& dim : spec.dims.value_or(Dims()))
+      shape.push_back(dim.name.empty() ? Json(dim.size) : Json(dim.name));
+    list.push_back({{"name", spec.name}, {"type", to_string(spec.type)}, {"shape", shape}});
+    if (const auto found = domains.find(spec.name); found != domains.end()) {
+      const Domain& domain = found->second;
+      list.back()["values"] = {
+          {"kind", name_of(kDomains, domain.kind)}, {"low", domain.low}, {"high", domain.high}};
+    }
+  }
+  return list;
+}
+
+std::vector<TensorSpec> read_specs(const Json& list, Domains& domains) {
+  std::vector<TensorSpec> specs;
+  for (const Json& item : list) {
+    TensorSpec spec{item.at("name"), parse_dtype(item.at("type").get<std::string>())};
+    Dims dims;
+    for (const Json& dim : item.at("shape"))
+      dims.push_back(dim.is_string() ? Dim{.name = dim} : Dim{.size = dim});
+    if (!item.at("shape").is_null()) spec.dims = dims;
+    if (item.contains("values")) {
+      const Json& values = item["values"];
+      domains[spec.name] = {
+          parse_name(kDomains, values.at("kind").get<std::string>(), "kind of values"),
+          values.at("low"), values.at("high")};
+    }
+    specs.push_back(spec);
+  }
+  return specs;
+}
+
+BuildOptions read_options(const Json& json) {
+  BuildOptions options{.tf32 = json.at("tf32"),
+                       .hardware_compatible = json.at("hardware_compatible"),
+                       .version_compatible = json.at("version_compatible"),
+                       .targets = json.at("targets")};
+  if (!json.at("workspace").is_null()) options.workspace = json["workspace"].get<uint64_t>();
+  if (!json.at("optimization_level").is_null())
+    options.optimization_level = json["optimization_level"].get<int>();
+  for (const Json& item : json.at("profiles")) {
+    Profile& profile = options.profiles.emplace_back();
+    for (const auto& [name, range] : item.items())
+      profile[name] = {range.at("min"), range.at("opt"), range.at("max")};
+  }
+  return options;
+}
+
+}  // namespace
+
+std::string Manifest::status() const {
+  return results.value("/verification/status"_json_pointer, "unverified");
+}
+
+Json to_json(const BuildOptions& options) {
+  Json profiles = Json::array();
+  for (const Profile& profile : options.profiles) {
+    Json& item = profiles.emplace_back(Json::object());
+    for (const auto& [name, range] : profile)
+      item[name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
+  }
+  return {{"profiles", profiles},
+          {"workspace", or_null(options.workspace)},
+          {"optimization_level", or_null(options.optimization_level)},
+          {"tf32", options.tf32},
+          {"hardware_compatible", options.hardware_compatible},
+          {"version_compatible", options.version_compatible},
+          {"targets", options.targets}};
+}
+
+Json to_json(const Manifest& manifest) {
+  Json json = new_document(kFormat, kVersion);
+  json["hone_version"] = manifest.hone_version;
+  json["created"] = manifest.created;
+  json["build_seconds"] = manifest.build_seconds;
+  json["model"] = {{"name", manifest.model_name}, {"hash", manifest.model_hash}};
+  json["backend"] = {{"name", manifest.backend},
+                     {"version", manifest.backend_version},
+                     {"device", manifest.device}};
+  json["precision"] = to_string(manifest.precision);
+  json["options"] = to_json(manifest.options);
+  json["inputs"] = write_specs(manifest.inputs, manifest.domains);
+  json["outputs"] = write_specs(manifest.outputs, {});
+  json["engine"] = {{"size", manifest.engine_size},
+                    {"hash", manifest.engine_hash},
+                    {"cache_key", manifest.cache_key}};
+  json["results"] = manifest.results;
+  json["recipe"] = manifest.recipe;
+  return json;
+}
+
+Manifest parse_manifest(std::string_view text, const std::string& source) {
+  const Json json = parse_document(text, kFormat, kVersion, source);
+  try {
+    Manifest manifest{.hone_version = json.at("hone_version"),
+                      .created = json.at("created"),
+                      .build_seconds = json.at("build_seconds"),
+                      .model_name = json.at("model").at("name"),
+                      .model_hash = json.at("model").at("hash"),
+                      .backend = json.at("backend").at("name"),
+                      .backend_version = json.at("backend").at("version"),
+                      .device = json.at("backend").at("device"),
+                      .precision = parse_precision(json.at("precision").get<std::string>()),
+                      .options = read_options(json.at("options")),
+                      .engine_size = json.at("engine").at("size"),
+                      .engine_hash = json.at("engine").at("hash"),
+                      .cache_key = json.at("engine").at("cache_key")};
+    manifest.inputs = read_specs(json.at("inputs"), manifest.domains);
+    manifest.outputs = read_specs(json.at("outputs"), manifest.domains);
+    manifest.results.update(json.at("results"));
+    manifest.recipe = json.at("recipe");
+    return manifest;
+  } catch (const Json::exception& error) {
+    throw bad_input(fmt::format("the manifest '{}' is damaged: {}", source, error.what()),
+                    "restore it, or build the engine again");
+  }
+}
+
+}  // namespace hone

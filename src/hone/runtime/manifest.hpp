@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hone/base/json.hpp"
+#include "hone/base/precision.hpp"
+#include "hone/data/seeded.hpp"
+#include "hone/runtime/backend.hpp"
+
+namespace hone {
+
+/// How an engine was made and how it verified. docs/formats.md describes the stored form.
+struct Manifest {
+  std::string hone_version;
+  std::string created;  ///< UTC, in ISO 8601.
+  double build_seconds = 0;
+  std::string model_name;
+  std::string model_hash;
+  std::string backend;
+  std::string backend_version;
+  std::string device;  ///< Empty if it was built with no GPU, for another machine.
+  Precision precision = Precision::Fp32;
+  BuildOptions options;
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  Domains domains;
+  uint64_t engine_size = 0;
+  std::string engine_hash;
+  /// Empty unless the engine went through the cache.
+  std::string cache_key;
+  /// Sections of the build's report, as its JSON shows them; "verification" is one.
+  Json results = Json::object();
+  /// What turns the model into the graph that was built.
+  Json recipe;
+
+  /// "verified", "unverified", "warning" or "failed".
+  std::string status() const;
+};
+
+Json to_json(const BuildOptions& options);
+Json to_json(const Manifest& manifest);
+Manifest parse_manifest(std::string_view text, const std::string& source);
+
+}  // namespace hone

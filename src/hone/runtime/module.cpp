@@ -1,0 +1,85 @@
+#include "hone/runtime/module.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "hone/base/log.hpp"
+#include "hone/base/text.hpp"
+
+namespace hone {
+namespace {
+
+const Module& load_module(const std::string& name) {
+  const Path folder = environment("HONE_MODULE_DIR").value_or(library_folder() / "hone");
+  const Path path = folder / (name + ".so");
+  if (!std::filesystem::exists(path)) {
+    const char* need =
+        name == "tensorrt" ? "a CUDA toolkit and TENSORRT_ROOT set to the SDK" : "a CUDA toolkit";
+    throw Error(ErrorCode::Unavailable,
+                {.cause = fmt::format("this Hone was built without the {} module", name),
+                 .fix = fmt::format("build it again with {}", need)});
+  }
+  const Module& module = *SharedLibrary(path).symbol<decltype(hone_module)>("hone_module")();
+  if (module.interface_version != kModuleInterface) {
+    throw Error(ErrorCode::Unavailable,
+                {.cause = fmt::format("'{}' belongs to another version of Hone", path.string()),
+                 .fix = "build the module again"});
+  }
+  return module;
+}
+
+std::shared_ptr<Backend> open_first_working(BackendOptions options) {
+  std::vector<std::string> reasons;
+  for (const std::string& name : backend_names()) {
+    options.name = name;
+    try {
+      auto backend = open_backend(options);
+      if (!options.build_only) backend->check_runs();
+      const BackendInfo& info = backend->info();
+      log_info("Back end: {} ({}) on {}, {}", info.name, info.version,
+               info.device ? info.device->name : "no GPU",
+               reasons.empty() ? "the first choice"
+                               : fmt::format("since {}", fmt::join(reasons, ", and ")));
+      return backend;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Unavailable || name == backend_names().back()) throw;
+      reasons.push_back(fmt::format("{} is unavailable ({})", name, error.summary()));
+    }
+  }
+  throw failure("there are no back ends");
+}
+
+}  // namespace
+
+std::vector<std::string> backend_names() { return {"tensorrt", "ort"}; }
+
+std::shared_ptr<Backend> open_backend(const BackendOptions& options) {
+  if (options.name == "auto") return open_first_working(options);
+  const std::string family = options.name.substr(0, options.name.find(':'));
+  if (std::ranges::count(backend_names(), family) == 0 ||
+      (family != options.name && family != "ort")) {
+    throw bad_input(
+        fmt::format("there is no back end named '{}'", options.name),
+        fmt::format("use 'auto', {}, or 'ort:' and a provider", quoted_list(backend_names())));
+  }
+  return load_module(family).open_backend(options);
+}
+
+std::vector<DeviceInfo> list_gpus() { return load_module("gpu").list_gpus(); }
+
+std::shared_ptr<Device> open_gpu(int index) { return load_module("gpu").open_gpu(index); }
+
+Error unsupported_error(const std::string& backend, const std::vector<UnsupportedNode>& nodes) {
+  std::string cause =
+      fmt::format("{} cannot run this {}: {}", backend, nodes.at(0).op, nodes[0].reason);
+  std::vector<std::string> others;
+  for (size_t i = 1; i < nodes.size(); ++i) others.push_back(nodes[i].name);
+  if (!others.empty()) cause += "; nor " + quoted_list(others);
+  return {ErrorCode::Unsupported,
+          {.node = nodes[0].name,
+           .cause = cause,
+           .fix = "choose another --backend, or export the model without that node"}};
+}
+
+}  // namespace hone

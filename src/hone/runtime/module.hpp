@@ -1,0 +1,21 @@
+#pragma once
+
+// What a module exports. Modules are built with the library and share its C++ types.
+
+#include "hone/runtime/backend.hpp"
+
+namespace hone {
+
+/// Rises whenever a type that crosses the border changes.
+inline constexpr int kModuleInterface = 1;
+
+struct Module {
+  int interface_version = kModuleInterface;
+  std::shared_ptr<Backend> (*open_backend)(const BackendOptions&) = nullptr;
+  std::vector<DeviceInfo> (*list_gpus)() = nullptr;
+  std::shared_ptr<Device> (*open_gpu)(int index) = nullptr;
+};
+
+}  // namespace hone
+
+extern "C" [[gnu::visibility("default")]] const hone::Module* hone_module();

@@ -1,0 +1,79 @@
+#include "hone/runtime/session.hpp"
+
+#include <algorithm>
+
+#include "hone/base/log.hpp"
+#include "hone/data/samples.hpp"
+
+namespace hone {
+
+Session::Session(std::shared_ptr<const Engine> engine, bool cuda_graph)
+    : engine_(std::move(engine)),
+      cuda_graph_(cuda_graph),
+      on_gpu_(engine_->device().info().is_gpu()),
+      stream_(engine_->device().create_stream()) {}
+
+Session::~Session() {
+  try {
+    if (stream_) stream_->synchronize();  // queued work may still use the buffers
+  } catch (const Error& error) {
+    log_message(LogLevel::Debug, error.what());
+  }
+}
+
+void Session::stage(const TensorMap& inputs) {
+  const EngineInfo& info = engine_->info();
+  const ShapeMap shapes = shapes_of(inputs);
+  check_shapes(info.inputs, shapes);
+  profile_ = select_profile(info.profiles, shapes);
+  if (!contexts_.contains(profile_))
+    contexts_[profile_] = engine_->create_context({profile_, cuda_graph_});
+  stream_->synchronize();
+  for (const TensorSpec& input : info.inputs) {
+    const Tensor tensor = conform(inputs.at(input.name), input);
+    Slot& slot = inputs_[input.name];
+    slot.size = tensor.bytes().size();
+    if (!slot.host.memory || slot.host.size < slot.size) {
+      slot.host = engine_->device().allocate_pinned(slot.size);
+      slot.device = on_gpu_ ? engine_->device().allocate(slot.size) : slot.host;
+    }
+    std::ranges::copy(tensor.bytes(), static_cast<char*>(slot.host.data()));
+    context().set_input(input.name, {tensor.shape(), slot.device.data()});
+  }
+}
+
+void Session::upload() {
+  if (!on_gpu_) return;
+  for (const auto& [name, slot] : inputs_)
+    stream_->copy(slot.device.data(), slot.host.data(), slot.size);
+}
+
+void Session::download() {
+  if (!on_gpu_) return;
+  for (const TensorSpec& spec : engine_->info().outputs) {
+    const DeviceTensor output = context().output(spec.name);
+    const size_t size = byte_size(spec.type, output.shape);
+    Buffer& host = outputs_[spec.name];
+    if (!host.memory || host.size < size) host = engine_->device().allocate_pinned(size);
+    stream_->copy(host.data(), output.data, size);
+  }
+}
+
+TensorMap Session::run(const TensorMap& inputs) {
+  stage(inputs);
+  upload();
+  enqueue();
+  download();
+  stream_->synchronize();
+  TensorMap outputs;
+  for (const TensorSpec& spec : engine_->info().outputs) {
+    const DeviceTensor output = context().output(spec.name);
+    Tensor& tensor = outputs[spec.name] = Tensor(spec.type, output.shape);
+    const void* source = on_gpu_ ? outputs_.at(spec.name).data() : output.data;
+    std::copy_n(static_cast<const char*>(source), tensor.bytes().size(),
+                tensor.writable<char>().begin());
+  }
+  return outputs;
+}
+
+}  // namespace hone

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "hone/base/tensor.hpp"
+#include "hone/runtime/engine.hpp"
+
+namespace hone {
+
+/// Runs an engine on host tensors: it picks the profile and owns the stream and the buffers.
+/// Use it from one thread at a time; any number of sessions may share an engine.
+class Session {
+ public:
+  explicit Session(std::shared_ptr<const Engine> engine, bool cuda_graph = true);
+  ~Session();
+  Session(Session&&) = default;
+  Session& operator=(Session&&) = delete;
+
+  /// Inputs of another numeric type are converted.
+  TensorMap run(const TensorMap& inputs);
+
+  // The steps of run(), for timing them apart.
+  /// Copies the inputs to pinned memory and binds their places on the device.
+  void stage(const TensorMap& inputs);
+  void upload();
+  void enqueue() { context().enqueue(*stream_); }
+  /// Queues the copies of the outputs to pinned memory.
+  void download();
+
+  const Engine& engine() const { return *engine_; }
+  Stream& stream() { return *stream_; }
+  /// The context of the profile that was staged last.
+  Context& context() { return *contexts_.at(profile_); }
+
+ private:
+  struct Slot {
+    Buffer host;
+    Buffer device;
+    size_t size = 0;
+  };
+
+  std::shared_ptr<const Engine> engine_;
+  bool cuda_graph_;
+  bool on_gpu_;
+  std::unique_ptr<Stream> stream_;
+  std::map<std::string, Slot> inputs_;
+  std::map<std::string, Buffer> outputs_;
+  std::map<size_t, std::unique_ptr<Context>> contexts_;
+  size_t profile_ = 0;
+};
+
+}  // namespace hone
