@@ -1,0 +1,76 @@
+#pragma once
+
+// Measures of a model's task, for a reference and a candidate on the same samples.
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hone/data/samples.hpp"
+
+namespace hone {
+
+enum class Task { Auto, Tensor, Classification, Detection, Score, Embedding };
+
+std::string to_string(Task task);
+Task parse_task(std::string_view name);
+
+struct Interval {
+  double low = 0;
+  double high = 0;
+};
+
+/// All figures are in points, from 0 to 100.
+struct MetricResult {
+  Task task = Task::Tensor;
+  std::string name;
+  /// The outputs that the metric reads.
+  std::vector<std::string> outputs;
+  size_t samples = 0;
+  /// Without labels the reference is the truth, and scores 100.
+  double reference = 100;
+  double candidate = 100;
+  /// Holds the true drop with 95% confidence.
+  Interval drop_interval;
+  /// What the candidate would lose against the reference itself on more samples of this kind.
+  double expected_disagreement = 0;
+  /// Further figures by name, such as top1_agreement.
+  std::vector<std::pair<std::string, double>> extras;
+
+  double drop() const { return reference - candidate; }
+};
+
+class Metric {
+ public:
+  virtual ~Metric() = default;
+  virtual std::vector<std::string> outputs() const = 0;
+  /// The first axis of each output has one entry per row.
+  virtual void add(const std::vector<Row>& rows, const TensorMap& reference,
+                   const TensorMap& candidate) = 0;
+  /// Nothing if the samples give the metric nothing to measure.
+  virtual std::optional<MetricResult> result() const = 0;
+};
+
+/// The metric for `task`, or with Task::Auto the one that suits the reference's first results.
+/// Null for Task::Tensor. Throws if the task does not fit the outputs. `labels` may be empty.
+std::unique_ptr<Metric> make_metric(Task task, const std::vector<std::string>& outputs,
+                                    const TensorMap& reference, size_t rows, const Path& labels);
+
+// The parts of make_metric().
+
+std::unique_ptr<Metric> make_classification_metric(std::string output, const Path& labels);
+std::unique_ptr<Metric> make_score_metric(std::string output, const Path& labels);
+std::unique_ptr<Metric> make_embedding_metric(std::string output);
+/// Null unless the outputs have a known detector layout.
+std::unique_ptr<Metric> make_detection_metric(const std::vector<std::string>& outputs,
+                                              const TensorMap& reference, const Path& labels);
+
+/// The 95% interval of `statistic` over seeded resamplings. It gets how often each sample was
+/// drawn.
+Interval bootstrap(size_t samples, const std::function<double(const std::vector<int>&)>& statistic);
+/// The 95% interval for a share, in points.
+Interval wilson_interval(size_t hits, size_t samples);
+
+}  // namespace hone

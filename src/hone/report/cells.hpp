@@ -1,0 +1,23 @@
+#pragma once
+
+// A report's sections as text, for the views that people read.
+
+#include <string>
+#include <vector>
+
+#include "hone/report/report.hpp"
+
+namespace hone {
+
+struct TextSection {
+  std::string title;
+  /// Empty for a record, whose rows are a label and a value.
+  std::vector<std::string> header;
+  std::vector<bool> numeric;
+  std::vector<std::vector<std::string>> rows;
+};
+
+/// Leaves out empty sections, and fields and columns with no value.
+std::vector<TextSection> to_text_sections(const Report& report);
+
+}  // namespace hone

@@ -1,0 +1,78 @@
+#include "hone/report/sections.hpp"
+
+namespace hone {
+
+Json tensor_table(const std::vector<TensorSpec>& specs) {
+  Json table = Json::array();
+  for (const TensorSpec& spec : specs) {
+    Json shape = spec.dims ? Json::array() : Json();
+    for (const Dim& dim : spec.dims.value_or(Dims()))
+      shape.push_back(dim.name.empty() ? Json(dim.size) : Json(dim.name));
+    table.push_back({{"name", spec.name}, {"type", to_string(spec.type)}, {"shape", shape}});
+  }
+  return table;
+}
+
+Json profile_table(const std::vector<Profile>& profiles) {
+  Json table = Json::array();
+  for (size_t i = 0; i < profiles.size(); ++i) {
+    for (const auto& [name, range] : profiles[i]) {
+      table.push_back({{"profile", i},
+                       {"input", name},
+                       {"min_shape", range.min},
+                       {"opt_shape", range.opt},
+                       {"max_shape", range.max}});
+    }
+  }
+  return table;
+}
+
+void add_accuracy(Json& sections, const Accuracy& accuracy) {
+  Json table = Json::array();
+  for (const Difference& d : accuracy.differences) {
+    table.push_back(
+        {{"output", d.output},
+         {"part", d.part.empty() ? Json() : Json(d.part)},
+         {"max_absolute", d.max_absolute},
+         {"max_error", d.max_error},
+         {"rms_error", d.rms_error},
+         {"cosine", d.cosine},
+         {"nan_count", d.non_finite},
+         {"mismatch_percent", d.integer || d.mismatch > 0 ? Json(100 * d.mismatch) : Json()}});
+  }
+  sections["differences"] = table;
+  if (!accuracy.metric) return;
+  const MetricResult& metric = *accuracy.metric;
+  Json record = {{"task", to_string(metric.task)},
+                 {"name", metric.name},
+                 {"samples", metric.samples},
+                 {"reference", metric.reference},
+                 {"candidate", metric.candidate},
+                 {"drop", metric.drop()},
+                 {"drop_95_interval", {metric.drop_interval.low, metric.drop_interval.high}}};
+  for (const auto& [name, value] : metric.extras) record[name + "_percent"] = value;
+  sections["metric"] = record;
+}
+
+Json timing_table(const Timing& timing, int64_t batch) {
+  Json table = Json::array();
+  for (const auto& [name, phase] :
+       {std::pair{"compute", timing.compute}, {"end_to_end", timing.end_to_end}}) {
+    const Distribution& t = phase.latency;
+    table.push_back(
+        {{"phase", name},
+         {"runs", t.count},
+         {"min_ms", t.min},
+         {"mean_ms", t.mean},
+         {"deviation_ms", t.deviation},
+         {"p50_ms", t.p50},
+         {"p90_ms", t.p90},
+         {"p95_ms", t.p95},
+         {"p99_ms", t.p99},
+         {"batches_per_second", phase.batches_per_second},
+         {"samples_per_second", phase.batches_per_second * static_cast<double>(batch)}});
+  }
+  return table;
+}
+
+}  // namespace hone
