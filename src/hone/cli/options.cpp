@@ -1,0 +1,239 @@
+#include "hone/cli/options.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "hone/base/names.hpp"
+
+namespace hone::cli {
+namespace {
+
+// Repeats of a flag each reach `take`, in the order of the command line.
+CLI::Option* add_each(CLI::App& app, const std::string& names,
+                      const std::function<void(const std::string&)>& take,
+                      const std::string& help) {
+  return add_text(app, names, take, help)->trigger_on_parse();
+}
+
+template <typename T>
+CLI::Option* add_number(CLI::App& app, const std::string& names, T& target, double least,
+                        double most, const std::string& help) {
+  const auto take = [=, &target](const std::string& text) {
+    constexpr bool kWhole = !std::is_same_v<T, double> && !std::is_same_v<T, std::optional<double>>;
+    const auto number = parse_real(text);
+    if (!number || !(*number >= least && *number <= most) ||
+        (kWhole && *number != std::floor(*number))) {
+      throw bad_input(
+          fmt::format("{} cannot be '{}'", names.substr(0, names.find(',')), text),
+          fmt::format("give a {}number from {} to {}", kWhole ? "whole " : "", least, most));
+    }
+    target = static_cast<std::conditional_t<kWhole, int32_t, double>>(*number);
+  };
+  return add_text(app, names, take, help)->type_name("N");
+}
+
+void add_target(BuildOptions& build, const std::string& text) {
+  for (const auto piece : split(text, ", ")) {
+    std::string digits = lowercase(piece);
+    std::erase_if(digits, [](char c) { return c == 's' || c == 'm' || c == '_' || c == '.'; });
+    const int64_t number = parse_integer(digits).value_or(0);
+    if (number < 50 || number > 999)
+      throw bad_input(fmt::format("'{}' is not a GPU architecture", piece), "write it like sm89");
+    build.targets.push_back(static_cast<int>(number));
+  }
+}
+
+}  // namespace
+
+CLI::Option* add_text(CLI::App& app, const std::string& names,
+                      const std::function<void(const std::string&)>& take,
+                      const std::string& help) {
+  return app.add_option_function<std::string>(names, take, help);
+}
+
+CLI::Option* add_path(CLI::App& app, const std::string& names, Path& path,
+                      const std::string& help) {
+  const auto take = [&path, names](const std::string& text) {
+    if (text.empty())
+      throw bad_input(fmt::format("{} is empty", names), "give a path, or leave the flag out");
+    path = text;
+  };
+  return add_text(app, names, take, help)->type_name("PATH");
+}
+
+void add_global_flags(CLI::App& app, Arguments& arguments) {
+  const std::string group = "Output";
+  app.add_flag_callback(
+         "--json", [&] { arguments.json = true; }, "Print one JSON document")
+      ->group(group);
+  app.add_flag_function(
+         "-v,--verbose", [&](int64_t count) { arguments.verbosity += static_cast<int>(count); },
+         "Show details and the parser's trace; twice, everything")
+      ->group(group);
+  add_text(
+      app, "--log-level", [&](const std::string& level) { arguments.log_level = level; },
+      "trace, debug, info, warning, error or off (HONE_LOG_LEVEL)")
+      ->group(group);
+}
+
+void add_subject(CLI::App& app, Job& job, const std::string& help) {
+  add_path(app, "file,-m,--model,--onnx,--engine", job.subject, help)->required();
+}
+
+void add_shape_flags(CLI::App& app, Job& job) {
+  app.option_defaults()->group("Shapes");
+  const auto add = [&](const std::string& names, const std::string& help) {
+    const std::string flag = names.substr(2, names.find(',') - 2);
+    add_each(
+        app, names,
+        [&job, flag](const std::string& text) { job.shapes.flags.emplace_back(flag, text); }, help);
+  };
+  add("--input", "The input that the shapes after it are for");
+  add("--shape,--shapes", "One fixed shape: 1x3x224x224, or NAME:SHAPE,NAME2:SHAPE");
+  add("--min-shape,--minShapes", "The smallest shape; repeat the three flags for more profiles");
+  add("--opt-shape,--optShapes", "The shape to tune for");
+  add("--max-shape,--maxShapes", "The largest shape");
+  add_each(
+      app, "--dim", [&](const std::string& text) { job.shapes.dims.push_back(text); },
+      "A named dimension: sequence=128, or batch=1:8:16");
+  add_number(app, "--batch,-b", job.batch, 1, 1 << 24, "The batch size");
+}
+
+void add_image_flags(CLI::App& app, Job& job) {
+  Preprocess& images = job.data.preprocess;
+  app.option_defaults()->group("Images");
+  app.add_option("--preprocess", images.preset,
+                 "imagenet (default), inception, clip, yolo, unit or raw");
+  add_text(
+      app, "--image-size", [&](const std::string& text) { images.size = parse_shape(text); },
+      "HEIGHTxWIDTH, if the input leaves it free");
+  app.add_option("--resize", images.resize, "crop, letterbox or stretch");
+  app.add_option("--mean", images.mean, "Per channel, on a scale of 0 to 1")->delimiter(',');
+  app.add_option("--std", images.deviation, "Per channel, on a scale of 0 to 1")->delimiter(',');
+  app.add_option("--layout", images.layout, "nchw or nhwc");
+  app.add_flag("--bgr", images.bgr, "Put blue first");
+}
+
+void add_data_flags(CLI::App& app, Job& job) {
+  DataOptions& data = job.data;
+  app.option_defaults()->group("Data and budget");
+  add_path(app, "--data", data.data, "Samples: images, .npy, .npz, raw .bin, or a folder of them");
+  add_path(app, "--calibration-data", data.calibration_data,
+           "Samples to calibrate with, apart from --data");
+  add_path(app, "--labels", data.accuracy.labels,
+           "For --data: a table, class folders, YOLO files or COCO JSON");
+  add_text(
+      app, "--task", [&](const std::string& text) { data.accuracy.task = parse_task(text); },
+      "auto, classification, detection, score, embedding or tensor");
+  Budget& budget = job.convert.budget;
+  add_number(app, "--max-drop", budget.max_drop, 0, 100,
+             "Points of the task's metric that may be lost");
+  add_number(app, "--min-cosine", budget.min_cosine, -1, 1,
+             "The least cosine of each output to the reference");
+  add_number(app, "--max-error", budget.max_error, 0, 1e9,
+             "The largest error of each output, relative to its peak");
+  add_number(app, "--row-axis", data.accuracy.row_axis, -8, 8,
+             "Judge each entry of this axis by its own size");
+  add_number(app, "--seed", data.seed, 0, 1e9, "For inputs that are made up");
+  add_image_flags(app, job);
+}
+
+void add_precision_flag(CLI::App& app, Job& job) {
+  add_text(
+      app, "-p,--precision",
+      [&](const std::string& text) { job.convert.precision = parse_precision(text); },
+      "fp32 (default), fp16, bf16, int8 or fp8")
+      ->group("Precision");
+}
+
+void add_conversion_flags(CLI::App& app, Job& job) {
+  static constexpr Named<bool> kIoTypes[] = {{"keep", false}, {"fp16", true}};
+  ConvertOptions& convert = job.convert;
+  app.option_defaults()->group("Precision");
+  add_text(
+      app, "--io-type",
+      [&](const std::string& text) { convert.half_io = parse_name(kIoTypes, text, "--io-type"); },
+      "keep (default), or fp16 for the FP32 inputs and outputs");
+  add_each(
+      app, "--keep-fp32", [&](const std::string& text) { convert.keep_fp32.push_back(text); },
+      "Nodes to leave in FP32: a name, a pattern or an operator");
+  add_each(
+      app, "--keep-fp16", [&](const std::string& text) { convert.keep_fp16.push_back(text); },
+      "Nodes to leave out of 8 bits");
+  add_text(
+      app, "--method,--calibration-method",
+      [&](const std::string& text) { convert.method = parse_method(text); },
+      "INT8 calibration: mse (default), entropy, percentile or minmax");
+  add_number(app, "--percentile", convert.percentile, 50, 100,
+             "For --method percentile; 99.99 by default");
+  add_path(app, "--int8-cache", convert.int8_cache,
+           "A TensorRT calibration cache: read if it exists, else written");
+  app.add_flag("--timing-only", convert.timing_only,
+               "Allow 8 bits with no data, to measure speed alone");
+  app.add_flag_callback(
+      "--no-widen", [&] { convert.widen = false; },
+      "Keep only the nodes wide that rules and ranges name");
+}
+
+void add_backend_flag(CLI::App& app, Job& job) {
+  app.add_option("--backend", job.backend.name,
+                 "auto (default), tensorrt, ort, ort:cuda, ort:PROVIDER,PROVIDER")
+      ->group("Back end");
+}
+
+void add_runtime_flags(CLI::App& app, Arguments& arguments) {
+  BackendOptions& backend = arguments.job.backend;
+  app.option_defaults()->group("Back end");
+  add_number(app, "--device", backend.device, 0, 1024, "The GPU to use");
+  add_number(app, "--threads", backend.threads, 0, 1024, "CPU threads; one per core by default");
+  const auto provider_option = [&](const std::string& text) {
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos)
+      throw bad_input(fmt::format("'{}' is not a provider option", text), "write KEY=VALUE");
+    backend.provider_options[text.substr(0, equals)] = text.substr(equals + 1);
+  };
+  add_each(app, "--provider-option", provider_option,
+           "KEY=VALUE for ONNX Runtime's first provider");
+  add_path(app, "--cache", backend.cache_folder, "The engine cache (HONE_CACHE)");
+  app.add_flag("--no-cache", arguments.no_cache, "Neither read nor write the engine cache");
+  add_path(app, "--timing-cache,--runtime-cache", backend.kernel_cache,
+           "TensorRT's timing cache, or RTX's runtime cache");
+  app.add_flag("--trust-engine", backend.trust_engines, "Load plans that carry host code");
+}
+
+void add_builder_flags(CLI::App& app, Job& job) {
+  BuildOptions& build = job.build;
+  app.option_defaults()->group("Builder");
+  add_text(
+      app, "--workspace", [&](const std::string& text) { build.workspace = parse_bytes(text); },
+      "Scratch memory: 2048 (MB), 512M or 2G");
+  add_number(app, "--optimization-level,--opt-level", build.optimization_level, 0, 5,
+             "TensorRT: 0 to 5; ort: 0 to 3");
+  app.add_flag("--tf32", build.tf32, "Let FP32 products round to TF32");
+  app.add_flag("--hardware-compatible", build.hardware_compatible,
+               "TensorRT: run on Ampere and all newer GPUs");
+  app.add_flag("--version-compatible", build.version_compatible,
+               "TensorRT: run on later versions too");
+  add_each(
+      app, "--target-arch", [&](const std::string& text) { add_target(build, text); },
+      "TensorRT for RTX: such as sm89,sm120; needs no GPU");
+}
+
+void add_timing_flags(CLI::App& app, TimingOptions& timing) {
+  app.option_defaults()->group("Timing");
+  auto* count = add_number(app, "--iterations,-i", timing.iterations, 1, 1e9, "Runs to time");
+  add_number(app, "--duration", timing.seconds, 0, 1e6, "Seconds to time for instead; 1 by default")
+      ->excludes(count);
+  auto* warmup = add_number(app, "--warmup,-w", timing.warmup_ms, 0, 1e9,
+                            "Milliseconds of warm-up; 200 by default");
+  add_number(app, "--warmup-iterations", timing.warmup_iterations, 0, 1e9,
+             "Runs of warm-up instead")
+      ->excludes(warmup);
+  add_number(app, "--streams", timing.streams, 1, 256,
+             "Contexts that run at once, each from its own thread");
+  app.add_flag_callback(
+      "--no-cuda-graph", [&] { timing.cuda_graph = false; }, "Launch kernels one by one");
+}
+
+}  // namespace hone::cli

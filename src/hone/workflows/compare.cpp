@@ -1,0 +1,186 @@
+// hone accuracy.
+
+#include <algorithm>
+
+#include "hone/base/file.hpp"
+#include "hone/base/log.hpp"
+#include "hone/base/text.hpp"
+#include "hone/graph/onnx.hpp"
+#include "hone/report/sections.hpp"
+#include "hone/workflows/bisect.hpp"
+#include "hone/workflows/engines.hpp"
+#include "hone/workflows/verify.hpp"
+#include "hone/workflows/workflows.hpp"
+
+namespace hone {
+namespace {
+
+using Renaming = std::map<std::string, std::string>;
+
+// From the reference's names to the candidate's: equal names, or failing all of those, the order.
+Renaming pair_up(const std::vector<TensorSpec>& reference, const std::vector<TensorSpec>& candidate,
+                 const char* what) {
+  const std::vector<std::string> theirs = names_of(candidate);
+  Renaming pairs;
+  for (const TensorSpec& spec : reference) {
+    if (std::ranges::count(theirs, spec.name) > 0) pairs[spec.name] = spec.name;
+  }
+  if (pairs.size() == reference.size()) return pairs;
+  if (!pairs.empty() || reference.size() != candidate.size()) {
+    throw bad_input(fmt::format("the reference has the {} {}, and the candidate {}", what,
+                                quoted_list(names_of(reference)), quoted_list(theirs)),
+                    "compare two forms of the same model");
+  }
+  log_warning("the {} have different names, so they are paired in order", what);
+  for (size_t i = 0; i < reference.size(); ++i) pairs[reference[i].name] = theirs[i];
+  return pairs;
+}
+
+// Runs the candidate under the reference's names.
+RunFunction translated(const Subject& reference, const Subject& candidate) {
+  const EngineInfo& ours = reference.engine->info();
+  const EngineInfo& theirs = candidate.engine->info();
+  return [run = runner(candidate.engine), inputs = pair_up(ours.inputs, theirs.inputs, "inputs"),
+          outputs = pair_up(ours.outputs, theirs.outputs, "outputs")](const TensorMap& values) {
+    TensorMap given;
+    for (const auto& [from, to] : inputs) given[to] = values.at(from);
+    const TensorMap results = run(given);
+    TensorMap named;
+    for (const auto& [from, to] : outputs) named[from] = results.at(to);
+    return named;
+  };
+}
+
+// The profiles of whichever subject is restricted, under the reference's names.
+std::vector<Profile> common_profiles(const Subject& reference, const Subject& candidate) {
+  if (candidate.engine->info().profiles.empty() && !reference.engine->info().profiles.empty())
+    return reference.profiles;
+  const std::vector<TensorSpec>& inputs = reference.engine->info().inputs;
+  std::vector<Profile> profiles;
+  for (const Profile& theirs : candidate.profiles) {
+    Profile& profile = profiles.emplace_back();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      profile[inputs[i].name] =
+          theirs.at(theirs.contains(inputs[i].name) ? inputs[i].name
+                                                    : candidate.engine->info().inputs.at(i).name);
+    }
+  }
+  return profiles;
+}
+
+// The batch sizes that both subjects take.
+Batching common_batching(const Subject& reference, const Subject& candidate) {
+  Batching result{1, SIZE_MAX};
+  size_t limit = SIZE_MAX;
+  for (const Subject* subject : {&reference, &candidate}) {
+    const EngineInfo& info = subject->engine->info();
+    const auto lead = std::ranges::find_if(
+        info.inputs, [&](const auto& input) { return is_batched(input, info.inputs); });
+    if (lead == info.inputs.end() || (info.profiles.empty() && !lead->dims.value()[0].fixed()))
+      continue;
+    const Batching own = batching_for(info.inputs, info.profiles);
+    result = {std::max(result.least, own.least), std::min(result.most, own.most)};
+    limit = std::min(limit, info.profiles.empty()
+                                ? own.most
+                                : static_cast<size_t>(info.profiles[0].at(lead->name).max[0]));
+  }
+  if (result.least > limit)
+    throw bad_input("the two subjects take no common batch size",
+                    "build one of them again with other shapes");
+  return {result.least, result.most == SIZE_MAX ? 1 : std::max(result.most, result.least)};
+}
+
+// It is not verified first: finding out how wrong it is is the point.
+Subject open_candidate(const Job& job) {
+  Job unchecked = job;
+  unchecked.verify = false;
+  return open_subject(unchecked);
+}
+
+Subject open_reference(const Job& job, const Path& path, const std::string& backend,
+                       const Subject& candidate) {
+  Job plain{.subject = path, .batch = job.batch, .backend = job.backend, .verify = false};
+  plain.backend.name = is_engine_file(path) ? "auto" : backend;
+  plain.backend.emulate = true;
+  plain.backend.kernel_cache.clear();
+  plain.backend.provider_options.clear();
+  Profile seen;
+  const std::vector<TensorSpec> inputs = subject_inputs(plain);
+  for (const auto& [from, to] : pair_up(inputs, candidate.engine->info().inputs, "inputs"))
+    seen[from] = candidate.profiles.at(0).at(to);
+  return open_subject(plain, seen);
+}
+
+void add_blame(Report& report, const Job& job, const Path& reference, const Subject& candidate,
+               const TensorMap& inputs) {
+  if (is_engine_file(reference) || (!candidate.manifest && is_engine_file(job.subject))) {
+    throw bad_input(
+        "--bisect needs both graphs: an ONNX reference, and a candidate that is ONNX or has its "
+        "manifest",
+        "give the ONNX model as both, with the --precision and --backend to examine");
+  }
+  const Model source = load_model(reference);
+  Model converted = is_engine_file(job.subject) ? source.clone() : load_model(job.subject);
+  if (candidate.manifest) converted = converted_model(converted, *candidate.manifest);
+  const BuildOptions options = candidate.manifest ? candidate.manifest->options : BuildOptions();
+  if (const auto blame = bisect(source, converted, *candidate.backend, options, inputs)) {
+    report["first_wrong_node"] = to_json(*blame, candidate.backend->info().name);
+  } else {
+    log_info("No node goes wrong on the worst sample");
+  }
+}
+
+}  // namespace
+
+Report accuracy(const Job& job, const Path& reference, const std::string& reference_backend,
+                bool bisect) {
+  const Subject candidate = open_candidate(job);
+  const Subject truth = open_reference(job, reference, reference_backend, candidate);
+  const std::vector<TensorSpec>& inputs = truth.engine->info().inputs;
+  const std::vector<Profile> profiles = common_profiles(truth, candidate);
+  const bool real = !job.data.data.empty();
+  if (!real && !job.data.accuracy.labels.empty())
+    throw bad_input("--labels describes --data, which is not given", "add --data");
+  const bool restricted = !truth.engine->info().profiles.empty() ||
+                          !candidate.engine->info().profiles.empty() || !job.shapes.flags.empty();
+  const Samples samples =
+      real ? open_data(job.data.data, inputs, restricted ? profiles : std::vector<Profile>(),
+                       job.data.preprocess)
+           : seeded_evidence(inputs, truth.domains, profiles, job.data.seed).judgement;
+  const Batching batching = real ? common_batching(truth, candidate) : Batching();
+
+  const RunFunction expected = runner(truth.engine);
+  const RunFunction actual = translated(truth, candidate);
+  Comparison comparison(names_of(truth.engine->info().outputs), job.data.accuracy);
+  samples.for_each_batch("Comparing", batching, [&](const Batch& batch) {
+    comparison.add(batch, expected(batch.inputs), actual(batch.inputs));
+  });
+  const Accuracy result = comparison.result();
+  check_label_count(job.data.accuracy.labels, result.samples);
+
+  Report report("accuracy");
+  report["reference"] = describe(truth, reference);
+  report["candidate"] = describe(candidate, job.subject);
+  report["data"] = {{"source", real ? job.data.data.string() : "seeded inputs"},
+                    {"samples", result.samples}};
+  add_accuracy(report.sections, result);
+  const Budget& budget = job.convert.budget;
+  if (budget.stated()) {
+    const Precision precision =
+        candidate.manifest ? candidate.manifest->precision : Precision::Int8;
+    const Verdict verdict = judge(result, budget, precision);
+    report["budget"] = {{"met", verdict.passed()},
+                        {"reason", verdict.reason},
+                        {"limits", describe(budget, precision)},
+                        {"uncertainty", or_null(doubt(result, budget))}};
+    if (!verdict.passed())
+      report.miss = Error(ErrorCode::Inaccurate,
+                          {.cause = verdict.reason, .fix = "find the node to blame with --bisect"});
+  }
+  if (bisect)
+    add_blame(report, job, reference, candidate,
+              worst_run(expected, actual, samples.spread(256), batching));
+  return report;
+}
+
+}  // namespace hone

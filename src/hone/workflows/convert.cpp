@@ -1,0 +1,36 @@
+#include "hone/base/file.hpp"
+#include "hone/base/log.hpp"
+#include "hone/graph/onnx.hpp"
+#include "hone/workflows/verify.hpp"
+#include "hone/workflows/workflows.hpp"
+
+namespace hone {
+
+Report convert(const Job& job, const Path& output, bool for_gpu) {
+  Project project(job, {}, /*needs_shapes=*/false);
+  project.check_output(output);
+  const auto backend = project.calibrates(job.convert) ? open_backend(job.backend) : nullptr;
+  const bool on_gpu = backend && backend->info().targets_gpu;
+  const Conversion conversion = convert_model(
+      project, job.convert, {.gpu = for_gpu, .calibrator = on_gpu ? backend.get() : nullptr});
+  const Backend& emulator = project.emulator();
+  const Verification verification =
+      verify(project, job, conversion, {emulator, {}, project.model_batching(), [&] {
+                                          return emulator.compile(conversion.model, {});
+                                        }});
+
+  Report report("convert");
+  report.sections = conversion.sections;
+  report.sections.update(verification.sections);
+  report.miss = verification.miss;
+  if (report.miss) return report;
+  save_model(conversion.model, output);
+  save_calibration(project, job.convert, conversion.recipe);
+  report["output"] = {
+      {"path", output.string()},
+      {"size_bytes",
+       std::filesystem::is_regular_file(output) ? std::filesystem::file_size(output) : 0}};
+  return report;
+}
+
+}  // namespace hone

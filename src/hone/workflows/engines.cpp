@@ -1,0 +1,235 @@
+#include "hone/workflows/engines.hpp"
+
+#include <fmt/chrono.h>
+
+#include <algorithm>
+
+#include "hone/base/file.hpp"
+#include "hone/base/hash.hpp"
+#include "hone/base/log.hpp"
+#include "hone/base/progress.hpp"
+#include "hone/graph/onnx.hpp"
+#include "hone/runtime/cache.hpp"
+#include "hone/workflows/int8_cache.hpp"
+#include "hone/workflows/verify.hpp"
+
+namespace hone {
+namespace {
+
+// Everything that can change the engine or its verdict.
+std::string cache_key(const Project& project, const Job& job, const BuildOptions& build,
+                      const BackendInfo& backend) {
+  const ConvertOptions& c = job.convert;
+  const DeviceInfo device = backend.device.value_or(DeviceInfo());
+  const Json settings = Json::array({hone_version(),
+                                     backend.name,
+                                     backend.version,
+                                     device.name,
+                                     device.compute_capability,
+                                     job.backend.provider_options,
+                                     to_json(build),
+                                     to_string(c.precision),
+                                     c.half_io,
+                                     c.keep_fp32,
+                                     c.keep_fp16,
+                                     to_string(c.method),
+                                     c.percentile,
+                                     c.timing_only,
+                                     c.widen,
+                                     c.int8_cache.empty(),
+                                     or_null(c.budget.max_drop),
+                                     or_null(c.budget.min_cosine),
+                                     or_null(c.budget.max_error),
+                                     to_string(job.data.accuracy.task),
+                                     or_null(job.data.accuracy.row_axis),
+                                     job.verify});
+  Hasher hasher;
+  hasher.add(project.hash()).add(project.fingerprint()).add(to_text(settings));
+  for (const Path& path : {c.int8_cache, companion_path(c.int8_cache)}) {
+    hasher.add(!c.int8_cache.empty() && std::filesystem::is_regular_file(path)
+                   ? map_file(path).view()
+                   : "");
+  }
+  return hasher.hex();
+}
+
+std::optional<std::string> run_obstacle(const BackendInfo& backend, const BuildOptions& build) {
+  if (!backend.device) return "it was built with no GPU";
+  if (build.targets.empty() ||
+      std::ranges::count(build.targets, backend.device->compute_capability) > 0)
+    return std::nullopt;
+  return fmt::format("it was built for another GPU than this {}", backend.device->name);
+}
+
+std::optional<uint64_t> used_memory(const Backend& backend) {
+  const auto& device = backend.info().device;
+  return device && device->is_gpu() ? open_gpu(device->index)->used_memory() : std::nullopt;
+}
+
+EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& build,
+                       const Backend& backend, Built& built) {
+  const Stopwatch clock;
+  const BackendInfo& info = backend.info();
+  const bool can_calibrate = info.targets_gpu && info.device;
+  const Conversion conversion =
+      convert_model(project, job.convert,
+                    {info.targets_gpu, info.half_scales, can_calibrate ? &backend : nullptr});
+  const Model model = specialize(conversion.model, build.profiles);
+  log_info("Building {} for {}", to_string(job.convert.precision), info.name);
+  Manifest manifest{.hone_version = hone_version(),
+                    .created = fmt::format("{:%FT%TZ}", std::chrono::floor<std::chrono::seconds>(
+                                                            std::chrono::system_clock::now())),
+                    .model_name = project.name(),
+                    .model_hash = project.hash(),
+                    .backend = info.name,
+                    .backend_version = info.version,
+                    .device = info.device ? info.device->name : "",
+                    .precision = job.convert.precision,
+                    .options = build,
+                    .inputs = conversion.model.inputs(),
+                    .outputs = conversion.model.outputs(),
+                    .domains = project.domains()};
+  manifest.recipe = to_json(conversion.recipe);
+  // The reference explains a shape that the model cannot take better than any builder does.
+  if (job.verify && !project.obstacle()) project.reference().run(project.first_batch());
+  EngineFile file = make_engine_file(backend.build(model, build), manifest);
+  const double seconds = clock.seconds();
+
+  const auto load = [&] { return built.engine = load_engine(file, backend); };
+  const auto obstacle = run_obstacle(info, build);
+  const Verification verification =
+      obstacle && !conversion.timing_only
+          ? unverified(*obstacle)
+          : verify(project, job, conversion, {backend, build, project.engine_batching(), load});
+  // Only loading shows whether ONNX Runtime has every operator.
+  if (!built.engine && !file.plan) load();
+  built.miss = verification.miss;
+  Manifest& stored = file.manifest.value();
+  stored.build_seconds = seconds;
+  stored.results = conversion.sections;
+  stored.results.update(verification.sections);
+  return file;
+}
+
+}  // namespace
+
+Built build_engine(Project& project, const Job& job, const Backend& backend) {
+  BuildOptions build = job.build;
+  build.profiles = project.profiles();
+  Built built{.cached = true};
+  const auto fresh = [&] {
+    built = {};
+    return build_fresh(project, job, build, backend, built);
+  };
+  const auto loads = [&](const EngineFile& file) {
+    if (file.manifest && file.manifest->status() != "unverified")
+      built.engine = load_engine(file, backend);
+  };
+  EngineFile file = EngineCache(job.backend.cache_folder)
+                        .get_or_build(cache_key(project, job, build, backend.info()), fresh, loads);
+  built.file = std::move(file);
+  if (built.cached)
+    log_info("Found the {} engine for {} in the cache", to_string(job.convert.precision),
+             backend.info().name);
+  if (!built.miss)
+    save_calibration(project, job.convert, recipe_from_json(built.manifest().recipe));
+  return built;
+}
+
+Model converted_model(const Model& source, const Manifest& manifest) {
+  if (content_hash(source) != manifest.model_hash) {
+    throw bad_input(
+        fmt::format("the engine was built from another model, '{}'", manifest.model_name),
+        "give that model as the reference");
+  }
+  try {
+    const Recipe recipe = recipe_from_json(manifest.recipe);
+    return apply_recipe(prepare(source, recipe, constant_evaluator()), recipe).model;
+  } catch (const Json::exception& error) {
+    throw bad_input(fmt::format("the engine's manifest is damaged: {}", error.what()),
+                    "build the engine again");
+  }
+}
+
+std::shared_ptr<Backend> backend_for(const EngineFile& file, BackendOptions options) {
+  const auto family = [](const std::string& name) { return name.substr(0, name.find(':')); };
+  if (options.name == "auto") options.name = file.backend();
+  if (family(options.name) != family(file.backend())) {
+    throw bad_input(fmt::format("the engine is for {}, not {}", file.backend(), options.name),
+                    "leave out --backend, or build the model for that back end");
+  }
+  try {
+    return open_backend(options);
+  } catch (const Error& error) {
+    if (!file.plan) throw;
+    throw Error(error.code(), {.cause = fmt::format("the plan, built by {}, cannot be loaded: {}",
+                                                    builder_of(file.plan->header), error.summary()),
+                               .fix = error.detail().fix});
+  }
+}
+
+Subject open_subject(const Job& job, const Profile& seen) {
+  Subject subject;
+  if (is_engine_file(job.subject)) {
+    if (job.convert.precision != Precision::Fp32 || job.convert.half_io) {
+      throw bad_input(
+          fmt::format("'{}' is an engine, whose precision is settled", job.subject.string()),
+          "leave out --precision and --io-type, or give the ONNX model");
+    }
+    const EngineFile file = read_engine(job.subject);
+    subject.backend = backend_for(file, job.backend);
+    subject.memory_before = used_memory(*subject.backend);
+    subject.engine = load_engine(file, *subject.backend);
+    subject.manifest = file.manifest;
+  } else {
+    Project project(job, seen);
+    subject.backend = open_backend(job.backend);
+    subject.domains = project.domains();
+    subject.profiles = project.profiles();
+    // ONNX Runtime takes a model as it is, so there is nothing to build or to check.
+    if (subject.backend->info().name == "ort" && job.convert.precision == Precision::Fp32 &&
+        !job.convert.half_io) {
+      BuildOptions options = job.build;
+      if (!job.shapes.flags.empty() || !job.shapes.dims.empty())
+        options.profiles = project.profiles();
+      subject.engine = subject.backend->compile(project.model(), options);
+      return subject;
+    }
+    Built built = build_engine(project, job, *subject.backend);
+    if (built.miss) throw Error(*built.miss);
+    if (subject.backend->info().targets_gpu)
+      built.engine.reset();  // loaded anew, so that its memory can be told from the builder's
+    subject.memory_before = used_memory(*subject.backend);
+    subject.engine = built.engine ? built.engine : load_engine(built.file, *subject.backend);
+    subject.manifest = built.file.manifest;
+  }
+  if (subject.manifest) subject.domains = subject.manifest->domains;
+  subject.profiles = subject.engine->info().profiles;
+  return subject;
+}
+
+std::vector<TensorSpec> subject_inputs(const Job& job) {
+  if (!is_engine_file(job.subject)) return load_model(job.subject).inputs();
+  const EngineFile file = read_engine(job.subject);
+  return file.manifest ? file.manifest->inputs
+                       : load_engine(file, *backend_for(file, job.backend))->info().inputs;
+}
+
+Json describe(const Subject& subject, const Path& path) {
+  const BackendInfo& info = subject.backend->info();
+  const auto& manifest = subject.manifest;
+  const bool timing_only =
+      manifest &&
+      manifest->results.value("/verification/reason"_json_pointer, "").starts_with("timing only");
+  if (timing_only)
+    log_warning("the scales of '{}' come from noise: it is fit for timing only", path.string());
+  return {{"path", path.string()},
+          {"backend", info.name},
+          {"backend_version", info.version},
+          {"device", subject.engine->device().info().name},
+          {"precision", manifest ? Json(to_string(manifest->precision)) : Json()},
+          {"status", manifest ? Json(manifest->status()) : Json()},
+          {"timing_only", timing_only ? Json(true) : Json()}};
+}
+
+}  // namespace hone

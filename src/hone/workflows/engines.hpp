@@ -1,0 +1,51 @@
+#pragma once
+
+// From a job to a loaded engine, through the cache.
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "hone/runtime/engine_file.hpp"
+#include "hone/workflows/project.hpp"
+
+namespace hone {
+
+struct Built {
+  EngineFile file;
+  /// Null if nothing needed it loaded, or if it cannot be loaded here.
+  std::shared_ptr<Engine> engine;
+  bool cached = false;
+  std::optional<Error> miss;
+
+  const Manifest& manifest() const { return file.manifest.value(); }
+};
+
+/// Converts, builds and verifies, or finds that done in the cache.
+Built build_engine(Project& project, const Job& job, const Backend& backend);
+/// The graph that an engine was built from.
+Model converted_model(const Model& source, const Manifest& manifest);
+
+/// An engine that is ready to run, from a file or from a model.
+struct Subject {
+  std::shared_ptr<Backend> backend;
+  std::shared_ptr<Engine> engine;
+  std::optional<Manifest> manifest;
+  Domains domains;
+  /// In use on the GPU before the engine was there.
+  std::optional<uint64_t> memory_before;
+  /// The shapes to use where a command is given none.
+  std::vector<Profile> profiles;
+};
+
+/// Opens the back end that the file needs. An ort engine may move to other providers.
+std::shared_ptr<Backend> backend_for(const EngineFile& file, BackendOptions options);
+/// A model is built first, with `seen` for the shapes that the job leaves open. Throws if its
+/// check fails.
+Subject open_subject(const Job& job, const Profile& seen = {});
+/// The inputs of a model or an engine, without building anything.
+std::vector<TensorSpec> subject_inputs(const Job& job);
+/// The subject's name, back end, precision and status.
+Json describe(const Subject& subject, const Path& path);
+
+}  // namespace hone

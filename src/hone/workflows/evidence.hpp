@@ -1,0 +1,55 @@
+#pragma once
+
+// The samples that a conversion learns from and is judged on.
+
+#include <string>
+#include <vector>
+
+#include "hone/data/seeded.hpp"
+#include "hone/workflows/job.hpp"
+
+namespace hone {
+
+/// What one pass over a data set shows.
+struct Survey {
+  Samples samples;
+  size_t rows = 0;
+  std::string fingerprint;
+  /// The range of each input's shapes.
+  Profile seen;
+  /// Each sample's position, where its inputs peak far above the other samples'.
+  std::vector<size_t> strays;
+  std::string first_stray;
+};
+
+/// Reads every sample. NaN is refused, and so is infinity, except minus infinity (a mask) unless
+/// `finite` is set.
+Survey survey(Samples samples, bool finite);
+
+struct Evidence {
+  Samples calibration;
+  /// For choosing the nodes that stay wide.
+  Samples choice;
+  Samples judgement;
+  /// If not empty, the larger set that may judge a conversion which no trial run has steered.
+  Samples unsteered;
+  /// Whether `judgement` shares no sample with `choice`.
+  bool held_out = true;
+  size_t strays = 0;
+};
+
+/// Parts the data for an 8-bit conversion, or a wider one. Either survey may be empty.
+Evidence divide_evidence(const Survey& data, const Survey& calibration, const Job& job,
+                         bool calibrates);
+/// Seeded runs: small ones to choose by, and the corners of every profile to judge by.
+Evidence seeded_evidence(const std::vector<TensorSpec>& inputs, const Domains& domains,
+                         const std::vector<Profile>& profiles, uint64_t seed);
+
+/// Opens data for inputs that `profiles` may narrow down: a pinned size is required, and images
+/// take the opt size.
+Samples open_data(const Path& path, std::vector<TensorSpec> inputs,
+                  const std::vector<Profile>& profiles, Preprocess preprocess);
+/// The batch sizes that the first profile takes, up to its opt size.
+Batching batching_for(const std::vector<TensorSpec>& inputs, const std::vector<Profile>& profiles);
+
+}  // namespace hone

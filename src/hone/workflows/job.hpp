@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hone/data/preprocess.hpp"
+#include "hone/measure/accuracy.hpp"
+#include "hone/measure/thresholds.hpp"
+#include "hone/runtime/backend.hpp"
+
+namespace hone {
+
+struct DataOptions {
+  /// Samples to judge by, and to calibrate with if there are no others.
+  Path data;
+  Path calibration_data;
+  Preprocess preprocess;
+  AccuracyOptions accuracy;
+  uint64_t seed = 0;
+};
+
+struct ConvertOptions {
+  Precision precision = Precision::Fp32;
+  bool half_io = false;
+  /// Patterns for the names or operators of nodes.
+  std::vector<std::string> keep_fp32;
+  std::vector<std::string> keep_fp16;
+  Method method = Method::Mse;
+  double percentile = 99.99;
+  Path int8_cache;
+  /// Allow 8-bit scales from seeded inputs. The result is labelled as fit for timing alone.
+  bool timing_only = false;
+  /// Widen nodes until trial runs meet the budget.
+  bool widen = true;
+  Budget budget;
+};
+
+/// What a user asks for. Each workflow reads the parts that concern it.
+struct Job {
+  /// An ONNX model, or an engine where the workflow takes one.
+  Path subject;
+  DataOptions data;
+  ConvertOptions convert;
+  ShapeRequest shapes;
+  /// The size of a free batch axis that `shapes` leaves out.
+  std::optional<int64_t> batch;
+  BackendOptions backend;
+  /// Its profiles are made from `shapes`, unless they are set already.
+  BuildOptions build;
+  bool verify = true;
+};
+
+}  // namespace hone

@@ -1,0 +1,245 @@
+#include <algorithm>
+
+#include "hone/base/file.hpp"
+#include "hone/base/log.hpp"
+#include "hone/graph/onnx.hpp"
+#include "hone/passes/quantize.hpp"
+#include "hone/report/sections.hpp"
+#include "hone/workflows/engines.hpp"
+#include "hone/workflows/workflows.hpp"
+
+namespace hone {
+namespace {
+
+constexpr double kDefaultDrop = 1;
+// A narrower type must be this much faster to be worth its error; less is noise.
+constexpr double kWorthwhile = 1.03;
+
+struct Entry {
+  std::string backend;
+  Precision precision;
+  std::string result;  // winner, slower, inaccurate, unverified, failed or skipped
+  std::string reason;
+  std::optional<EngineFile> file;
+  std::optional<Timing> timing;
+
+  std::string label() const { return fmt::format("{} on {}", to_string(precision), backend); }
+  double time() const { return timing.value().compute.latency.p50; }
+  int bits() const { return bit_width(element_type(precision)); }
+};
+
+std::vector<std::shared_ptr<Backend>> open_contenders(BackendOptions options,
+                                                      const std::vector<std::string>& names) {
+  std::vector<std::shared_ptr<Backend>> backends;
+  for (const std::string& name : names.empty() ? std::vector<std::string>{"auto"} : names) {
+    options.name = name;
+    backends.push_back(open_backend(options));
+  }
+  if (!names.empty()) return backends;
+  try {
+    options.name = "ort:cuda";
+    const auto peer = open_backend(options);
+    if (!backends[0]->info().targets_gpu) backends.clear();
+    backends.push_back(peer);
+  } catch (const Error& error) {
+    log_debug("ort:cuda does not race: {}", error.summary());
+  }
+  return backends;
+}
+
+// With real samples and a task to measure, the default budget is a drop.
+Budget default_budget(Project& project, const Job& job) {
+  if (job.convert.budget.stated() || !project.evidence().judgement.real() || project.obstacle())
+    return job.convert.budget;
+  const auto reference = [&](const TensorMap& inputs) { return project.reference().run(inputs); };
+  const Accuracy itself = project.reference().compare(
+      reference, project.evidence().choice.spread(8), project.model_batching(),
+      {.task = job.data.accuracy.task}, "Finding the task");
+  return itself.metric ? Budget{.max_drop = kDefaultDrop} : Budget();
+}
+
+class Race {
+ public:
+  Race(Project& project, Job job, TimingOptions timing)
+      : project_(project), job_(std::move(job)), timing_(timing) {
+    const ShapeMap shapes = shapes_at(project.profiles()[0], &ShapeRange::opt);
+    inputs_ = seeded_inputs(project.model().inputs(), shapes, project.domains(), job_.data.seed);
+    batch_ =
+        static_cast<int64_t>(batching_for(project.model().inputs(), {exact_profile(shapes)}).least);
+  }
+
+  void enter(const Backend& backend, Precision precision, bool asked_for) {
+    Entry entry{backend.info().name, precision};
+    if (const auto reason = reason_to_skip(backend.info(), precision, asked_for)) {
+      std::tie(entry.result, entry.reason) = std::pair("skipped", *reason);
+    } else {
+      try {
+        measure(backend, entry);
+      } catch (const Error& error) {
+        // What is wrong with the user's input is wrong for every entry.
+        if (error.code() == ErrorCode::BadInput) throw;
+        std::tie(entry.result, entry.reason) = std::pair("failed", error.summary());
+        if (!first_error_) first_error_ = error;
+      }
+      log_info(
+          "{}: {}", entry.label(),
+          entry.timing ? fmt::format("{:.3f} ms {}", entry.time(), entry.result) : entry.reason);
+    }
+    entries_.push_back(std::move(entry));
+  }
+
+  const Entry* decide() {
+    Entry* winner = nullptr;
+    std::vector<Entry*> able;
+    for (Entry& entry : entries_) {
+      if (entry.result.empty()) able.push_back(&entry);
+    }
+    std::ranges::stable_sort(able, std::greater(), &Entry::bits);
+    for (Entry* entry : able) {
+      if (winner == nullptr ||
+          entry->time() * (entry->bits() < winner->bits() ? kWorthwhile : 1) < winner->time())
+        winner = entry;
+    }
+    for (Entry* entry : able) {
+      entry->result = entry == winner ? "winner" : "slower";
+      const std::string ratio = fmt::format("{:.2f} times as long", entry->time() / winner->time());
+      if (entry != winner) {
+        entry->reason = entry->bits() < winner->bits()
+                            ? fmt::format("no faster than {}: it takes {}", winner->label(), ratio)
+                            : fmt::format("takes {} as {}", ratio, winner->label());
+      }
+    }
+    return winner;
+  }
+
+  Json table() const {
+    Json rows = Json::array();
+    for (const Entry& entry : entries_) {
+      const Json results = entry.file ? entry.file->manifest.value().results : Json::object();
+      rows.push_back({{"backend", entry.backend},
+                      {"precision", to_string(entry.precision)},
+                      {"result", entry.result},
+                      {"p50_ms", entry.timing ? Json(entry.time()) : Json()},
+                      {"p99_ms", entry.timing ? Json(entry.timing->compute.latency.p99) : Json()},
+                      {"drop", results.value("/metric/drop"_json_pointer, Json())},
+                      {"cosine", results.value("/differences/0/cosine"_json_pointer, Json())},
+                      {"reason", entry.reason}});
+    }
+    return rows;
+  }
+
+  Error no_winner() const {
+    if (first_error_ &&
+        std::ranges::none_of(entries_, [](const Entry& entry) { return entry.file.has_value(); }))
+      return *first_error_;
+    return {ErrorCode::Inaccurate,
+            {.cause = "no engine was verified within the budget",
+             .fix = "see each candidate's reason, or state a looser budget"}};
+  }
+  int64_t batch() const { return batch_; }
+
+ private:
+  std::optional<std::string> reason_to_skip(const BackendInfo& backend, Precision precision,
+                                            bool asked_for) const {
+    const bool quantized = has_quantization(project_.model());
+    const bool has_cache =
+        precision == Precision::Int8 && std::filesystem::exists(job_.convert.int8_cache);
+    if (is_8bit(precision) && !quantized && !project_.evidence().judgement.real()) {
+      return has_cache ? "without --data its accuracy cannot be shown"
+                       : "it needs --data to calibrate with";
+    }
+    if (asked_for) return std::nullopt;
+    if (quantized && is_8bit(precision))
+      return "the model has Q/DQ nodes of its own, which every candidate keeps";
+    if (!backend.targets_gpu && precision != Precision::Fp32 && precision != Precision::Int8)
+      return "the CPU only emulates it";
+    const int capability = backend.device.value_or(DeviceInfo()).compute_capability;
+    if ((precision == Precision::Fp8 && capability < 89) ||
+        (precision == Precision::Bf16 && capability < 80))
+      return "this GPU lacks it";
+    const auto sound_fp16 = [&](const Entry& entry) {
+      if (entry.backend != backend.name || entry.precision != Precision::Fp16 ||
+          !entry.result.empty())
+        return false;
+      const Json share = entry.file.value()
+                             .manifest.value()
+                             .results.at("conversion")
+                             .at("flops_in_precision_percent");
+      return !share.is_number() || share > 90;
+    };
+    if (precision == Precision::Bf16 && std::ranges::any_of(entries_, sound_fp16))
+      return "FP16 works, and BF16 runs at the same rate with fewer digits";
+    return std::nullopt;
+  }
+
+  void measure(const Backend& backend, Entry& entry) {
+    Job job = job_;
+    job.convert.precision = entry.precision;
+    if (entry.precision != Precision::Int8) job.convert.int8_cache.clear();
+    if (!is_8bit(entry.precision)) job.convert.keep_fp16.clear();
+    const Built built = build_engine(project_, job, backend);
+    entry.file = built.file;
+    entry.timing = time_engine(built.engine ? built.engine : load_engine(built.file, backend),
+                               inputs_, timing_);
+    const std::string status = built.manifest().status();
+    if (status == "verified") return;
+    entry.result = built.miss ? "inaccurate" : "unverified";
+    entry.reason = built.miss ? built.miss->summary()
+                              : built.manifest().results.at("verification").value("reason", "");
+  }
+
+  Project& project_;
+  Job job_;
+  TimingOptions timing_;
+  TensorMap inputs_;
+  int64_t batch_ = 1;
+  std::vector<Entry> entries_;
+  std::optional<Error> first_error_;
+};
+
+}  // namespace
+
+Report optimize(const Job& job, const std::vector<std::string>& backends,
+                const std::vector<Precision>& precisions, const TimingOptions& timing,
+                const Path& folder) {
+  const std::vector<Precision> all = {Precision::Fp32, Precision::Fp16, Precision::Bf16,
+                                      Precision::Int8, Precision::Fp8};
+  const std::vector<Precision>& raced = precisions.empty() ? all : precisions;
+  Job shared = job;
+  // The data is divided once, so that every candidate is judged on the same samples.
+  shared.convert.precision =
+      std::ranges::any_of(raced, is_8bit) ? Precision::Int8 : Precision::Fp32;
+  Project project(shared);
+  const Path engine_path = folder / job.subject.filename().replace_extension(".engine");
+  project.check_output(engine_path);
+  shared.convert.budget = default_budget(project, job);
+
+  Race race(project, shared, timing);
+  for (const auto& backend : open_contenders(job.backend, backends)) {
+    for (const Precision precision : raced) race.enter(*backend, precision, !precisions.empty());
+  }
+  const Entry* winner = race.decide();
+  Report report("optimize");
+  report["candidates"] = race.table();
+  if (winner == nullptr) {
+    report.miss = race.no_winner();
+  } else {
+    const Manifest& manifest = winner->file.value().manifest.value();
+    const Path onnx_path = folder / job.subject.filename().replace_extension(
+                                        fmt::format(".{}.onnx", to_string(winner->precision)));
+    save_model(converted_model(project.model(), manifest), onnx_path);
+    write_engine(engine_path, winner->file.value());
+    report["profiles"] = profile_table(project.profiles());
+    report.sections.update(manifest.results);
+    report["timing"] = timing_table(winner->timing.value(), race.batch());
+    report["winner"] = {{"backend", winner->backend}, {"backend_version", manifest.backend_version},
+                        {"device", manifest.device},  {"precision", to_string(winner->precision)},
+                        {"p50_ms", winner->time()},   {"engine", engine_path.string()},
+                        {"onnx", onnx_path.string()}, {"report", (folder / "report.md").string()}};
+  }
+  write_file(folder / "report.json", to_text(to_json(report)) + "\n");
+  write_file(folder / "report.md", to_markdown(report));
+  return report;
+}
+
+}  // namespace hone

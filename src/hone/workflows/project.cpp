@@ -1,0 +1,216 @@
+#include "hone/workflows/project.hpp"
+
+#include <algorithm>
+
+#include "hone/base/file.hpp"
+#include "hone/base/hash.hpp"
+#include "hone/base/log.hpp"
+#include "hone/data/labels.hpp"
+#include "hone/graph/onnx.hpp"
+#include "hone/passes/quantize.hpp"
+#include "hone/runtime/engine_file.hpp"
+
+namespace hone {
+namespace {
+
+Model load_source(const Path& path) {
+  if (is_engine_file(path)) {
+    throw bad_input(
+        fmt::format("'{}' is an engine, and this command needs an ONNX model", path.string()),
+        "give the model that it was built from");
+  }
+  return load_model(path);
+}
+
+// Every free dimension but the batch at one size.
+Profile trial_shapes(const std::vector<TensorSpec>& inputs, int64_t size) {
+  ShapeMap shapes;
+  for (const TensorSpec& input : inputs) {
+    Shape& shape = shapes[input.name];
+    for (const Dim& dim : input.dims.value_or(Dims(2))) {
+      const int64_t free = shape.empty() ? 1 : size;
+      shape.push_back(dim.fixed() ? dim.size : free);
+    }
+  }
+  return exact_profile(shapes);
+}
+
+void hash_labels(const Path& path, Hasher& hasher) {
+  if (path.empty()) return;
+  if (!std::filesystem::is_directory(path)) {
+    hasher.add(read_file(path, "labels file").view());
+    return;
+  }
+  std::vector<Path> entries(std::filesystem::recursive_directory_iterator(path), {});
+  std::ranges::sort(entries);
+  for (const Path& entry : entries) {
+    hasher.add(entry.lexically_relative(path).string());
+    if (entry.extension() == ".txt") hasher.add(map_file(entry).view());
+  }
+}
+
+}  // namespace
+
+void check_label_count(const Path& labels, size_t rows) {
+  if (std::filesystem::is_regular_file(labels) && lowercase_extension(labels) != ".json")
+    Labels(labels).check_count(rows);
+}
+
+std::vector<Profile> job_profiles(const Job& job, const std::vector<TensorSpec>& inputs,
+                                  Profile seen) {
+  if (!job.build.profiles.empty()) return job.build.profiles;
+  if (!job.batch) return resolve_profiles(inputs, job.shapes, seen);
+  for (const TensorSpec& input : inputs) {
+    if (!is_batched(input, inputs)) continue;
+    if (const Dim& dim = input.dims.value()[0]; dim.fixed() && dim.size != *job.batch) {
+      throw bad_input(fmt::format("the input '{}' has a fixed batch of {}, not {}", input.name,
+                                  dim.size, *job.batch),
+                      "leave out --batch, or export or build with a free batch axis");
+    }
+    ShapeRange& range = seen.try_emplace(input.name, ShapeRange{{1}, {1}, {1}}).first->second;
+    range.min[0] = range.opt[0] = range.max[0] = *job.batch;
+  }
+  return resolve_profiles(inputs, job.shapes, seen);
+}
+
+Project::Project(const Job& job, const Profile& seen, bool needs_shapes)
+    : job_(job),
+      model_(load_source(job.subject)),
+      name_(job.subject.filename().string()),
+      hash_(content_hash(model_)),
+      domains_(infer_domains(model_)),
+      emulator_(open_emulator(job.backend.threads)),
+      reference_(model_, emulator_) {
+  const DataOptions& data = job.data;
+  if (data.data.empty() && !data.accuracy.labels.empty())
+    throw bad_input("--labels describes --data, which is not given", "add --data");
+  if (data.data.empty() && data.calibration_data.empty() && job.convert.budget.max_drop) {
+    throw bad_input("--max-drop is measured on real samples, and there are none",
+                    "add --data, or use --min-cosine or --max-error");
+  }
+  resolve_shapes(seen, needs_shapes);
+}
+
+void Project::resolve_shapes(const Profile& seen, bool needs_shapes) {
+  const std::vector<TensorSpec> inputs = model_.inputs();
+  const bool has_data = !job_.data.data.empty() || !job_.data.calibration_data.empty();
+  try {
+    profiles_ = job_profiles(job_, inputs, seen);
+  } catch (const Error&) {
+    if (!has_data && needs_shapes) throw;  // else it is tried again below, with more to go by
+  }
+  if (has_data) read_data();
+  if (!profiles_.empty()) return;
+  if (has_data) {
+    const Profile& shown = (data_.samples.empty() ? calibration_ : data_).seen;
+    profiles_ = job_profiles(job_, inputs, shown);
+    for (const auto& [name, range] : profiles_[0])
+      log_info("Shape of '{}', from the data: {}", name, to_string(range));
+    return;
+  }
+  for (const int64_t size : {32, 224}) {
+    profiles_ = job_profiles(job_, inputs, trial_shapes(inputs, size));
+    try {
+      if (!reference_.obstacle())
+        reference_.run(
+            seeded_inputs(inputs, shapes_at(profiles_[0], &ShapeRange::opt), domains_, 0));
+      shape_obstacle_.reset();
+      return;
+    } catch (const Error& error) {
+      shape_obstacle_ =
+          fmt::format("the model does not run at guessed shapes, so give --shape or --data ({})",
+                      error.summary());
+    }
+  }
+}
+
+void Project::read_data() {
+  const DataOptions& options = job_.data;
+  const auto open = [&](const Path& path, bool finite) {
+    return path.empty()
+               ? Survey()
+               : survey(open_data(path, model_.inputs(), profiles_, options.preprocess), finite);
+  };
+  const bool strict = is_8bit(job_.convert.precision);
+  calibration_ = open(options.calibration_data, strict);
+  data_ = open(options.data, strict && calibration_.samples.empty());
+  data_name_ = (options.data.empty() ? options.calibration_data : options.data).string();
+  check_label_count(options.accuracy.labels, data_.rows);
+}
+
+TensorMap Project::first_batch() {
+  const Batching batching = engine_batching();
+  TensorMap first;
+  evidence()
+      .judgement.where([&](size_t i) { return i < std::max<size_t>(batching.most, 1); })
+      .for_each_batch("Reading samples", batching, [&](const Batch& batch) {
+        first.insert(batch.inputs.begin(), batch.inputs.end());
+      });
+  return first;
+}
+
+Profile Project::calibration_shapes() {
+  const Samples& samples = evidence().calibration;
+  Profile shapes = samples.real() ? (calibration_.samples.empty() ? data_ : calibration_).seen
+                                  : survey(samples, false).seen;
+  const std::vector<TensorSpec> inputs = model_.inputs();
+  for (const TensorSpec& input : inputs) {
+    if (!is_batched(input, inputs) || !input.dims.value()[0].fixed()) continue;
+    ShapeRange& range = shapes.at(input.name);
+    range.min[0] = range.opt[0] = range.max[0] = input.dims.value()[0].size;
+  }
+  return shapes;
+}
+
+void Project::check_output(const Path& path) const {
+  std::error_code missing;
+  if (std::filesystem::equivalent(path, job_.subject, missing)) {
+    throw bad_input(fmt::format("the output '{}' is the model itself", path.string()),
+                    "choose another name");
+  }
+  check_writable(path);
+}
+
+const Evidence& Project::evidence() {
+  if (evidence_) return *evidence_;
+  if (data_.samples.empty() && calibration_.samples.empty()) {
+    return evidence_.emplace(seeded_evidence(model_.inputs(), domains_, profiles_, job_.data.seed));
+  }
+  return evidence_.emplace(divide_evidence(
+      data_, calibration_, job_, is_8bit(job_.convert.precision) && !has_quantization(model_)));
+}
+
+std::string Project::fingerprint() const {
+  Hasher hasher;
+  hasher.add(data_.fingerprint).add(calibration_.fingerprint).add(std::to_string(job_.data.seed));
+  hasher.add(is_8bit(job_.convert.precision) ? "split" : "");
+  hash_labels(job_.data.accuracy.labels, hasher);
+  return hasher.hex();
+}
+
+std::optional<std::string> Project::obstacle() {
+  return shape_obstacle_ ? shape_obstacle_ : reference_.obstacle();
+}
+
+Batching Project::engine_batching() const {
+  const bool seeded = data_.samples.empty() && calibration_.samples.empty();
+  return seeded ? Batching() : batching_for(model_.inputs(), profiles_);
+}
+
+Precision Project::coarsest(Precision asked) const {
+  if (is_8bit(asked)) return asked;
+  if (has_quantization(model_)) return Precision::Int8;
+  for (const Node* node : model_.graph->all_nodes()) {
+    const DType type = node->output() != nullptr ? node->output()->type : DType::Undefined;
+    if (type == DType::BFloat16) return Precision::Bf16;
+    if (type == DType::Float16 && asked == Precision::Fp32) asked = Precision::Fp16;
+  }
+  return asked;
+}
+
+bool Project::calibrates(const ConvertOptions& options) const {
+  return is_8bit(options.precision) && !has_quantization(model_) &&
+         !std::filesystem::exists(options.int8_cache);
+}
+
+}  // namespace hone

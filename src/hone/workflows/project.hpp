@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hone/workflows/evidence.hpp"
+#include "hone/workflows/reference.hpp"
+
+namespace hone {
+
+/// One model with its shapes, its data and its reference, shared by all the work of a job.
+class Project {
+ public:
+  /// `seen` gives sizes for what the job leaves open. If `needs_shapes` is false, any other free
+  /// dimension gets a trial size instead of an error.
+  explicit Project(const Job& job, const Profile& seen = {}, bool needs_shapes = true);
+  Project(const Project&) = delete;
+  Project& operator=(const Project&) = delete;
+
+  const Model& model() const { return model_; }
+  const std::string& name() const { return name_; }
+  const std::string& hash() const { return hash_; }
+  const std::vector<Profile>& profiles() const { return profiles_; }
+  const Domains& domains() const { return domains_; }
+  const Backend& emulator() const { return *emulator_; }
+  Reference& reference() { return reference_; }
+  const AccuracyOptions& accuracy_options() const { return job_.data.accuracy; }
+  size_t threads() const { return job_.backend.threads; }
+
+  /// Divided for 8 bits if the job that made the project calibrates.
+  const Evidence& evidence();
+  /// Where the samples to judge by come from, in words.
+  const std::string& data_name() const { return data_name_; }
+  /// Changes with the contents of the data and the labels.
+  std::string fingerprint() const;
+  /// Why no check can run, if none can.
+  std::optional<std::string> obstacle();
+
+  /// For the engine, and for models that keep their free dimensions.
+  Batching engine_batching() const;
+  Batching model_batching() const { return batching_for(model_.inputs(), {}); }
+  /// The first run that an engine is judged on.
+  TensorMap first_batch();
+  /// The shapes of the runs that calibrate.
+  Profile calibration_shapes();
+  /// Throws if `path` cannot be written, or is the model itself.
+  void check_output(const Path& path) const;
+  /// The precision whose tolerance applies: that asked for, or the model's own if it is coarser.
+  Precision coarsest(Precision asked) const;
+  /// Whether reaching `options` takes scales that neither the model nor a cache has.
+  bool calibrates(const ConvertOptions& options) const;
+
+ private:
+  void read_data();
+  void resolve_shapes(const Profile& seen, bool needs_shapes);
+
+  Job job_;
+  Model model_;
+  std::string name_;
+  std::string hash_;
+  Domains domains_;
+  std::shared_ptr<Backend> emulator_;
+  Reference reference_;
+  std::vector<Profile> profiles_;
+  Survey data_;
+  Survey calibration_;
+  std::string data_name_ = "seeded inputs";
+  std::optional<Evidence> evidence_;
+  std::optional<std::string> shape_obstacle_;
+};
+
+/// Throws if `labels` go by position and there are not `rows` of them.
+void check_label_count(const Path& labels, size_t rows);
+/// The job's profiles for these inputs.
+std::vector<Profile> job_profiles(const Job& job, const std::vector<TensorSpec>& inputs,
+                                  Profile seen = {});
+
+}  // namespace hone

@@ -1,0 +1,59 @@
+#pragma once
+
+// The search for the fewest nodes to keep wide, by trial runs on the emulator.
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "hone/passes/recipe.hpp"
+#include "hone/workflows/project.hpp"
+
+namespace hone {
+
+/// The work in each product at the smallest shapes of the project, by node name.
+std::map<std::string, double> product_flops(const Project& project, const Model& prepared);
+
+class Trials {
+ public:
+  Trials(Project& project, const Model& prepared, const ConvertOptions& options);
+
+  const Model& model() const { return prepared_; }
+  const std::map<std::string, double>& flops() const { return flops_; }
+  double total_flops() const;
+  const Budget& budget() const { return budget_; }
+
+  /// The relative error of the outputs, on a few samples.
+  double damage(const Recipe& recipe);
+  /// The share of the budget that the recipe uses on the samples to choose by.
+  double strain(const Recipe& recipe);
+  /// The strain to stay under, which leaves room for other samples.
+  double aim() const { return budget_.stated() ? 0.8 : 0.5; }
+  /// The least n up to `most` for which `widened(n)` meets the aim, or failing that the budget.
+  /// If none does, 0.
+  size_t fewest(size_t most, const std::function<Recipe(size_t)>& widened);
+
+ private:
+  Accuracy run(const Recipe& recipe, const Samples& samples, Task task);
+
+  Project& project_;
+  const Model& prepared_;
+  Budget budget_;
+  Precision precision_;
+  std::map<std::string, double> flops_;
+  Samples choice_;
+  std::map<std::string, double> strains_;
+};
+
+/// Takes the products out of 8 bits that would be no faster there.
+void keep_pointless_products(Trials& trials, Recipe& recipe);
+/// Adds to the recipe's FP32 nodes until it meets the aim.
+void widen_to_fp32(Trials& trials, Recipe& recipe);
+/// Takes products out of 8 bits until the recipe meets the aim. With `explore` it also takes out
+/// those that gain nothing or do most of the harm. `noise` is calibration's guess, and may be
+/// empty.
+void widen_to_fp16(Trials& trials, const std::map<std::string, double>& noise, bool explore,
+                   Recipe& recipe);
+
+}  // namespace hone

@@ -1,0 +1,90 @@
+// When rules and ranges leave a 16-bit model short of its budget.
+
+#include <algorithm>
+#include <cmath>
+
+#include "hone/base/log.hpp"
+#include "hone/base/progress.hpp"
+#include "hone/graph/ops.hpp"
+#include "hone/workflows/trials.hpp"
+
+namespace hone {
+namespace {
+
+// A product and the nodes between it and the next. Rounding does its harm in such a stretch: one
+// node rounds and a later one magnifies it.
+struct Stretch {
+  std::string product;
+  std::vector<std::string> followers;
+  double damage = 0;
+};
+
+std::vector<Stretch> find_stretches(const Model& model) {
+  std::vector<Stretch> stretches(1);  // the first holds what comes before any product
+  std::unordered_map<const Value*, size_t> owners;
+  for (const Node* node : model.graph->all_nodes()) {
+    size_t owner = 0;
+    for (const Value* input : node->inputs()) owner = std::max(owner, owners[input]);
+    if (is_product(*node)) {
+      owner = stretches.size();
+      stretches.push_back({node->name()});
+    } else {
+      stretches[owner].followers.push_back(node->name());
+    }
+    for (const Value* output : node->outputs()) {
+      if (output != nullptr && is_float(output->type)) owners[output] = owner;
+    }
+  }
+  if (stretches[0].followers.empty()) stretches.erase(stretches.begin());
+  return stretches;
+}
+
+void keep(const Stretch& stretch, Recipe& recipe) {
+  const std::string effect = std::isfinite(stretch.damage)
+                                 ? fmt::format("an error of {:.2g}", stretch.damage)
+                                 : "NaN or infinity";
+  const std::string reason =
+      fmt::format("in a trial, narrowing this stretch of nodes alone gave {}", effect);
+  if (!stretch.product.empty()) recipe.keep_fp32.emplace(stretch.product, reason);
+  for (const std::string& name : stretch.followers) recipe.keep_fp32.emplace(name, reason);
+}
+
+}  // namespace
+
+void widen_to_fp32(Trials& trials, Recipe& recipe) {
+  if (trials.strain(recipe) <= trials.aim()) return;
+  std::vector<Stretch> stretches = find_stretches(trials.model());
+  log_info("Ranking {} stretches of nodes by their error in 16 bits", stretches.size());
+  Progress progress("Ranking", stretches.size());
+  for (Stretch& stretch : stretches) {
+    Recipe alone = recipe;
+    for (const Stretch& other : stretches) {
+      if (&other != &stretch) keep(other, alone);
+    }
+    stretch.damage = trials.damage(alone);
+    progress.advance();
+  }
+  std::ranges::stable_sort(stretches, std::greater(), &Stretch::damage);
+  // With no narrow product left, the result would be the FP32 model under another name.
+  const auto has_product = [&](const Stretch& s) {
+    return !s.product.empty() && !recipe.keep_fp32.contains(s.product) && s.damage > 0;
+  };
+  if (const auto last = std::find_if(stretches.rbegin(), stretches.rend(), has_product);
+      last != stretches.rend())
+    last->product.clear();
+
+  const auto widened = [&](size_t count) {
+    Recipe result = recipe;
+    for (size_t i = 0; i < count; ++i) keep(stretches[i], result);
+    return result;
+  };
+  const size_t count = trials.fewest(stretches.size(), widened);
+  // The product is what costs time, and often it is only the nodes after it that need FP32.
+  for (size_t i = 0; i < count && count <= 8; ++i) {
+    const std::string product = std::exchange(stretches[i].product, "");
+    if (trials.strain(widened(count)) > trials.aim()) stretches[i].product = product;
+  }
+  recipe = widened(count);
+}
+
+}  // namespace hone
