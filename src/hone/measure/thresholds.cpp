@@ -121,8 +121,13 @@ float choose_range(const RangeStatistics& statistics, Method method, double perc
     return range > 0 ? std::min(range, most) : most;
   }
   if (method == Method::Entropy) return entropy_range(bins, most);
-  // What most samples reach is signal, however few of their elements reach it.
-  return least_squares_range(bins, statistics.peaks.quantile(0.5), most);
+  // What most samples reach is signal, however few of their elements reach it. And the fewer the
+  // samples, the further the next one's peak may lie beyond theirs.
+  const auto& counts = statistics.peaks.counts();
+  const auto samples = static_cast<float>(std::reduce(counts.begin(), counts.end()));
+  const float usual = std::min(statistics.peaks.quantile(0.5), most);
+  const float least = usual + (most - usual) * std::min(24 / samples, 2.0F);
+  return std::max(least, least_squares_range(bins, least, most));
 }
 
 double int8_error(const Histogram& histogram, float range) {

@@ -48,6 +48,12 @@ bool is_short_product(const Node& node) {
          dims->back().size <= 4;
 }
 
+// x - mean(x): taking the mean in 16 bits would leave its rounding in every element.
+bool centres(const Node& node) {
+  const Node* mean = node.is("Sub") ? produced_by(node.input(1), "ReduceMean") : nullptr;
+  return mean != nullptr && mean->input(0) == node.input(0);
+}
+
 // Whether the need ends here, as what comes before has no such need of its own.
 bool satisfies(const Node& node, Need need) {
   if (is_bounded(node)) return true;
@@ -68,6 +74,7 @@ std::unordered_map<const Node*, std::string> find_demands(const Model& model) {
   };
   const std::vector<Node*> nodes = model.graph->all_nodes();
   for (const Node* node : std::views::reverse(nodes)) {
+    if (centres(*node)) reasons[node] = reasons[node->input(1)->producer()] = "it takes the mean out of a tensor";
     Demand passed;
     for (const Value* output : node->outputs()) raise(passed, demands[output]);
     if (is_product(*node) && (passed.need != Need::AllDigits || !is_short_product(*node)))

@@ -130,6 +130,7 @@ class Planner {
       if (is_wide_activation(output))
         hazards_[output] = own.risk == Risk::Inverse || own.risk > passed.risk ? own : passed;
     }
+    note_return(node);
     const auto is_wide = [](const Value* v) {
       return v != nullptr && (v->type == DType::Float32 || v->type == DType::Float64);
     };
@@ -146,6 +147,23 @@ class Planner {
       if (const Node* source = produced_by(node.input(i), "DequantizeLinear"))
         plan_.narrow.insert(source);
     }
+  }
+
+  // Once a wide stretch has normalised a narrow tensor, the nodes after it are narrow again.
+  void note_return(const Node& node) {
+    const auto rounded = [&](const Value* input) { return narrow_.contains(input) || once_narrow_.contains(input); };
+    if (std::ranges::none_of(node.inputs(), rounded)) return;
+    for (const Value* output : node.outputs()) {
+      if (is_wide_activation(output)) once_narrow_.insert(output);
+    }
+    if (normalizes(node)) narrow_.insert(node.output());
+  }
+
+  // Whether the node divides by a norm, or multiplies by one over it.
+  bool normalizes(const Node& node) {
+    if (!is_wide_activation(node.input(0)) || !is_wide_activation(node.input(1))) return false;
+    if (node.is("Div")) return hazard(node.input(1)).risk != Risk::None;
+    return node.is("Mul") && std::ranges::any_of(node.inputs(), [&](const Value* input) { return hazard(input).risk == Risk::Inverse; });
   }
 
   Hazard own_hazard(const Node& node) const {
@@ -186,20 +204,18 @@ class Planner {
   Hazard passed_hazard(const Node& node) {
     Hazard worst;
     bool meets_plain = false;
-    bool scales_back = false;
+    
     for (const Value* input : node.inputs()) {
       if (!is_wide_activation(input)) continue;
       if (hazard(input).risk > worst.risk) worst = hazard(input);
       meets_plain |= hazard(input).risk == Risk::None;
-      scales_back |= node.is("Mul") && hazard(input).risk == Risk::Inverse &&
-                     is_wide_activation(node.input(0)) && is_wide_activation(node.input(1));
+      
     }
     if (worst.risk == Risk::Pinned) return worst;
-    const bool normalizes =
-        scales_back || (node.is("Div") && hazard(node.input(1)).risk != Risk::None);
+    
     const bool clips = node.is("Clip") && scalar_of(node.input(1)) > -kLargeConstant &&
                        scalar_of(node.input(2)).value_or(kFp16Max) < kLargeConstant;
-    if (normalizes || clips || is_product(node) || is_bounded(node)) return {};
+    if (normalizes(node) || clips || is_product(node) || is_bounded(node)) return {};
     if (worst.risk == Risk::Unbounded) {
       const bool root = node.is("Sqrt") || (node.is("Pow") && !is_square(node));
       if (root || (meets_plain && node.is_any({"Add", "Sub", "Div"}))) worst.risk = Risk::Delicate;
@@ -301,6 +317,7 @@ class Planner {
   bool authored_ = false;
   std::unordered_map<const Value*, Hazard> hazards_;
   ValueSet narrow_;
+  ValueSet once_narrow_;
   NarrowPlan plan_;
 };
 

@@ -103,13 +103,11 @@ class Quantizer {
   void quantize_constant(const Site& site, size_t operand) {
     Node& node = *site.node;
     const auto product = WeightedNode::of(node);
-    // Integer kernels hold the bias in 32 bits, in units of the two scales multiplied.
-    std::vector<float> floors = product ? product->bias() : std::vector<float>();
-    const float input_scale = scale_of(site.operands.at(0)).value();
-    for (float& floor : floors) floor = std::abs(floor) / input_scale * 0x1p-30F;
+    std::vector<float> biases = product ? product->bias() : std::vector<float>();
+    for (float& bias : biases) bias /= scale_of(site.operands.at(0)).value();
     const int64_t axis = output_axis(node, operand);
     const QuantizedWeights weights = quantize_weights(*node.constant(operand), axis, options_.type,
-                                                      options_.half_scales, floors);
+                                                      options_.half_scales, biases);
     if (const auto means = options_.means.find(node.input(0)->name());
         product && means != options_.means.end()) {
       correct_bias(*product, weights, means->second);

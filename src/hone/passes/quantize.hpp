@@ -57,8 +57,8 @@ struct QuantizedWeights {
   std::vector<float> scales;
 };
 
-/// One scale for each entry of `axis`, no smaller than its entry in `floors` if there is one.
+/// One scale for each entry of `axis`. `biases`, if given, are in units of the input's scale.
 QuantizedWeights quantize_weights(const Tensor& weights, int64_t axis, DType type, bool half_scales,
-                                  const std::vector<float>& floors = {});
+                                  const std::vector<float>& biases = {});
 
 }  // namespace hone

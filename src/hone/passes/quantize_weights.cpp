@@ -40,7 +40,7 @@ float written_scale(float int8_scale, DType type, bool half_scales) {
 }
 
 QuantizedWeights quantize_weights(const Tensor& weights, int64_t axis, DType type, bool half_scales,
-                                  const std::vector<float>& floors) {
+                                  const std::vector<float>& biases) {
   const AxisView view(weights.shape(), axis);
   const auto values = weights.values<float>();
   std::vector<float> scales(view.channels);
@@ -57,8 +57,12 @@ QuantizedWeights quantize_weights(const Tensor& weights, int64_t axis, DType typ
       });
   for (size_t c = 0; c < scales.size(); ++c) {
     float& scale = scales[c];
-    scale = scale == 0 ? largest : std::max(scale / largest_code(type), largest * 1e-7F);
-    if (c < floors.size()) scale = std::max(scale, floors[c]);
+    // Integer kernels hold the bias in 32 bits, in units of the two scales multiplied. Weights that
+    // are lost beside their bias count as zeros, so that they cannot force a tiny scale.
+    const float bias = c < biases.size() ? std::abs(biases[c]) : 0;
+    const float reach = scale * 127 * static_cast<float>(view.outer * view.inner);
+    scale = reach <= bias / 1024 ? largest : std::max(scale / largest_code(type), largest * 1e-7F);
+    scale = std::max(scale, bias * 0x1p-30F);
     if (half && scale < kFp16Max) scale = round_up_to_half(scale);
   }
   Tensor codes(type, weights.shape());

@@ -13,7 +13,7 @@ namespace {
 
 std::string label_of(std::string key) {
   for (const std::string_view unit : {"_ms", "_seconds", "_bytes", "_percent"}) {
-    if (key.ends_with(unit)) key.resize(key.size() - unit.size());
+    if (key.ends_with(unit)) key.erase(key.size() - unit.size());
   }
   std::ranges::replace(key, '_', ' ');
   return key;

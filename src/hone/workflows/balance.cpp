@@ -118,12 +118,14 @@ std::vector<float> factors_for(const std::vector<double>& peaks, const std::vect
 
 std::vector<float> balance_channels(const Region& region, const ChannelTable& statistics) {
   std::vector<NoiseModel> models;
+  double values = 0;  // per channel
   std::vector<double> peaks(region.channels());
   std::vector<double> gains(region.channels());
   for (const WeightedNode& reader : region.readers) {
     const auto found = statistics.find(reader.node().input(0)->name());
     if (found == statistics.end() || found->second.peaks.size() != peaks.size()) continue;
     models.emplace_back(reader, found->second).add_gains(gains);
+    values = std::max(values, found->second.count);
     for (size_t c = 0; c < peaks.size(); ++c)
       peaks[c] = std::max<double>(peaks[c], found->second.peaks[c]);
   }
@@ -137,8 +139,10 @@ std::vector<float> balance_channels(const Region& region, const ChannelTable& st
     return total;
   };
   // Folded factors are free. A Mul is cheap before a matrix product, but parts two convolutions.
+  // Peaks taken from few values promise more than they keep.
+  const double trust = values / (values + 300);
   const double unfolded = region.axis() == -1 ? 0.5 : 0.25;
-  double least = noise(std::vector<float>(peaks.size(), 1)) * (region.foldable ? 0.9 : unfolded);
+  double least = noise(std::vector<float>(peaks.size(), 1)) * (region.foldable ? 0.9 : unfolded) * trust;
   std::vector<float> best;
   constexpr std::pair<double, double> kExponents[] = {
       {0.25, 0}, {0.5, 0}, {0.75, 0}, {1, 0}, {0, 0.5}, {0.25, 0.25}, {0.5, 0.5}, {0.75, 0.25}};

@@ -83,6 +83,10 @@ OpenSession open_session(const Model& model, const Providers& providers,
       !providers.cpu_only() && !request.strict && library().api_version >= kAssignmentApi;
   if (providers.cpu_only()) {
     const bool narrow = emulate_narrow_floats(prepared);
+    // These swallow the casts around a norm, and with them its rounding or its validity.
+    if (narrow) {
+      options.AddConfigEntry("optimization.disable_specified_optimizers", "LayerNormFusionL1;LayerNormFusionL2;LayerNormFusion;SimplifiedLayerNormFusion");
+    }
     if (narrow || providers.options().emulate)
       options.AddConfigEntry("session.disable_quant_qdq", "1");
   } else if (request.strict && !providers.lists_cpu()) {
