@@ -18,12 +18,23 @@ constexpr double kAllowance = 0.1;
 // A product that alone causes this error in an output is never worth quantising.
 constexpr double kRuinous = 0.05;
 // Below this error in the outputs, nothing is worth widening.
-constexpr double kNegligible = 0.02;
+constexpr double kNegligible = 0.015;
 
 struct Candidate {
   const Node* node;
-  double guess = 0;  // the square of the error
-  std::optional<double> measured;
+  size_t position;
+  double guess;  // of its noise, from calibration
+  double error = 0;
+  bool measured = false;
+};
+
+// Neighbouring candidates, and the square of the error that they cause together.
+struct Stretch {
+  std::span<Candidate> members;
+  double energy;
+  bool tried;
+
+  double urgency() const { return tried && members.size() == 1 ? -1 : energy / std::sqrt(static_cast<double>(members.size())); }
 };
 
 class Search {
@@ -42,7 +53,7 @@ class Search {
       if (recipe.keep_fp16.contains(name) || recipe.keep_fp32.contains(name) ||
           !std::ranges::all_of(site.operands, scaled))
         continue;
-      candidates_.push_back({site.node, noise.contains(name) ? noise.at(name) : 1e-4});
+      candidates_.push_back({site.node, candidates_.size(), noise.contains(name) ? noise.at(name) + 1e-9 : 1e-4});
     }
     allowance_ = static_cast<size_t>(kAllowance * static_cast<double>(candidates_.size()));
   }
@@ -77,24 +88,25 @@ class Search {
   }
 
   void keep_harmful() {
-    const double total = trials_.damage(without_halves(recipe_));
+    if (candidates_.size() < 2) return;
+    const double total = std::min(trials_.damage(without_halves(recipe_)), 1e6);
     if (total < kNegligible) return;
-    rank(4e11, 2 * allowance_);
+    rank(2e11, 4 * std::max<size_t>(allowance_, 2));
     double left = total * total;
     while (candidates_.size() > 1 && candidates_[0].measured) {
-      const double harm = *candidates_[0].measured;
+      const double harm = candidates_[0].error;
       const bool stands_out = harm * harm * static_cast<double>(candidates_.size()) > 1.5 * left &&
                               left > kNegligible * kNegligible;
       if (harm < kRuinous && (allowance_ == 0 || !stands_out)) return;
       allowance_ -= allowance_ > 0 ? 1 : 0;
-      left -= std::isfinite(harm) ? harm * harm : 0;
+      left -= harm * harm;
       keep(*candidates_[0].node, reason(candidates_[0]));
     }
   }
 
   void meet_budget() {
     if (candidates_.size() < 2 || trials_.strain(without_halves(recipe_)) <= trials_.aim()) return;
-    rank(trials_.budget().stated() ? 1e13 : 2e12, 16);
+    rank(trials_.budget().stated() ? 2e13 : 2e12, 24);
     const auto widened = [&](size_t count) {
       Recipe result = recipe_;
       for (size_t i = 0; i < count; ++i)
@@ -115,8 +127,7 @@ class Search {
   static std::string reason(const Candidate& candidate) {
     return candidate.measured
                ? fmt::format("in a trial, quantising it alone gave an error of {:.2g}",
-                             *candidate.measured)
-               : "it was next in the ranking by noise, and the budget was not yet met";
+                             candidate.error) : fmt::format("trials put its share of the error at about {:.2g}", candidate.error);
   }
 
   void keep(const Node& node, std::string why) {
@@ -124,33 +135,44 @@ class Search {
     std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.node == &node; });
   }
 
-  // Tries the likeliest candidates one at a time, as many as `work` FLOPs pay for. Loading a
-  // weight costs about as much as 3000 of those. The other guesses are scaled to match.
+  // The square of the error when only these candidates are quantised.
+  double measure(std::span<const Candidate> group) {
+    Recipe alone = without_halves(recipe_);
+    for (const Candidate& other : candidates_) alone.keep_fp16[other.node->name()];
+    for (const Candidate& member : group) alone.keep_fp16.erase(member.node->name());
+    const double error = std::min(trials_.damage(alone), 1e6);
+    log_debug("{} products from '{}' alone: error {:.3g}", group.size(), group[0].node->name(), error);
+    return error * error;
+  }
+
+  // Squared errors add up, so halving the stretch that harms most finds the culprits in few
+  // trials: as many as `work` FLOPs pay for, where loading a weight costs about 3000. Within a
+  // stretch that stays whole, calibration's guesses share out its error.
   void rank(double work, size_t least) {
-    std::ranges::stable_sort(candidates_, std::greater(), &Candidate::guess);
+    std::ranges::sort(candidates_, {}, &Candidate::position);
     const double cost = 4 * trials_.total_flops() + 3000 * weights_;
-    const size_t count =
-        std::min(candidates_.size(),
-                 std::max({least, size_t{4}, static_cast<size_t>(work / std::max(cost, 1.0))}));
-    std::vector<double> ratios;
-    Progress progress("Ranking products", count);
-    for (Candidate& candidate : std::span(candidates_).first(count)) {
-      if (!candidate.measured) {
-        Recipe alone = without_halves(recipe_);
-        for (const Candidate& other : candidates_) {
-          if (&other != &candidate) alone.keep_fp16[other.node->name()];
-        }
-        candidate.measured = trials_.damage(alone);
-        log_debug("'{}' alone: error {:.3g}, guessed {:.3g}", candidate.node->name(),
-                  *candidate.measured, std::sqrt(candidate.guess));
-      }
-      ratios.push_back(*candidate.measured / std::sqrt(std::max(candidate.guess, 1e-20)));
-      progress.advance();
+    const auto count = static_cast<size_t>(std::clamp(work / std::max(cost, 1.0), static_cast<double>(least), 1e3));
+    std::vector<Stretch> stretches{{candidates_, measure(candidates_), true}};
+    Progress progress("Ranking products", std::min(count, 2 * candidates_.size()));
+    for (size_t trial = 0; trial < count; ++trial, progress.advance()) {
+      Stretch& worst = *std::ranges::max_element(stretches, {}, &Stretch::urgency);
+      if (worst.urgency() < 0) break;
+      const Stretch whole = worst;
+      worst.members = whole.members.first((whole.members.size() + 1) / 2);
+      worst.energy = measure(worst.members);
+      worst.tried = true;
+      const double rest = std::max(whole.energy - worst.energy, whole.energy / 16);
+      if (whole.members.size() > 1) stretches.push_back({whole.members.subspan(worst.members.size()), rest, false});
     }
-    std::ranges::sort(ratios);
-    std::ranges::stable_sort(candidates_, std::greater(), [&](const Candidate& candidate) {
-      return candidate.measured.value_or(std::sqrt(candidate.guess) * ratios[ratios.size() / 3]);
-    });
+    for (const Stretch& stretch : stretches) {
+      double guessed = 0;
+      for (const Candidate& member : stretch.members) guessed += member.guess;
+      for (Candidate& member : stretch.members) {
+        member.error = std::sqrt(stretch.energy * member.guess / guessed);
+        member.measured = stretch.tried && stretch.members.size() == 1;
+      }
+    }
+    std::ranges::stable_sort(candidates_, std::greater(), &Candidate::error);
   }
 
   Trials& trials_;
