@@ -48,7 +48,12 @@ def resnet(name: str, pretrained: bool) -> Subject:
 
 
 def transformer(
-    kind: str, name: str, inputs: dict[str, Tensor], outputs: list[str], pretrained: bool, **extra: Any
+    kind: str,
+    name: str,
+    inputs: dict[str, Tensor],
+    outputs: list[str],
+    pretrained: bool,
+    **extra: Any,
 ) -> Subject:
     import transformers
 
@@ -82,7 +87,11 @@ MODELS: dict[str, Callable[[bool], Subject]] = {
     "resnet18": partial(resnet, "resnet18.a1_in1k"),
     "resnet50": partial(resnet, "resnet50.a1_in1k"),
     "vit_b16": partial(
-        transformer, "ViTForImageClassification", "google/vit-base-patch16-224", pixels(224), ["logits"]
+        transformer,
+        "ViTForImageClassification",
+        "google/vit-base-patch16-224",
+        pixels(224),
+        ["logits"],
     ),
     "bert_base": partial(
         transformer,
@@ -100,7 +109,11 @@ MODELS: dict[str, Callable[[bool], Subject]] = {
         ["logits"],
     ),
     "detr": partial(
-        transformer, "DetrForObjectDetection", "facebook/detr-resnet-50", pixels(256), ["logits", "pred_boxes"]
+        transformer,
+        "DetrForObjectDetection",
+        "facebook/detr-resnet-50",
+        pixels(256),
+        ["logits", "pred_boxes"],
     ),
     "yolov8n": yolov8n,
 }
@@ -133,7 +146,9 @@ def export(subject: Subject, path: Path, batch: int | None = None) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("models", nargs="+", choices=list(MODELS))
     parser.add_argument("-o", "--output", type=Path, default=Path("models"), help="folder")
     parser.add_argument("--pretrained", action="store_true", help="download trained weights")

@@ -111,9 +111,13 @@ def time_cell(stem: Path, name: str, batch: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("cells", nargs="+", metavar="MODEL:BATCH")
-    cells = [(name, int(batch)) for name, batch in (c.split(":") for c in parser.parse_args().cells)]
+    cells = [
+        (name, int(batch)) for name, batch in (c.split(":") for c in parser.parse_args().cells)
+    ]
     with tempfile.TemporaryDirectory() as folder:
         stems = [Path(folder) / f"{name}-{batch}" for name, batch in cells]
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
@@ -125,8 +129,13 @@ def main() -> None:
         for stem, (name, batch), report in zip(stems, cells, reports, strict=True):
             theirs, ours = time_cell(stem, name, batch)
             worst = max(worst, ours / theirs)
-            check = f"{report['verification']['status']} | {report['differences'][0]['max_error']:.4f}"
-            print(f"| {name} | {batch} | {theirs:.3f} | {ours:.3f} | {ours / theirs:.3f} | {check} |", flush=True)
+            check = (
+                f"{report['verification']['status']} | {report['differences'][0]['max_error']:.4f}"
+            )
+            print(
+                f"| {name} | {batch} | {theirs:.3f} | {ours:.3f} | {ours / theirs:.3f} | {check} |",
+                flush=True,
+            )
     if worst > LIMIT:
         raise SystemExit(f"Hone took {worst:.3f} times as long; the target is {LIMIT}")
 

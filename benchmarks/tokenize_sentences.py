@@ -16,7 +16,9 @@ import transformers
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("table", type=Path)
     parser.add_argument("tokenizer", help="a model's name at huggingface.co")
     parser.add_argument("-o", "--output", required=True)
@@ -25,7 +27,9 @@ def main() -> None:
         rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.tokenizer)
     tokens = tokenizer([row["sentence"] for row in rows], padding=True, return_tensors="np")
-    np.savez(f"{args.output}.npz", input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"])
+    np.savez(
+        f"{args.output}.npz", input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"]
+    )
     np.save(f"{args.output}.labels.npy", np.array([int(row["label"]) for row in rows]))
 
 

@@ -51,7 +51,9 @@ class PoolPyramid(nn.Module):
 
 
 def branch(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(conv(inputs, width, 3), conv(width, width, 3), nn.Conv2d(width, outputs, 1))
+    return nn.Sequential(
+        conv(inputs, width, 3), conv(width, width, 3), nn.Conv2d(width, outputs, 1)
+    )
 
 
 class Detector(nn.Module):

@@ -56,6 +56,28 @@ ExternalFiles files_beside(const Path& model) {
   };
 }
 
+using Functions = std::multimap<std::string, const onnx::FunctionProto*>;
+
+// libonnx's inliner drops an attribute that a call leaves to the function's default.
+void pass_defaults(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes,
+                   const Functions& functions) {
+  for (auto& node : nodes) {
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) pass_defaults(*attribute.mutable_g()->mutable_node(), functions);
+    }
+    for (auto [entry, end] = functions.equal_range(node.op_type()); entry != end; ++entry) {
+      const onnx::FunctionProto& function = *entry->second;
+      if (function.domain() != node.domain() || function.overload() != node.overload()) continue;
+      for (const auto& fallback : function.attribute_proto()) {
+        const auto given = [&](const auto& attribute) {
+          return attribute.name() == fallback.name();
+        };
+        if (std::ranges::none_of(node.attribute(), given)) *node.add_attribute() = fallback;
+      }
+    }
+  }
+}
+
 void inline_functions(onnx::ModelProto& proto) {
   if (proto.functions_size() == 0) return;
   std::map<std::string, int64_t> opsets;
@@ -65,6 +87,11 @@ void inline_functions(onnx::ModelProto& proto) {
       if (opsets.emplace(opset.domain(), opset.version()).second) *proto.add_opset_import() = opset;
     }
   }
+  Functions functions;
+  for (const auto& function : proto.functions()) functions.emplace(function.name(), &function);
+  pass_defaults(*proto.mutable_graph()->mutable_node(), functions);
+  for (auto& function : *proto.mutable_functions())
+    pass_defaults(*function.mutable_node(), functions);
   try {
     onnx::inliner::InlineLocalFunctions(proto, /*convert_version=*/true);
   } catch (const std::exception& error) {

@@ -97,7 +97,7 @@ void write_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
   }
   proto.set_data_type(static_cast<int32_t>(tensor.type()));
   proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
-  proto.set_raw_data(tensor.bytes());
+  if (!tensor.bytes().empty()) proto.set_raw_data(tensor.bytes());
 }
 
 void read_type(const onnx::TypeProto& proto, Value& value) {

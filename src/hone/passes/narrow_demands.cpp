@@ -74,7 +74,8 @@ std::unordered_map<const Node*, std::string> find_demands(const Model& model) {
   };
   const std::vector<Node*> nodes = model.graph->all_nodes();
   for (const Node* node : std::views::reverse(nodes)) {
-    if (centres(*node)) reasons[node] = reasons[node->input(1)->producer()] = "it takes the mean out of a tensor";
+    if (centres(*node))
+      reasons[node] = reasons[node->input(1)->producer()] = "it takes the mean out of a tensor";
     Demand passed;
     for (const Value* output : node->outputs()) raise(passed, demands[output]);
     if (is_product(*node) && (passed.need != Need::AllDigits || !is_short_product(*node)))

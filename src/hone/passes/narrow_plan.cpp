@@ -151,7 +151,9 @@ class Planner {
 
   // Once a wide stretch has normalised a narrow tensor, the nodes after it are narrow again.
   void note_return(const Node& node) {
-    const auto rounded = [&](const Value* input) { return narrow_.contains(input) || once_narrow_.contains(input); };
+    const auto rounded = [&](const Value* input) {
+      return narrow_.contains(input) || once_narrow_.contains(input);
+    };
     if (std::ranges::none_of(node.inputs(), rounded)) return;
     for (const Value* output : node.outputs()) {
       if (is_wide_activation(output)) once_narrow_.insert(output);
@@ -163,7 +165,9 @@ class Planner {
   bool normalizes(const Node& node) {
     if (!is_wide_activation(node.input(0)) || !is_wide_activation(node.input(1))) return false;
     if (node.is("Div")) return hazard(node.input(1)).risk != Risk::None;
-    return node.is("Mul") && std::ranges::any_of(node.inputs(), [&](const Value* input) { return hazard(input).risk == Risk::Inverse; });
+    return node.is("Mul") && std::ranges::any_of(node.inputs(), [&](const Value* input) {
+             return hazard(input).risk == Risk::Inverse;
+           });
   }
 
   Hazard own_hazard(const Node& node) const {
@@ -204,15 +208,14 @@ class Planner {
   Hazard passed_hazard(const Node& node) {
     Hazard worst;
     bool meets_plain = false;
-    
+
     for (const Value* input : node.inputs()) {
       if (!is_wide_activation(input)) continue;
       if (hazard(input).risk > worst.risk) worst = hazard(input);
       meets_plain |= hazard(input).risk == Risk::None;
-      
     }
     if (worst.risk == Risk::Pinned) return worst;
-    
+
     const bool clips = node.is("Clip") && scalar_of(node.input(1)) > -kLargeConstant &&
                        scalar_of(node.input(2)).value_or(kFp16Max) < kLargeConstant;
     if (normalizes(node) || clips || is_product(node) || is_bounded(node)) return {};

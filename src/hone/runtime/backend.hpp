@@ -51,6 +51,8 @@ struct BackendInfo {
   bool targets_gpu = false;
   /// Whether Q/DQ nodes may have FP16 scales.
   bool half_scales = true;
+  /// Whether FP32 products may round to TF32 whatever the build options say.
+  bool forces_tf32 = false;
   std::vector<std::string> providers;
 };
 

@@ -10,12 +10,14 @@
 
 namespace hone {
 
-void Engine::declare(const std::vector<TensorSpec>& inputs, const std::vector<Profile>& profiles) {
-  for (TensorSpec& input : info_.inputs) {
-    const auto declared = std::ranges::find(inputs, input.name, &TensorSpec::name);
-    if (declared != inputs.end() && declared->dims) input.dims = declared->dims;
+void Engine::declare(const EngineInfo& declared) {
+  for (const auto side : {&EngineInfo::inputs, &EngineInfo::outputs}) {
+    for (TensorSpec& spec : info_.*side) {
+      const auto found = std::ranges::find(declared.*side, spec.name, &TensorSpec::name);
+      if (found != (declared.*side).end() && found->dims) spec.dims = found->dims;
+    }
   }
-  if (info_.profiles.empty()) info_.profiles = profiles;
+  if (info_.profiles.empty()) info_.profiles = declared.profiles;
 }
 
 Context::Context(std::shared_ptr<const Engine> engine, const ContextOptions& options)

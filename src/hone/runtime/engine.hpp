@@ -59,7 +59,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   virtual std::unique_ptr<Context> create_context(const ContextOptions& options) const = 0;
 
   /// Adds what the back end does not store: the names of dimensions, and profiles if it has none.
-  void declare(const std::vector<TensorSpec>& inputs, const std::vector<Profile>& profiles);
+  void declare(const EngineInfo& declared);
 
  protected:
   explicit Engine(std::shared_ptr<Device> device) : device_(std::move(device)) {}

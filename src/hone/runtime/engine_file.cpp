@@ -113,7 +113,9 @@ void write_engine(const Path& path, const EngineFile& file) {
 
 std::shared_ptr<Engine> load_engine(const EngineFile& file, const Backend& backend) {
   auto engine = backend.load(file.bytes, file.manifest ? file.manifest->options : BuildOptions());
-  if (file.manifest) engine->declare(file.manifest->inputs, file.manifest->options.profiles);
+  if (file.manifest)
+    engine->declare(
+        {file.manifest->inputs, file.manifest->outputs, file.manifest->options.profiles});
   return engine;
 }
 

@@ -63,7 +63,7 @@ ShapeMap parse_named_shapes(std::string_view text, const Inputs& inputs,
 std::vector<std::map<std::string, Given>> group_flags(const Inputs& inputs,
                                                       const ShapeRequest& request) {
   std::vector<std::map<std::string, Given>> groups(1);
-  std::map<std::pair<std::string, size_t>, size_t> counts;
+  std::map<std::string, std::array<size_t, 3>> counts;
   std::string current;
   // A single --input applies wherever it stands.
   for (const auto& [flag, text] : request.flags) {
@@ -76,9 +76,11 @@ std::vector<std::map<std::string, Given>> group_flags(const Inputs& inputs,
     }
     for (const auto& [name, shape] : parse_named_shapes(text, inputs, current)) {
       constexpr std::array kFlags = {"min-shape", "opt-shape", "max-shape"};
+      std::array<size_t, 3>& next = counts[name];
+      if (flag == "shape") next.fill(std::ranges::max(next));  // a whole profile by itself
       for (size_t point = 0; point < 3; ++point) {
         if (flag != "shape" && flag != kFlags[point]) continue;
-        const size_t group = counts[{name, point}]++;
+        const size_t group = next[point]++;
         groups.resize(std::max(groups.size(), group + 1));
         groups[group][name][point] = shape;
       }

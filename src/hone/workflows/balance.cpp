@@ -142,7 +142,8 @@ std::vector<float> balance_channels(const Region& region, const ChannelTable& st
   // Peaks taken from few values promise more than they keep.
   const double trust = values / (values + 300);
   const double unfolded = region.axis() == -1 ? 0.5 : 0.25;
-  double least = noise(std::vector<float>(peaks.size(), 1)) * (region.foldable ? 0.9 : unfolded) * trust;
+  double least =
+      noise(std::vector<float>(peaks.size(), 1)) * (region.foldable ? 0.9 : unfolded) * trust;
   std::vector<float> best;
   constexpr std::pair<double, double> kExponents[] = {
       {0.25, 0}, {0.5, 0}, {0.75, 0}, {1, 0}, {0, 0.5}, {0.25, 0.25}, {0.5, 0.5}, {0.75, 0.25}};

@@ -76,6 +76,9 @@ EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& bui
                     {info.targets_gpu, info.half_scales, can_calibrate ? &backend : nullptr});
   const Model model = specialize(conversion.model, build.profiles);
   log_info("Building {} for {}", to_string(job.convert.precision), info.name);
+  if (info.forces_tf32 && job.convert.precision == Precision::Fp32 && !build.tf32) {
+    log_warning("{} may round FP32 products to TF32 even when told not to", info.version);
+  }
   Manifest manifest{.hone_version = hone_version(),
                     .created = fmt::format("{:%FT%TZ}", std::chrono::floor<std::chrono::seconds>(
                                                             std::chrono::system_clock::now())),

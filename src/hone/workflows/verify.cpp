@@ -58,7 +58,10 @@ Verification verify(Project& project, const Job& job, const Conversion& conversi
   const Evidence& evidence = project.evidence();
   const bool all = !conversion.steered && !evidence.unsteered.empty();
   const Samples& samples = all ? evidence.unsteered : evidence.judgement;
-  const Precision precision = project.coarsest(job.convert.precision);
+  // TF32 has the digits of FP16.
+  const bool tf32 = job.convert.precision == Precision::Fp32 &&
+                    (bench.options.tf32 || bench.backend.info().forces_tf32);
+  const Precision precision = project.coarsest(tf32 ? Precision::Fp16 : job.convert.precision);
   const AccuracyOptions options =
       samples.real()
           ? job.data.accuracy

@@ -34,7 +34,10 @@ struct Stretch {
   double energy;
   bool tried;
 
-  double urgency() const { return tried && members.size() == 1 ? -1 : energy / std::sqrt(static_cast<double>(members.size())); }
+  double urgency() const {
+    return tried && members.size() == 1 ? -1
+                                        : energy / std::sqrt(static_cast<double>(members.size()));
+  }
 };
 
 class Search {
@@ -53,7 +56,8 @@ class Search {
       if (recipe.keep_fp16.contains(name) || recipe.keep_fp32.contains(name) ||
           !std::ranges::all_of(site.operands, scaled))
         continue;
-      candidates_.push_back({site.node, candidates_.size(), noise.contains(name) ? noise.at(name) + 1e-9 : 1e-4});
+      candidates_.push_back(
+          {site.node, candidates_.size(), noise.contains(name) ? noise.at(name) + 1e-9 : 1e-4});
     }
     allowance_ = static_cast<size_t>(kAllowance * static_cast<double>(candidates_.size()));
   }
@@ -127,7 +131,8 @@ class Search {
   static std::string reason(const Candidate& candidate) {
     return candidate.measured
                ? fmt::format("in a trial, quantising it alone gave an error of {:.2g}",
-                             candidate.error) : fmt::format("trials put its share of the error at about {:.2g}", candidate.error);
+                             candidate.error)
+               : fmt::format("trials put its share of the error at about {:.2g}", candidate.error);
   }
 
   void keep(const Node& node, std::string why) {
@@ -141,7 +146,8 @@ class Search {
     for (const Candidate& other : candidates_) alone.keep_fp16[other.node->name()];
     for (const Candidate& member : group) alone.keep_fp16.erase(member.node->name());
     const double error = std::min(trials_.damage(alone), 1e6);
-    log_debug("{} products from '{}' alone: error {:.3g}", group.size(), group[0].node->name(), error);
+    log_debug("{} products from '{}' alone: error {:.3g}", group.size(), group[0].node->name(),
+              error);
     return error * error;
   }
 
@@ -151,7 +157,8 @@ class Search {
   void rank(double work, size_t least) {
     std::ranges::sort(candidates_, {}, &Candidate::position);
     const double cost = 4 * trials_.total_flops() + 3000 * weights_;
-    const auto count = static_cast<size_t>(std::clamp(work / std::max(cost, 1.0), static_cast<double>(least), 1e3));
+    const auto count = static_cast<size_t>(
+        std::clamp(work / std::max(cost, 1.0), static_cast<double>(least), 1e3));
     std::vector<Stretch> stretches{{candidates_, measure(candidates_), true}};
     Progress progress("Ranking products", std::min(count, 2 * candidates_.size()));
     for (size_t trial = 0; trial < count; ++trial, progress.advance()) {
@@ -162,7 +169,8 @@ class Search {
       worst.energy = measure(worst.members);
       worst.tried = true;
       const double rest = std::max(whole.energy - worst.energy, whole.energy / 16);
-      if (whole.members.size() > 1) stretches.push_back({whole.members.subspan(worst.members.size()), rest, false});
+      if (whole.members.size() > 1)
+        stretches.push_back({whole.members.subspan(worst.members.size()), rest, false});
     }
     for (const Stretch& stretch : stretches) {
       double guessed = 0;
@@ -197,8 +205,7 @@ void widen_to_fp16(Trials& trials, const std::map<std::string, double>& noise, b
   }
   search.meet_budget();
   if (recipe.half_rest &&
-      trials.damage(recipe) >
-          1.5 * trials.damage(Search::without_halves(recipe)) + kNegligible / 4) {
+      trials.damage(recipe) > 1.15 * trials.damage(Search::without_halves(recipe))) {
     widen_to_fp32(trials, recipe);
   }
 }

@@ -85,7 +85,9 @@ OpenSession open_session(const Model& model, const Providers& providers,
     const bool narrow = emulate_narrow_floats(prepared);
     // These swallow the casts around a norm, and with them its rounding or its validity.
     if (narrow) {
-      options.AddConfigEntry("optimization.disable_specified_optimizers", "LayerNormFusionL1;LayerNormFusionL2;LayerNormFusion;SimplifiedLayerNormFusion");
+      options.AddConfigEntry(
+          "optimization.disable_specified_optimizers",
+          "LayerNormFusionL1;LayerNormFusionL2;LayerNormFusion;SimplifiedLayerNormFusion");
     }
     if (narrow || providers.options().emulate)
       options.AddConfigEntry("session.disable_quant_qdq", "1");

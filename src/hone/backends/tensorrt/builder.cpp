@@ -193,11 +193,9 @@ std::vector<UnsupportedNode> find_unsupported(const Model& model) {
 Blob build_plan(const Model& model, const BuildOptions& options, const Path& timing_cache) {
   const QuietErrors quiet;
   const Network network(model);
-  if (!network.parsed()) {
-    const auto nodes = network.refusals();
-    throw nodes.empty() ? build_error(model, take_errors())
-                        : unsupported_error(to_string(library_version()), nodes);
-  }
+  if (const auto nodes = network.refusals(); !nodes.empty())
+    throw unsupported_error(to_string(library_version()), nodes);
+  if (!network.parsed()) throw build_error(model, take_errors());
 #if !HONE_TRT_8
   ProgressMonitor monitor;
 #endif

@@ -57,7 +57,7 @@ class PlanContext final : public Context {
   PlanContext(const PlanEngine& engine, const ContextOptions& options)
       : Context(engine.shared_from_this(), options),
         owner_(engine),
-        context_(engine.create_native_context()) {
+        context_(engine.create_native_context(static_cast<int>(options.profile))) {
     for (const TensorSpec& spec : engine.info().outputs)
       results_.try_emplace(spec.name, engine.device());
   }
@@ -99,10 +99,8 @@ class PlanContext final : public Context {
     }
   }
 
-  bool capturable([[maybe_unused]] const Stream& stream) const {
-#if HONE_TRT_RTX
-    if (!context_->isStreamCapturable(native(stream))) return false;
-#endif
+  // RTX's isStreamCapturable() is no guide: it denies engines that record and replay correctly.
+  bool capturable() const {
     return std::ranges::none_of(results_,
                                 [](const auto& entry) { return entry.second.data_dependent; });
   }
@@ -111,7 +109,7 @@ class PlanContext final : public Context {
   void launch(Stream& stream) override {
     if (options_.cuda_graph && !replay_ && launches_++ == 1) {
       const QuietErrors quiet;
-      if (capturable(stream))
+      if (capturable())
         replay_ = stream.capture([&] { return context_->enqueueV3(native(stream)); });
       if (!replay_)
         log_debug(

@@ -90,13 +90,13 @@ void PlanEngine::read_bindings() {
 #endif
 }
 
-std::unique_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context() const {
+std::unique_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context(int profile) const {
   const std::scoped_lock lock(mutex_);
   const QuietErrors quiet;
   device().activate();
   for (int i = 0; i < engine_->getNbIOTensors(); ++i) {
     const char* name = engine_->getIOTensorName(i);
-    if (engine_->getTensorFormat(name) != nvinfer1::TensorFormat::kLINEAR ||
+    if (engine_->getTensorFormat(name, profile) != nvinfer1::TensorFormat::kLINEAR ||
         engine_->getTensorLocation(name) != nvinfer1::TensorLocation::kDEVICE) {
       throw Error(
           ErrorCode::Unsupported,
@@ -119,7 +119,7 @@ std::unique_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context()
 std::vector<Layer> PlanEngine::layers() const {
   const std::unique_ptr<nvinfer1::IEngineInspector> inspector(engine_->createEngineInspector());
 #if HONE_TRT_RTX
-  const auto context = create_native_context();  // its layers exist only once they are compiled
+  const auto context = create_native_context(0);  // its layers exist only once they are compiled
   if (inspector) inspector->setExecutionContext(context.get());
 #endif
   const char* json = inspector

@@ -14,7 +14,7 @@ class PlanEngine final : public Engine {
 
   std::vector<Layer> layers() const override;
   std::unique_ptr<Context> create_context(const ContextOptions& options) const override;
-  std::unique_ptr<nvinfer1::IExecutionContext> create_native_context() const;
+  std::unique_ptr<nvinfer1::IExecutionContext> create_native_context(int profile) const;
 
  private:
   void read_bindings();

@@ -22,7 +22,11 @@ class Logger final : public nvinfer1::ILogger {
 
   void log(Severity severity, const char* message) noexcept override {
     LogLevel level = severity == Severity::kINFO ? LogLevel::Debug : verbose_;
-    if (severity == Severity::kWARNING) level = LogLevel::Warning;
+    if (severity == Severity::kWARNING) {
+      // The parser says these of every 64-bit input and every empty constant.
+      const bool idle = contains_any(message, {"has Int64 binding", "Empty initializer"});
+      level = idle ? LogLevel::Debug : LogLevel::Warning;
+    }
     if (severity <= Severity::kERROR) {
       level = quiet > 0 ? LogLevel::Debug : LogLevel::Error;
       const std::scoped_lock lock(mutex);

@@ -4,6 +4,7 @@
 
 #include "hone/base/text.hpp"
 #include "hone/graph/onnx.hpp"
+#include "hone/passes/emulate.hpp"
 #include "hone/passes/legalize.hpp"
 
 namespace hone::tensorrt {
@@ -14,6 +15,17 @@ constexpr auto kCreationFlag = nvinfer1::NetworkDefinitionCreationFlag::kEXPLICI
 #else
 constexpr auto kCreationFlag = nvinfer1::NetworkDefinitionCreationFlag::kSTRONGLY_TYPED;
 #endif
+
+// What RTX's parser takes and its builder then fails on, with an error that names no node.
+const char* known_gap(const Node& node) {
+  if (!HONE_TRT_RTX) return nullptr;
+  const int minor = library_version().minor;
+  if (node.is("NonMaxSuppression") && minor <= 7) return "it has no kernel for it";
+  if (node.is_any({"Conv", "ConvTranspose"}) && minor <= 6 && precision_name(node) == "int8") {
+    return "INT8 convolution needs release 1.7";
+  }
+  return nullptr;
+}
 
 }  // namespace
 
@@ -61,6 +73,7 @@ std::vector<UnsupportedNode> Network::refusals() const {
     if (!parsed_ && !parser_->supportsOperator(node->op.c_str()))
       reasons.emplace(node, "the parser lacks it");
 #endif
+    if (const char* gap = known_gap(*node)) reasons.emplace(node, gap);
     if (reasons.contains(node)) found.push_back({node->name(), node->op, reasons[node]});
   }
   return found;
