@@ -1,5 +1,7 @@
 // The runtime's promises, on every back end that works here.
 
+#include <array>
+
 #include "hone/base/parallel.hpp"
 #include "hone/runtime/session.hpp"
 #include "support/support.hpp"

@@ -1,5 +1,7 @@
 // 8-bit conversion and budgets, through the real program.
 
+#include <fmt/format.h>
+
 #include "hone/data/arrays.hpp"
 #include "hone/data/calibration_cache.hpp"
 #include "support/support.hpp"

@@ -92,7 +92,7 @@ TEST_P(CliOn, OptimizeKeepsTheFastestAndExplainsTheRest) {
   ASSERT_EQ(result["candidates"].size(), 5);
   for (const Json& entry : result["candidates"]) {
     EXPECT_EQ(entry["result"] == "winner", entry["precision"] == winner["precision"]);
-    EXPECT_EQ(entry["reason"] == "", entry["result"] == "winner");
+    EXPECT_EQ(entry["reason"].get<std::string>().empty(), entry["result"] == "winner");
     EXPECT_TRUE(entry["result"] != "slower" ||
                 entry["p50_ms"].get<double>() * 1.07 >= winner["p50_ms"].get<double>());
   }

@@ -1,5 +1,7 @@
 // tests/data/make.py wrote the files that these tests read.
 
+#include <algorithm>
+#include <array>
 #include <set>
 
 #include "hone/data/arrays.hpp"
@@ -117,9 +119,7 @@ TEST(Conform, RefusesToChangeIntegers) {
 
 TEST_F(Files, LabelsAreReadAsPeopleSaveThem) {
   for (const char* text :
-       {"file,label\na.jpg,3\nb c.jpg,7\n",
-        "\xEF\xBB\xBF"
-        "File;Label\r\n\r\na.jpg;3\r\n\"b c.jpg\";7\r\n",
+       {"file,label\na.jpg,3\nb c.jpg,7\n", "\uFEFFFile;Label\r\n\r\na.jpg;3\r\n\"b c.jpg\";7\r\n",
         "a.jpg 3\nb c.jpg 7", "My labels\nlabel\tnote\tfile\n3\tx\ta.jpg\n7\t\tb c.jpg\n", "3\n7\n",
         "val\\a.jpg,3\nval\\b c.jpg,7\n"}) {
     EXPECT_EQ(label(text, {"b c.jpg", 1}), 7) << text;

@@ -1,5 +1,7 @@
 // More graphs with the kinds of fault that the hard cases stand for.
 
+#include <fmt/format.h>
+
 #include <cmath>
 
 #include "hone/data/arrays.hpp"

@@ -1,3 +1,6 @@
+#include <fmt/format.h>
+
+#include <array>
 #include <cmath>
 
 #include "hone/measure/accuracy.hpp"

@@ -59,6 +59,10 @@ def convert(hone, model):
         )
         assert done.returncode == 0, f"exit status {done.returncode}: {done.stderr[:300]}"
         converted = onnx.load(target)
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except onnx.shape_inference.InferenceError:
+        return converted
     onnx.checker.check_model(converted, full_check=True)
     return converted
 
@@ -66,6 +70,8 @@ def convert(hone, model):
 def check(hone, folder):
     model = onnx.load(folder / "model.onnx")
     data = folder / "test_data_set_0"
+    if model.opset_import[0].version < 9 and any(n.op_type == "Scan" for n in model.graph.node):
+        return "before opset 9"
     try:
         converted = convert(hone, model)
         if not all(

@@ -1,5 +1,7 @@
 // Every pass, on seeded random graphs, gives a valid model with the same results.
 
+#include <fmt/format.h>
+
 #include <rapidcheck.h>
 #include <rapidcheck/detail/TestListenerAdapter.h>
 
@@ -14,6 +16,7 @@ namespace hone::test {
 namespace {
 
 // Each step keeps the shape [N, 4, 4, 4]. {0} is its result; {1} and {2} are earlier ones.
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): the formatter splits the long ones.
 constexpr const char* kSteps[] = {
     "{0} = Conv<pads=[1,1,1,1]>({1}, w_dense, w_a)",
     "{0} = Conv<pads=[1,1,1,1], group=4>({1}, w_depthwise)",
@@ -46,6 +49,7 @@ constexpr const char* kSteps[] = {
     "{0} = Loop(two, yes, {1}) <body = b (int64 {0}i, bool {0}c, float[N,4,4,4] {0}v) => (bool "
     "{0}c, float {0}w) {{ {0}m = MatMul({0}v, w_matrix) {0}w = Add({0}m, {2}) }}>",
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 Model random_model(const std::vector<uint32_t>& choices) {
   std::string body = "t0 = Conv<pads=[1,1,1,1]>(x, w_dense)\n";

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "hone/passes/legalize.hpp"
 #include "hone/workflows/reference.hpp"
 #include "support/support.hpp"

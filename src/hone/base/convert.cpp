@@ -1,5 +1,6 @@
 #include "hone/base/convert.hpp"
 
+#include <cmath>
 #include <limits>
 #include <type_traits>
 

@@ -33,7 +33,7 @@ size_t core_count() {
 }
 
 Path library_folder() {
-  static const char kAnchor = 0;
+  static constexpr char kAnchor = 0;
   Dl_info info{};
   ensure(dladdr(&kAnchor, &info) != 0, "the library cannot find itself");
   return std::filesystem::absolute(info.dli_fname).parent_path().lexically_normal();

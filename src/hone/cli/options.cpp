@@ -22,7 +22,7 @@ CLI::Option* add_number(CLI::App& app, const std::string& names, T& target, doub
   const auto take = [=, &target](const std::string& text) {
     constexpr bool kWhole = !std::is_same_v<T, double> && !std::is_same_v<T, std::optional<double>>;
     const auto number = parse_real(text);
-    if (!number || !(*number >= least && *number <= most) ||
+    if (!number || std::isnan(*number) || *number < least || *number > most ||
         (kWhole && *number != std::floor(*number))) {
       throw bad_input(
           fmt::format("{} cannot be '{}'", names.substr(0, names.find(',')), text),

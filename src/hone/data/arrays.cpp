@@ -6,6 +6,7 @@
 #include <fstream>
 #include <list>
 #include <memory>
+#include <span>
 
 #include "hone/base/convert.hpp"
 #include "hone/base/file.hpp"

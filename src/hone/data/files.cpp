@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "hone/base/file.hpp"
 #include "hone/base/log.hpp"

@@ -1,6 +1,8 @@
 #include "hone/data/seeded.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <span>
 #include <unordered_set>
 
 #include "hone/base/convert.hpp"

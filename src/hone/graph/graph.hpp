@@ -89,7 +89,7 @@ class Node {
   void set_output(size_t index, Value* value);
 
   template <typename T>
-  T get(const std::string& attribute, T fallback) const {
+  T get(const std::string& attribute, const T& fallback) const {
     const auto found = attributes.find(attribute);
     const T* value = found == attributes.end() ? nullptr : std::get_if<T>(&found->second);
     return value != nullptr ? *value : fallback;

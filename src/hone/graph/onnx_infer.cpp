@@ -1,6 +1,8 @@
 #include <onnx/checker.h>
 #include <onnx/shape_inference/implementation.h>
 
+#include <utility>
+
 #include "hone/base/log.hpp"
 #include "hone/graph/onnx.hpp"
 #include "hone/graph/proto.hpp"

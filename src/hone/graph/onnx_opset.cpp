@@ -74,6 +74,11 @@ void raise_opset(Model& model, int64_t opset) {
   }
   std::unordered_map<std::string, std::vector<std::string>> origins;
   for (Node* node : model.graph->all_nodes()) {
+    if (from < 9 && node->is("Scan")) {  // libonnx would drop its batch axis
+      throw Error(ErrorCode::Unsupported, {.node = node->name(),
+                                           .cause = "Scan had another meaning before opset 9",
+                                           .fix = "export the model with opset 9 or newer"});
+    }
     if (from < 13 && node->is_any({"Softmax", "LogSoftmax", "Hardmax"}))
       spell_out_flattening(*node);
     origins[node->name()] = node->origins;

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <ranges>
 #include <unordered_set>
 
 #include "hone/graph/edit.hpp"
@@ -75,8 +76,8 @@ class Importer {
 
   Value* find(const std::string& name, const std::string& reader) {
     if (name.empty()) return nullptr;
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->find(name); found != scope->end()) return found->second;
+    for (const auto& scope : std::views::reverse(scopes_)) {
+      if (const auto found = scope.find(name); found != scope.end()) return found->second;
     }
     throw bad_input(fmt::format("{} needs the tensor '{}', which nothing provides", reader, name),
                     "export the model again; a node or a weight is missing");

@@ -1,7 +1,9 @@
 // Mean average precision, by COCO's rules: greedy matching by score, 101 points of recall.
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <tuple>
 
 #include "hone/measure/boxes.hpp"
 #include "hone/measure/metric.hpp"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "hone/base/convert.hpp"
 #include "hone/base/names.hpp"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 
 #include "hone/base/convert.hpp"
 #include "hone/data/labels.hpp"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "hone/base/convert.hpp"
 #include "hone/graph/edit.hpp"

@@ -69,6 +69,8 @@ size_t known_size(const Value* value) {
 }
 
 bool is_foldable(const Node& node, const Model& model) {
+  // ONNX Runtime 1.24 gets Attention's soft cap wrong, and folding would write that into the model.
+  if (node.is("Attention")) return false;
   if (!node.domain.empty() || !has_schema(node, model) || !node.bodies.empty() || is_random(node) ||
       node.is_any({"QuantizeLinear", "DequantizeLinear", "Identity", "Constant"})) {
     return false;

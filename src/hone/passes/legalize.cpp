@@ -63,6 +63,20 @@ bool match_operand_types(Node& node) {
   return !changes.empty();
 }
 
+// Range takes scalars. Runtimes let a list of one pass, but not the checker once it sees the shape.
+bool unwrap_range_limits(Node& node) {
+  bool changed = false;
+  for (size_t i = 0; node.is("Range") && i < node.inputs().size(); ++i) {
+    Value* limit = node.input(i);
+    if (fixed_shape(limit->dims) != Shape{1}) continue;
+    Value* scalar = Cursor::before(node).emit(limit->name() + "/scalar", "Squeeze", {limit});
+    scalar->dims = Dims();
+    node.set_input(i, scalar);
+    changed = true;
+  }
+  return changed;
+}
+
 bool all_equal(const Tensor* tensor, int64_t wanted) {
   return tensor != nullptr &&
          std::ranges::all_of(to_integers(*tensor), [&](int64_t value) { return value == wanted; });
@@ -131,7 +145,7 @@ bool dequantize_bias(Node& node) {
 bool legalize(Model& model) {
   return rewrite(model, [](Node& node) {
     return cast_bytes_first(node) || name_cast_type(node) || match_operand_types(node) ||
-           centre_quantization(node) || dequantize_bias(node);
+           centre_quantization(node) || dequantize_bias(node) || unwrap_range_limits(node);
   });
 }
 

@@ -5,7 +5,8 @@
 namespace hone {
 
 /// Rewrites what TensorRT rejects into an equal form that it takes: moved uint8 data, CastLike,
-/// operands of mixed types, uint8 Q/DQ around 128, and quantised int32 biases.
+/// operands of mixed types, uint8 Q/DQ around 128, quantised int32 biases, and lists as Range's
+/// limits.
 bool legalize(Model& model);
 
 /// Stored INT8 weights become floats with a Q in front of their DQ, the only form TensorRT 8 reads.

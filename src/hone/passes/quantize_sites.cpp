@@ -2,6 +2,7 @@
 // follows it up to the next Q, so outputs are left alone and residual inputs are quantised.
 
 #include <algorithm>
+#include <cmath>
 
 #include "hone/base/convert.hpp"
 #include "hone/graph/edit.hpp"

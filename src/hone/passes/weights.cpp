@@ -1,6 +1,7 @@
 #include "hone/passes/weights.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "hone/base/convert.hpp"
 #include "hone/graph/edit.hpp"

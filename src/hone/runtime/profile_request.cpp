@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "hone/base/error.hpp"
 #include "hone/base/text.hpp"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "hone/base/convert.hpp"
 #include "hone/base/log.hpp"

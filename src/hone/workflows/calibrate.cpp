@@ -127,11 +127,13 @@ class Calibrator {
     probe_.stream("Calibrating", samples_, [&](size_t i, const Tensor& values, const Batch& batch) {
       check_finite(names_[i], values, batch);
       Watch& watch = watches_[i];
-      watch.plain.add(values.values<float>());
+      // An equalised tensor's own range is a by-product, for readers of the cache file alone.
+      if (watch.factors.empty() || watch.runs % 4 == 0) watch.plain.add(values.values<float>());
+      const bool first = watch.runs++ == 0;
       if (!watch.factors.empty()) watch.equalized.add(watch.as_quantized(values).values<float>());
       if (watch.varies) return;
       const std::string hash = hash_bytes(values.bytes());
-      if (watch.runs++ == 0) watch.first_hash = hash;
+      if (first) watch.first_hash = hash;
       watch.varies = hash != watch.first_hash;
     });
   }

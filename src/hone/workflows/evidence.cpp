@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <tuple>
 
 #include "hone/base/convert.hpp"
 #include "hone/base/hash.hpp"

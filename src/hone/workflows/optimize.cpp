@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <tuple>
 
 #include "hone/base/file.hpp"
 #include "hone/base/log.hpp"

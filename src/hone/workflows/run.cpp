@@ -1,6 +1,7 @@
 // One inference, and timing.
 
 #include <algorithm>
+#include <cmath>
 
 #include "hone/base/convert.hpp"
 #include "hone/base/file.hpp"

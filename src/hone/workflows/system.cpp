@@ -1,6 +1,9 @@
 // What this machine has: back ends, GPUs and cached engines.
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cmath>
 
 #include "hone/workflows/workflows.hpp"
 

@@ -1,6 +1,7 @@
 #include "hone/workflows/trials.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "hone/base/log.hpp"
 #include "hone/graph/ops.hpp"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+#include <span>
 #include <unordered_set>
 
 #include "hone/base/log.hpp"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "hone/base/log.hpp"
 #include "hone/base/progress.hpp"

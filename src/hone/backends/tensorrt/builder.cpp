@@ -1,5 +1,7 @@
 #include "hone/backends/tensorrt/builder.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <mutex>
 

@@ -1,5 +1,7 @@
 #include "hone/backends/tensorrt/engine.hpp"
 
+#include <fmt/format.h>
+
 #include "hone/base/hash.hpp"
 
 namespace hone::tensorrt {

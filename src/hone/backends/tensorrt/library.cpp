@@ -1,5 +1,7 @@
 #include "hone/backends/tensorrt/library.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <atomic>
 #include <mutex>

@@ -1,0 +1,40 @@
+// Files of every released format version must open whole. Those in tests/formats never change;
+// a new version gets a new folder.
+
+#include "hone/data/arrays.hpp"
+#include "support/support.hpp"
+
+namespace hone::test {
+namespace {
+
+class Version1 : public CliTest {
+ protected:
+  void SetUp() override {
+    std::filesystem::create_directory_symlink(tests_folder() / "formats/1", path("old"));
+    std::filesystem::create_directory_symlink(tests_folder() / "cases/depthwise-channel-ranges", path("case"));
+  }
+
+  TensorMap results(const std::string& subject) const {
+    report("run " + subject + " --backend ort --inputs case/inputs.npz -o out.npz");
+    return read_arrays(path("out.npz"));
+  }
+};
+
+}  // namespace
+
+TEST_F(Version1, AnEngineRuns) {
+  EXPECT_EQ(report("inspect old/int8.engine")["engine"]["status"], "verified");
+  EXPECT_LT(max_error(read_arrays(path("case/expected.npz")), results("old/int8.engine")), 0.03);
+}
+
+TEST_F(Version1, AManifestStillGivesItsGraph) {
+  const Json result = report("accuracy case/model.onnx old/int8.engine --data case/inputs.npz --bisect");
+  EXPECT_EQ(result["first_wrong_node"]["cause"], "8-bit rounding or clipping");
+}
+
+TEST_F(Version1, ACalibrationRebuildsTheSameModel) {
+  report("convert case/model.onnx -p int8 --target cpu --int8-cache old/int8.cache -o again.onnx");
+  EXPECT_LT(max_error(results("old/int8.engine"), results("again.onnx")), 1e-5);
+}
+
+}  // namespace hone::test
