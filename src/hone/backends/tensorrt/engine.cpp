@@ -92,13 +92,19 @@ void PlanEngine::read_bindings() {
 #endif
 }
 
-std::unique_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context(int profile) const {
+std::unique_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context(
+    [[maybe_unused]] int profile) const {
   const std::scoped_lock lock(mutex_);
   const QuietErrors quiet;
   device().activate();
   for (int i = 0; i < engine_->getNbIOTensors(); ++i) {
     const char* name = engine_->getIOTensorName(i);
-    if (engine_->getTensorFormat(name, profile) != nvinfer1::TensorFormat::kLINEAR ||
+#if HONE_TRT_8_5
+    const nvinfer1::TensorFormat format = engine_->getTensorFormat(name);
+#else
+    const nvinfer1::TensorFormat format = engine_->getTensorFormat(name, profile);
+#endif
+    if (format != nvinfer1::TensorFormat::kLINEAR ||
         engine_->getTensorLocation(name) != nvinfer1::TensorLocation::kDEVICE) {
       throw Error(
           ErrorCode::Unsupported,
