@@ -199,9 +199,6 @@ void add_runtime_flags(CLI::App& app, Arguments& arguments) {
   app.add_flag("--no-cache", arguments.no_cache, "Neither read nor write the engine cache");
   add_path(app, "--timing-cache,--runtime-cache", backend.kernel_cache,
            "TensorRT's timing cache, or RTX's runtime cache");
-  add_each(
-      app, "--plugin", [&](const std::string& text) { backend.plugins.emplace_back(text); },
-      "A library of custom operators or TensorRT plugins; may be repeated");
   app.add_flag("--trust-engine", backend.trust_engines, "Load plans that carry host code");
 }
 
@@ -211,8 +208,8 @@ void add_builder_flags(CLI::App& app, Job& job) {
   add_text(
       app, "--workspace", [&](const std::string& text) { build.workspace = parse_bytes(text); },
       "Scratch memory: 2048 (MB), 512M or 2G");
-  add_number(app, "--optimization-level,--opt-level,--effort", build.optimization_level, 0, 5,
-             "Build time to spend on speed: 0 to 5; ort: 0 to 3");
+  add_number(app, "--optimization-level,--opt-level", build.optimization_level, 0, 5,
+             "TensorRT: 0 to 5; ort: 0 to 3");
   app.add_flag("--tf32", build.tf32, "Let FP32 products round to TF32");
   app.add_flag("--hardware-compatible", build.hardware_compatible,
                "TensorRT: run on Ampere and all newer GPUs");

@@ -29,12 +29,7 @@ struct BackendOptions {
   Path kernel_cache;
   /// Empty keeps nothing on disk.
   Path cache_folder;
-  /// Libraries of custom operators, or of TensorRT plugins.
-  std::vector<Path> plugins;
 };
-
-/// How much a TensorRT plan says about its layers.
-enum class Verbosity { None, LayerNames, Detailed };
 
 struct BuildOptions {
   std::vector<Profile> profiles;
@@ -46,7 +41,6 @@ struct BuildOptions {
   bool version_compatible = false;
   /// TensorRT for RTX: compute capabilities such as 89.
   std::vector<int> targets;
-  Verbosity verbosity = Verbosity::Detailed;
 };
 
 struct BackendInfo {

@@ -50,7 +50,6 @@ std::string cache_key(const Project& project, const Job& job, const BuildOptions
                    ? map_file(path).view()
                    : "");
   }
-  for (const Path& plugin : job.backend.plugins) hasher.add(map_file(plugin).view());
   return hasher.hex();
 }
 

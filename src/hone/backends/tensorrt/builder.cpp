@@ -138,10 +138,7 @@ void set_portability(const BuildOptions& options, [[maybe_unused]] IBuilderConfi
 }
 
 void configure(const BuildOptions& options, IBuilderConfig& config) {
-  using enum nvinfer1::ProfilingVerbosity;
-  config.setProfilingVerbosity(options.verbosity == Verbosity::Detailed     ? kDETAILED
-                               : options.verbosity == Verbosity::LayerNames ? kLAYER_NAMES_ONLY
-                                                                            : kNONE);
+  config.setProfilingVerbosity(nvinfer1::ProfilingVerbosity::kDETAILED);
   if (!options.tf32) config.clearFlag(BuilderFlag::kTF32);
   if (options.workspace)
     config.setMemoryPoolLimit(nvinfer1::MemoryPoolType::kWORKSPACE, *options.workspace);
