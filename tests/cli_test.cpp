@@ -83,6 +83,19 @@ TEST_P(CliOn, NamesTheNodeThatOverflowsAndTheFlagThatMendsIt) {
   EXPECT_EQ(hone("accuracy hot.onnx mended.engine --data hot.npy --max-error 0.01").status, 0);
 }
 
+TEST_F(Cli, MendsAWideNodeByNamingTheNarrowOneThatFeedsIt) {
+  save("wave.onnx",
+       model_of(R"((float[N,16] x, float[16,16] w) => (float[N,16] y) <float k = {300}> {
+    [product] a = MatMul(x, w)  [scale] b = Mul(a, k)  [wave] y = Sin(b) })"));
+  report("build wave.onnx -o wave.engine -p fp16 --backend ort --no-widen --no-verify");
+
+  const Json blame = report("accuracy wave.onnx wave.engine --bisect")["first_wrong_node"];
+
+  EXPECT_EQ(blame["node"], "wave");
+  EXPECT_EQ(blame["precision"], "fp32");
+  EXPECT_THAT(blame["fix"].get<std::string>(), HasSubstr("--keep-fp32 'product'"));
+}
+
 TEST_P(CliOn, OptimizeKeepsTheFastestAndExplainsTheRest) {
   write_arrays(path("data.npy"), {{"", random_tensor({64, 3, 8, 8}, 1)}});
   const Json result =

@@ -11,7 +11,8 @@ class Version1 : public CliTest {
  protected:
   void SetUp() override {
     std::filesystem::create_directory_symlink(tests_folder() / "formats/1", path("old"));
-    std::filesystem::create_directory_symlink(tests_folder() / "cases/depthwise-channel-ranges", path("case"));
+    std::filesystem::create_directory_symlink(tests_folder() / "cases/depthwise-channel-ranges",
+                                              path("case"));
   }
 
   TensorMap results(const std::string& subject) const {
@@ -28,7 +29,8 @@ TEST_F(Version1, AnEngineRuns) {
 }
 
 TEST_F(Version1, AManifestStillGivesItsGraph) {
-  const Json result = report("accuracy case/model.onnx old/int8.engine --data case/inputs.npz --bisect");
+  const Json result =
+      report("accuracy case/model.onnx old/int8.engine --data case/inputs.npz --bisect");
   EXPECT_EQ(result["first_wrong_node"]["cause"], "8-bit rounding or clipping");
 }
 

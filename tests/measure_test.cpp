@@ -67,6 +67,26 @@ TEST(Differences, JudgeScoresApartFromBoxes) {
   EXPECT_FALSE(judge(accuracy, {.max_error = 0.1}, Precision::Int8).passed());
 }
 
+TEST(Differences, HoldOnlyTheBoxesOfConfidentQueriesToTheMaxError) {
+  // The first of 100 queries finds an object; the others find none.
+  const auto queries = [](size_t moved_from, size_t moved_to) {
+    std::vector<float> boxes(400, 0.5F);
+    std::vector<float> logits(300, 0);
+    for (size_t i = 0; i < 100; ++i) logits[3 * i + (i == 0 ? 0 : 2)] = 9;
+    for (size_t i = moved_from; i < moved_to; ++i) boxes[4 * i] = 0.55F;
+    return TensorMap{{"boxes", Tensor::floats({1, 100, 4}, boxes)},
+                     {"logits", Tensor::floats({1, 100, 3}, logits)}};
+  };
+  const auto verdict = [&](size_t from, size_t to, const Budget& budget = {}) {
+    return judge(compare(queries(0, 0), queries(from, to)), budget, Precision::Fp16);
+  };
+  EXPECT_TRUE(verdict(1, 2).passed());
+  EXPECT_FALSE(verdict(1, 2, {.max_error = 0.02}).passed());
+  EXPECT_FALSE(verdict(1, 100).passed());
+  EXPECT_FALSE(verdict(0, 1).passed());
+  EXPECT_THAT(verdict(0, 1).reason, HasSubstr("(detections)"));
+}
+
 TEST(Budget, ADropDoesNotExcuseOutputsThatItsMetricIgnores) {
   const Tensor logits = Tensor::floats({1, 2}, {1, 2});
   const Accuracy accuracy = compare({{"a", logits}, {"b", logits}},

@@ -8,6 +8,8 @@
 #include <limits>
 #include <utility>
 
+#include "hone/base/convert.hpp"
+
 namespace hone {
 namespace {
 
@@ -50,6 +52,7 @@ void judge_output(const Difference& d, const Budget& budget, Tolerance limits, b
                     d.integer ? "values or shapes" : "shapes", 100 * limits.mismatch));
   }
   if (d.integer) return;
+  if (d.mostly_unused && limits.max_error) limits = {.rms_error = limits.max_error};
   // A drop speaks only for the outputs that its metric reads.
   if (budget.min_cosine || budget.max_error || covered) limits = {budget.max_error};
   if (limits.max_error) {
@@ -104,7 +107,10 @@ void Comparison::add(const Batch& batch, TensorMap reference, TensorMap candidat
   if (!alike) return;
   if (!std::exchange(started_, true)) {
     metric_ = make_metric(options_.task, outputs_, reference, batch.rows.size(), options_.labels);
+    queries_ = BoxDecoder::recognize(outputs_, reference);
+    if (queries_ && !queries_->has_queries()) queries_.reset();
   }
+  if (queries_) add_detections(reference, candidate);
   // An output whose first axis follows the data can match the first batch by chance.
   const auto per_row = [&](const std::string& name) {
     return reference.at(name).shape()[0] == std::ssize(batch.rows);
@@ -113,11 +119,36 @@ void Comparison::add(const Batch& batch, TensorMap reference, TensorMap candidat
   if (metric_) metric_->add(batch.rows, reference, candidate);
 }
 
+// The box of a query that finds nothing is arbitrary, and the least rounding can move it far.
+void Comparison::add_detections(const TensorMap& reference, const TensorMap& candidate) {
+  const std::string& name = queries_->outputs().back();
+  const std::vector<bool> expected = queries_->confident_queries(reference);
+  const std::vector<bool> actual = queries_->confident_queries(candidate);
+  const std::vector<float> all_wanted = to_floats(reference.at(name));
+  const std::vector<float> all_got = to_floats(candidate.at(name));
+  std::vector<float> wanted;
+  std::vector<float> got;
+  for (size_t i = 0; i < std::min(all_got.size(), 4 * expected.size()); ++i) {
+    if (!expected[i / 4] && !actual[i / 4]) continue;
+    wanted.push_back(all_wanted[i]);
+    got.push_back(all_got[i]);
+  }
+  const Shape flat{std::ssize(got)};
+  detections_.add(Tensor::floats(flat, wanted), Tensor::floats(flat, got));
+}
+
 Accuracy Comparison::result() const {
   Accuracy accuracy{.samples = samples_, .metric = metric_ ? metric_->result() : std::nullopt};
   for (const DifferenceMeter& meter : meters_) {
-    for (Difference& difference : meter.results())
+    for (Difference& difference : meter.results()) {
+      difference.mostly_unused = queries_ && difference.output == queries_->outputs().back();
       accuracy.differences.push_back(std::move(difference));
+    }
+  }
+  if (queries_) {
+    Difference& used = accuracy.differences.emplace_back(detections_.results().front());
+    used.output = queries_->outputs().back();
+    used.part = "detections";
   }
   return accuracy;
 }

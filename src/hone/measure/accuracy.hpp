@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "hone/base/precision.hpp"
+#include "hone/measure/boxes.hpp"
 #include "hone/measure/difference.hpp"
 #include "hone/measure/metric.hpp"
 
@@ -35,10 +36,14 @@ class Comparison {
   Accuracy result() const;
 
  private:
+  void add_detections(const TensorMap& reference, const TensorMap& candidate);
+
   std::vector<std::string> outputs_;
   AccuracyOptions options_;
   std::vector<DifferenceMeter> meters_;
   std::unique_ptr<Metric> metric_;
+  std::optional<BoxDecoder> queries_;
+  DifferenceMeter detections_{""};
   size_t samples_ = 0;
   bool started_ = false;
 };

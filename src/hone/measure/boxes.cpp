@@ -48,9 +48,7 @@ void take_best_class(Box& box, std::span<const float> scores) {
   box.score *= *best;
 }
 
-Box query_box(std::span<const float> logits, std::span<const float> shares, const Placement& at) {
-  Box box = around(shares[0] * at.input_width, shares[1] * at.input_height,
-                   shares[2] * at.input_width, shares[3] * at.input_height);
+Box scored_by_logits(Box box, std::span<const float> logits) {
   const float top = std::ranges::max(logits);
   std::vector<float> odds;
   float total = 0;
@@ -58,6 +56,12 @@ Box query_box(std::span<const float> logits, std::span<const float> shares, cons
   box.score = 1 / total;
   take_best_class(box, std::span(odds).first(odds.size() - 1));  // the last class is "no object"
   return box;
+}
+
+Box query_box(std::span<const float> logits, std::span<const float> shares, const Placement& at) {
+  return scored_by_logits(around(shares[0] * at.input_width, shares[1] * at.input_height,
+                                 shares[2] * at.input_width, shares[3] * at.input_height),
+                          logits);
 }
 
 }  // namespace
@@ -88,7 +92,7 @@ std::optional<BoxDecoder> BoxDecoder::recognize(const std::vector<std::string>& 
     if (shape[2] != 4 || max_magnitude(tensor) > 1) continue;
     for (const std::string& logits : cubes) {
       const Shape& other = results.at(logits).shape();
-      if (logits != name && other[1] == shape[1] && other[2] > 1)
+      if (logits != name && other[0] == shape[0] && other[1] == shape[1] && other[2] > 1)
         return BoxDecoder(Layout::Detr, {logits, name}, other[2] - 1);
     }
   }
@@ -131,6 +135,16 @@ std::vector<Box> BoxDecoder::decode(const TensorMap& results, int64_t row,
     if (!suppress || std::ranges::none_of(kept, covers)) kept.push_back(boxes[i]);
   }
   return kept;
+}
+
+std::vector<bool> BoxDecoder::confident_queries(const TensorMap& results) const {
+  const std::vector<float> logits = to_floats(results.at(outputs_.front()));
+  const auto width = static_cast<size_t>(classes_ + 1);
+  std::vector<bool> confident;
+  for (size_t i = 0; i + width <= logits.size(); i += width)
+    confident.push_back(scored_by_logits({}, std::span(logits).subspan(i, width)).score >=
+                        kConfident);
+  return confident;
 }
 
 }  // namespace hone

@@ -8,6 +8,9 @@
 
 namespace hone {
 
+/// From this score up, a box counts as a detection.
+inline constexpr float kConfident = 0.25F;
+
 /// Intersection over union; against a crowd, over the area of `a` alone.
 float overlap(const Box& a, const Box& b);
 
@@ -20,6 +23,10 @@ class BoxDecoder {
 
   /// The best boxes of one row, best first, in the pixels of the input.
   std::vector<Box> decode(const TensorMap& results, int64_t row, const Placement& placement) const;
+  /// Whether there is one box for each query, in the last of outputs(), apart from its scores.
+  bool has_queries() const { return layout_ == Layout::Detr; }
+  /// For each query of all rows, whether it detects something.
+  std::vector<bool> confident_queries(const TensorMap& results) const;
   const std::vector<std::string>& outputs() const { return outputs_; }
   /// 0 if the layout does not tell.
   int64_t classes() const { return classes_; }

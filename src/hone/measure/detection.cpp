@@ -11,9 +11,6 @@
 namespace hone {
 namespace {
 
-// Without labels, the reference's boxes from this score up are the truth.
-constexpr float kConfident = 0.25F;
-
 class AveragePrecision {
  public:
   /// The overlaps that count as a match are 0.5, 0.55 and so on.

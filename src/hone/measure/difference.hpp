@@ -12,8 +12,10 @@ namespace hone {
 /// How one output, or one part of it, differs from the reference over all runs.
 struct Difference {
   std::string output;
-  /// Empty for the whole output; else "boxes", "scores" or "row 3".
+  /// Empty for the whole output; else "boxes", "scores", "detections" or "row 3".
   std::string part;
+  /// Most values are never used, and another part holds those that are.
+  bool mostly_unused = false;
   bool integer = false;
   double reference_peak = 0;
   double max_absolute = 0;

@@ -68,6 +68,18 @@ const Node* quantized_source(const Value* value) {
   return nullptr;
 }
 
+// The nearest node before `value` that computes in 16 bits.
+const Node* narrow_source(const Value& value) {
+  std::vector<const Value*> pending{&value};
+  for (size_t i = 0; i < pending.size() && i < 1024; ++i) {
+    const Node* node = pending[i] != nullptr ? pending[i]->producer() : nullptr;
+    if (node == nullptr) continue;
+    if (!node->is("Cast") && is_one_of(precision_name(*node), {"fp16", "bf16"})) return node;
+    pending.insert(pending.end(), node->inputs().begin(), node->inputs().end());
+  }
+  return nullptr;
+}
+
 class Bisection {
  public:
   Bisection(const Model& source, const Model& candidate, const Backend& backend,
@@ -157,6 +169,10 @@ class Bisection {
           collect_overflow(*input->producer(), names);
       }
     }
+    // Naming only nodes that are wide already would change nothing.
+    const Node* narrow = narrow_source(twin);
+    if (narrow != nullptr && std::ranges::count(names, narrow->name()) == 0)
+      names.push_back(narrow->name());
     blame.fix = fmt::format("--keep-fp32 '{}'", fmt::join(names, "' --keep-fp32 '"));
   }
 
