@@ -21,6 +21,12 @@ TEST(Import, GivesNodesUniqueNamesAndKeepsGivenOnes) {
   EXPECT_THAT(names, ElementsAre("Relu_0_", "same", "same_2", "Relu_0"));
 }
 
+TEST(Import, InfersShapesThroughAVectorTooLongToList) {
+  const Model model = model_of(R"((float[65536,65536] x) => (float[?] y) <int64[1] flat = {-1}> {
+    a = Reshape(x, flat)  b = Add(a, a)  size = Shape(b)  [fill] y = ConstantOfShape(size) })");
+  EXPECT_EQ(fixed_shape(node_named(model, "fill").output()->dims.value()), Shape{int64_t{1} << 32});
+}
+
 TEST(Import, NamesWhatIsWrongWithAGraph) {
   const auto problem = [](const std::string& body) {
     return error_of([&] { model_of("(float[2] x) => (float[2] y) {" + body + "}"); });

@@ -5,6 +5,7 @@
 
 #include "hone/base/log.hpp"
 #include "hone/graph/onnx.hpp"
+#include "hone/graph/propagation.hpp"
 #include "hone/graph/proto.hpp"
 #include "hone/graph/schema.hpp"
 
@@ -58,7 +59,7 @@ void infer_shapes(Model& model) {
     onnx::ModelProto proto = to_skeleton(model);
     forget_output_shapes(*proto.mutable_graph());
     try {
-      onnx::shape_inference::InferShapes(proto, onnx::OpSchemaRegistry::Instance(),
+      onnx::shape_inference::InferShapes(proto, &schemas_for_inference(),
                                          onnx::ShapeInferenceOptions(false, 0, propagate));
     } catch (const std::exception& error) {
       log_debug("shape inference stopped: {}", error.what());

@@ -18,6 +18,7 @@ namespace hone {
 namespace {
 
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
+constexpr double kFp32Noise = 1e-5;
 
 // A mask has done its job if it is still very negative.
 Difference difference(const Tensor& expected, const Tensor& actual) {
@@ -107,7 +108,7 @@ class Bisection {
   std::optional<Blame> run() {
     const std::vector<std::string> outputs = names_of(candidate_.outputs());
     const double final_error = worst_error(expected_, observe(outputs));
-    if (final_error < 1e-5 || shared_.empty()) return std::nullopt;
+    if (final_error < kFp32Noise || shared_.empty()) return std::nullopt;
     threshold_ = std::min(final_error / 2, 0.1);
     // With every tensor in view a back end fuses less, which can hide its fault or fail to build.
     try {
@@ -151,7 +152,9 @@ class Bisection {
       blame.fix = fmt::format("--keep-fp16 '{}'", product->name());
       return;
     }
-    if (!is_one_of(blame.precision, {"fp16", "bf16"}) && blame.input_error < threshold_ / 100) {
+    const Node* narrow = narrow_source(twin);
+    if (!is_one_of(blame.precision, {"fp16", "bf16"}) &&
+        blame.input_error < (narrow != nullptr ? kFp32Noise : threshold_ / 100)) {
       blame.cause = "the node is not narrowed, so the two graphs or their back ends disagree on it";
       blame.fix = "try another --backend, and check that the candidate was made from this model";
       return;
@@ -170,7 +173,6 @@ class Bisection {
       }
     }
     // Naming only nodes that are wide already would change nothing.
-    const Node* narrow = narrow_source(twin);
     if (narrow != nullptr && std::ranges::count(names, narrow->name()) == 0)
       names.push_back(narrow->name());
     blame.fix = fmt::format("--keep-fp32 '{}'", fmt::join(names, "' --keep-fp32 '"));

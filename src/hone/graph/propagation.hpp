@@ -1,0 +1,11 @@
+#pragma once
+
+#include <onnx/defs/schema.h>
+
+namespace hone {
+
+/// ONNX's operator definitions, carrying values only through vectors short enough to be shapes.
+/// As they ship, they spend an object on each element of any vector, and a long one fills memory.
+const onnx::ISchemaRegistry& schemas_for_inference();
+
+}  // namespace hone
