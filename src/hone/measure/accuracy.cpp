@@ -80,6 +80,16 @@ void drop_padding(TensorMap& results, const Batch& batch) {
   }
 }
 
+Tensor chosen_queries(const Tensor& tensor, const std::vector<bool>& chosen) {
+  const std::vector<float> all = to_floats(tensor);
+  const auto width = static_cast<size_t>(tensor.shape().back());
+  std::vector<float> kept;
+  for (size_t i = 0; i < std::min(all.size(), chosen.size() * width); ++i) {
+    if (chosen[i / width]) kept.push_back(all[i]);
+  }
+  return Tensor::floats({std::ssize(kept)}, kept);
+}
+
 }  // namespace
 
 double Accuracy::damage() const {
@@ -110,7 +120,7 @@ void Comparison::add(const Batch& batch, TensorMap reference, TensorMap candidat
     queries_ = BoxDecoder::recognize(outputs_, reference);
     if (queries_ && !queries_->has_queries()) queries_.reset();
   }
-  if (queries_) add_detections(reference, candidate);
+  if (queries_) add_detections(*queries_, reference, candidate);
   // An output whose first axis follows the data can match the first batch by chance.
   const auto per_row = [&](const std::string& name) {
     return reference.at(name).shape()[0] == std::ssize(batch.rows);
@@ -119,36 +129,29 @@ void Comparison::add(const Batch& batch, TensorMap reference, TensorMap candidat
   if (metric_) metric_->add(batch.rows, reference, candidate);
 }
 
-// The box of a query that finds nothing is arbitrary, and the least rounding can move it far.
-void Comparison::add_detections(const TensorMap& reference, const TensorMap& candidate) {
-  const std::string& name = queries_->outputs().back();
-  const std::vector<bool> expected = queries_->confident_queries(reference);
-  const std::vector<bool> actual = queries_->confident_queries(candidate);
-  const std::vector<float> all_wanted = to_floats(reference.at(name));
-  const std::vector<float> all_got = to_floats(candidate.at(name));
-  std::vector<float> wanted;
-  std::vector<float> got;
-  for (size_t i = 0; i < std::min(all_got.size(), 4 * expected.size()); ++i) {
-    if (!expected[i / 4] && !actual[i / 4]) continue;
-    wanted.push_back(all_wanted[i]);
-    got.push_back(all_got[i]);
+// What a query gives when it finds nothing is arbitrary, and the least rounding can move it far.
+void Comparison::add_detections(const BoxDecoder& decoder, const TensorMap& reference,
+                                const TensorMap& candidate) {
+  std::vector<bool> detects = decoder.confident_queries(reference);
+  const std::vector<bool> also = decoder.confident_queries(candidate);
+  for (size_t i = 0; i < detects.size(); ++i) detects[i] = detects[i] || also[i];
+  for (const std::string& name : decoder.outputs()) {
+    detections_.try_emplace(name, name)
+        .first->second.add(chosen_queries(reference.at(name), detects),
+                           chosen_queries(candidate.at(name), detects));
   }
-  const Shape flat{std::ssize(got)};
-  detections_.add(Tensor::floats(flat, wanted), Tensor::floats(flat, got));
 }
 
 Accuracy Comparison::result() const {
   Accuracy accuracy{.samples = samples_, .metric = metric_ ? metric_->result() : std::nullopt};
   for (const DifferenceMeter& meter : meters_) {
-    for (Difference& difference : meter.results()) {
-      difference.mostly_unused = queries_ && difference.output == queries_->outputs().back();
-      accuracy.differences.push_back(std::move(difference));
+    std::vector<Difference> parts = meter.results();
+    if (const auto used = detections_.find(parts[0].output); used != detections_.end()) {
+      parts[0].mostly_unused = true;
+      parts.push_back(used->second.results()[0]);
+      parts.back().part = "detections";
     }
-  }
-  if (queries_) {
-    Difference& used = accuracy.differences.emplace_back(detections_.results().front());
-    used.output = queries_->outputs().back();
-    used.part = "detections";
+    accuracy.differences.insert(accuracy.differences.end(), parts.begin(), parts.end());
   }
   return accuracy;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,14 +37,15 @@ class Comparison {
   Accuracy result() const;
 
  private:
-  void add_detections(const TensorMap& reference, const TensorMap& candidate);
+  void add_detections(const BoxDecoder& decoder, const TensorMap& reference,
+                      const TensorMap& candidate);
 
   std::vector<std::string> outputs_;
   AccuracyOptions options_;
   std::vector<DifferenceMeter> meters_;
   std::unique_ptr<Metric> metric_;
   std::optional<BoxDecoder> queries_;
-  DifferenceMeter detections_{""};
+  std::map<std::string, DifferenceMeter> detections_;
   size_t samples_ = 0;
   bool started_ = false;
 };

@@ -23,7 +23,7 @@ class BoxDecoder {
 
   /// The best boxes of one row, best first, in the pixels of the input.
   std::vector<Box> decode(const TensorMap& results, int64_t row, const Placement& placement) const;
-  /// Whether there is one box for each query, in the last of outputs(), apart from its scores.
+  /// Whether the outputs are logits and a box for each query, as DETR's are.
   bool has_queries() const { return layout_ == Layout::Detr; }
   /// For each query of all rows, whether it detects something.
   std::vector<bool> confident_queries(const TensorMap& results) const;
