@@ -47,6 +47,15 @@ TEST_F(EightBit, NeedsDataOrACacheExceptForTiming) {
             true);
 }
 
+TEST_F(EightBit, WarnsOfFilesThatOnnxRuntimeWouldOptimiseWrongly) {
+  const auto log = [&](const std::string& flags) {
+    return hone("convert m.onnx --backend ort -o q.onnx --data data.npy " + flags).err;
+  };
+  EXPECT_THAT(log("-p int8"), HasSubstr("WeightBiasQuantization"));
+  EXPECT_THAT(log("-p fp8 --target cpu"), HasSubstr("ReluQuantRewrite"));
+  EXPECT_THAT(log("-p int8 --target cpu"), Not(HasSubstr("ONNX Runtime")));
+}
+
 TEST_F(EightBit, EveryMethodAndFp8Verify) {
   for (const std::string method : {"mse", "entropy", "percentile", "minmax"}) {
     const Json result = report(int8("-o q.onnx --data data.npy --method " + method));

@@ -32,6 +32,21 @@ const Node* dequantizer(const Model& model, const std::string& node, size_t inpu
 
 }  // namespace
 
+TEST(Emulation, KeepsTheActivationBeforeAQuantizer) {
+  for (const std::string type : {"int8", "float8e4m3fn", "float8e5m2"}) {
+    for (const std::string activation : {"Relu(x)", "Clip(x, low)"}) {
+      const Model model =
+          model_of("(float[2] x) => (float[2] y) <float s = {1}, float low = {0}, " + type +
+                       " z = {0}> { a = " + activation +
+                       " q = QuantizeLinear(a, s, z)  y = DequantizeLinear(q, s, z) }",
+                   19);
+      EXPECT_THAT(to_floats(evaluate(model, {{"x", Tensor::floats({2}, {-2, 8})}}).at("y")),
+                  ElementsAre(0, 8))
+          << type << " " << activation;
+    }
+  }
+}
+
 TEST(Placement, QuantisesBothInputsOfWeightedLayersAndNoOutput) {
   const Model model = quantized(residual_network()).model;
   for (const char* name : {"stem", "c1", "c2", "c3", "c4", "head"}) {

@@ -41,6 +41,8 @@ struct Site {
 /// The products that can run in 8 bits, in order. `refused` gains the others.
 std::vector<Site> find_sites(const Model& model, Reasons* refused = nullptr);
 bool has_quantization(const Model& model);
+/// Whether a Q/DQ node has codes that are no plain integers, such as FP8, or 16-bit scales.
+bool has_narrow_float_quantization(const Model& model);
 
 /// Gives tensors that only a Concat or MaxPool separates one scale, where that costs little, so
 /// that TensorRT can keep them in 8 bits across it.

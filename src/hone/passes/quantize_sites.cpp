@@ -121,6 +121,14 @@ bool has_quantization(const Model& model) {
                              [](const Node* node) { return node->op == "DequantizeLinear"; });
 }
 
+bool has_narrow_float_quantization(const Model& model) {
+  return std::ranges::any_of(model.graph->all_nodes(), [](const Node* node) {
+    if (!node->is_any({"QuantizeLinear", "DequantizeLinear"})) return false;
+    const Value* codes = node->is("QuantizeLinear") ? node->output() : node->input(0);
+    return codes == nullptr || !is_integer(codes->type) || is_half(node->input(1)->type);
+  });
+}
+
 void share_scales(const Model& model, std::map<std::string, float>& scales) {
   constexpr float kMostLoss = 2;  // one bit
   const std::map<std::string, float> own = scales;

@@ -1,6 +1,7 @@
 #include "hone/base/file.hpp"
 #include "hone/base/log.hpp"
 #include "hone/graph/onnx.hpp"
+#include "hone/passes/quantize.hpp"
 #include "hone/workflows/verify.hpp"
 #include "hone/workflows/workflows.hpp"
 
@@ -26,6 +27,13 @@ Report convert(const Job& job, const Path& output, bool for_gpu) {
   if (report.miss) return report;
   save_model(conversion.model, output);
   save_calibration(project, job.convert, conversion.recipe);
+  if (has_narrow_float_quantization(conversion.model)) {
+    log_warning(
+        "ONNX Runtime's own optimisers can spoil FP8 and FP16 scales; to run this file there "
+        "without "
+        "Hone, disable ReluQuantRewrite and WeightBiasQuantization, or convert to INT8 with "
+        "--target cpu");
+  }
   report["output"] = {
       {"path", output.string()},
       {"size_bytes",

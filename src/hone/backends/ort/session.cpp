@@ -9,6 +9,7 @@
 #include "hone/graph/onnx.hpp"
 #include "hone/graph/schema.hpp"
 #include "hone/passes/emulate.hpp"
+#include "hone/passes/quantize.hpp"
 
 namespace hone::ort {
 namespace {
@@ -81,19 +82,21 @@ OpenSession open_session(const Model& model, const Providers& providers,
   Model prepared = model.clone();
   const bool track =
       !providers.cpu_only() && !request.strict && library().api_version >= kAssignmentApi;
+  // One takes FP8 for unsigned and drops the Relu before it. The other multiplies two scales to
+  // quantise a bias, which underflows in 16 bits.
+  std::string disabled =
+      has_narrow_float_quantization(model) ? "ReluQuantRewrite;WeightBiasQuantization" : "";
   if (providers.cpu_only()) {
     const bool narrow = emulate_narrow_floats(prepared);
     // These swallow the casts around a norm, and with them its rounding or its validity.
-    if (narrow) {
-      options.AddConfigEntry(
-          "optimization.disable_specified_optimizers",
-          "LayerNormFusionL1;LayerNormFusionL2;LayerNormFusion;SimplifiedLayerNormFusion");
-    }
+    if (narrow)
+      disabled += ";LayerNormFusionL1;LayerNormFusionL2;LayerNormFusion;SimplifiedLayerNormFusion";
     if (narrow || providers.options().emulate)
       options.AddConfigEntry("session.disable_quant_qdq", "1");
   } else if (request.strict && !providers.lists_cpu()) {
     options.AddConfigEntry("session.disable_cpu_ep_fallback", "1");
   }
+  options.AddConfigEntry("optimization.disable_specified_optimizers", disabled.c_str());
   if (track) options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
 
   SplitModel split = split_weights(prepared);
