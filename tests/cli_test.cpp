@@ -83,6 +83,22 @@ TEST_P(CliOn, NamesTheNodeThatOverflowsAndTheFlagThatMendsIt) {
   EXPECT_EQ(hone("accuracy hot.onnx mended.engine --data hot.npy --max-error 0.01").status, 0);
 }
 
+TEST_F(Cli, ChecksARandomModelOnlyWhereItsNoiseIsOff) {
+  save("noisy.onnx",
+       model_of(R"((float[1,16] x, float[1] level, float[16,16] w) => (float[1,16] y) {
+    a = MatMul(x, w)  [dice] r = RandomNormalLike(a)  n = Mul(r, level)  y = Add(a, n) })"));
+  write_arrays(path("calm.npz"),
+               {{"x", random_tensor({1, 16}, 1)}, {"level", Tensor::floats({1}, {1e-5F})}});
+
+  const Json seeded = report("convert noisy.onnx -p fp16 -o half.onnx");
+  const Json calm = report("convert noisy.onnx -p fp16 -o half.onnx --data calm.npz");
+
+  EXPECT_EQ(seeded["verification"]["status"], "unverified");
+  EXPECT_THAT(seeded["verification"]["reason"].get<std::string>(), HasSubstr("'dice'"));
+  EXPECT_EQ(seeded["conversion"]["matrix_products_in_precision"], 1);
+  EXPECT_EQ(calm["verification"]["status"], "verified");
+}
+
 TEST_F(Cli, MendsAWideNodeByNamingTheNarrowOneThatFeedsIt) {
   save("wave.onnx",
        model_of(R"((float[N,16] x, float[16,16] w) => (float[N,16] y) <float k = {300}> {

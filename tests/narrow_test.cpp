@@ -61,6 +61,18 @@ TEST(Narrow, LetsOnlyRealDataClearAProductAfterASquare) {
   EXPECT_TRUE(is_kept({{{"b", 1e5}}, true}));
 }
 
+TEST(Narrow, LeavesMoreRoomAboveSeededPeaksThanAboveRealOnes) {
+  const auto is_kept = [](const Peaks& peaks) {
+    Model model = model_of(
+        "(float[2,8] x, float[8,8] w) => (float[2,8] y) { a = MatMul(x, w) [sum] y = Add(a, x) }");
+    return narrow(model, {.peaks = peaks}).contains("sum");
+  };
+  EXPECT_FALSE(is_kept({{{"y", 8000}}, false}));
+  EXPECT_TRUE(is_kept({{{"y", 9000}}, false}));
+  EXPECT_FALSE(is_kept({{{"y", 32000}}, true}));
+  EXPECT_TRUE(is_kept({{{"y", 33000}}, true}));
+}
+
 TEST(Emulation, OverflowsAndRoundsAsAGpuDoes) {
   const Model model = model_of(R"((float16[2] x) => (float16[2] root, float16[2] back) {
     a = Mul(x, x)  root = Sqrt(a)  big = Constant<value = float16 {26624}>()  b = Add(x, big)  back = Sub(b, big) })");

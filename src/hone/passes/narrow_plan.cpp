@@ -233,13 +233,14 @@ class Planner {
     return found == options_.peaks.by_tensor.end() ? std::nullopt : std::optional(found->second);
   }
 
-  // A factor of two leaves room for inputs that were not seen.
   std::optional<std::string> measured_trouble(const Node& node) const {
     if (options_.type != DType::Float16) return std::nullopt;
+    // Room for inputs that were not seen; a few seeded ones show less than real samples do.
+    const float headroom = options_.peaks.real ? 2 : 8;
     for (const auto* side : {&node.outputs(), &node.inputs()}) {
       for (const Value* value : *side) {
         const float peak = peak_of(value).value_or(0);
-        if (peak > kFp16Max / 2)
+        if (peak > kFp16Max / headroom)
           return fmt::format("'{}' reaches {:.3g}; FP16 ends at {:.0f}", value->name(), peak,
                              kFp16Max);
         if (peak > 0 && peak < kFp16MinNormal)

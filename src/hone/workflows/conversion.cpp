@@ -139,7 +139,7 @@ Json complete_recipe(Project& project, const Model& prepared, const ConvertOptio
               {"calibration_backend", calibration.backend},
               {"equalized_regions", recipe.factors.size()}};
   }
-  if (!options.widen) return scales;
+  if (!options.widen || project.check_obstacle()) return scales;
   const size_t kept = recipe.keep_fp32.size();
   if (quantizes && samples.real() && (!whole || options.budget.stated()))
     widen_to_fp16(*trials, calibration.noise, !whole, recipe);

@@ -128,7 +128,7 @@ Evidence seeded_evidence(const std::vector<TensorSpec>& inputs, const Domains& d
     if (free_batch && input.dims.value().size() > 1)
       small[input.name][0] = std::min<int64_t>(small[input.name][0], 2);
   }
-  for (int i = 0; i < 2; ++i) choice.push_back(seeded_inputs(inputs, small, domains, next++));
+  for (int i = 0; i < 8; ++i) choice.push_back(seeded_inputs(inputs, small, domains, next++));
   for (const Profile& profile : profiles) {
     std::set<ShapeMap> done;
     for (const auto point : {&ShapeRange::opt, &ShapeRange::min, &ShapeRange::max}) {
@@ -140,7 +140,7 @@ Evidence seeded_evidence(const std::vector<TensorSpec>& inputs, const Domains& d
   // A second run at one shape also tries the recorded CUDA graph.
   judgement.push_back(seeded_inputs(inputs, shapes_of(judgement.back()), domains, next));
   const Samples small_runs = samples_from(choice, inputs, false);
-  return {small_runs, small_runs, samples_from(judgement, inputs, false)};
+  return {small_runs, small_runs.spread(2), samples_from(judgement, inputs, false)};
 }
 
 Samples open_data(const Path& path, std::vector<TensorSpec> inputs,

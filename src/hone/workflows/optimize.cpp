@@ -50,7 +50,8 @@ std::vector<std::shared_ptr<Backend>> open_contenders(BackendOptions options,
 
 // With real samples and a task to measure, the default budget is a drop.
 Budget default_budget(Project& project, const Job& job) {
-  if (job.convert.budget.stated() || !project.evidence().judgement.real() || project.obstacle())
+  if (job.convert.budget.stated() || !project.evidence().judgement.real() ||
+      project.check_obstacle())
     return job.convert.budget;
   const auto reference = [&](const TensorMap& inputs) { return project.reference().run(inputs); };
   const Accuracy itself = project.reference().compare(

@@ -192,6 +192,11 @@ std::optional<std::string> Project::obstacle() {
   return shape_obstacle_ ? shape_obstacle_ : reference_.obstacle();
 }
 
+std::optional<std::string> Project::check_obstacle() {
+  if (auto reason = obstacle()) return reason;
+  return reference_.chance(first_batch());
+}
+
 Batching Project::engine_batching() const {
   const bool seeded = data_.samples.empty() && calibration_.samples.empty();
   return seeded ? Batching() : batching_for(model_.inputs(), profiles_);

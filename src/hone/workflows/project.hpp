@@ -35,8 +35,10 @@ class Project {
   const std::string& data_name() const { return data_name_; }
   /// Changes with the contents of the data and the labels.
   std::string fingerprint() const;
-  /// Why no check can run, if none can.
+  /// Why the reference cannot run, if it cannot.
   std::optional<std::string> obstacle();
+  /// Why nothing can be compared with the reference: an obstacle, or results that are random.
+  std::optional<std::string> check_obstacle();
 
   /// For the engine, and for models that keep their free dimensions.
   Batching engine_batching() const;

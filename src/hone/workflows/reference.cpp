@@ -1,9 +1,12 @@
 #include "hone/workflows/reference.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "hone/base/hash.hpp"
 #include "hone/graph/onnx.hpp"
+#include "hone/graph/ops.hpp"
 
 namespace hone {
 
@@ -85,6 +88,24 @@ TensorMap Reference::run(const TensorMap& inputs) {
   for (const auto& [name, tensor] : outputs) remembered_bytes_ += tensor.bytes().size();
   if (remembered_bytes_ <= kMostBytes) remembered_[key] = outputs;
   return outputs;
+}
+
+std::optional<std::string> Reference::chance(const TensorMap& inputs) {
+  const std::vector<Node*> nodes = model_.graph->all_nodes();
+  const auto draws = std::ranges::find_if(nodes, [](const Node* node) {
+    return is_random(*node) && (!node->is("Dropout") || node->input(2) != nullptr);
+  });
+  if (draws == nodes.end()) return std::nullopt;
+  TensorMap first = run(inputs);
+  Comparison twice(names_of(model_.outputs()), {.task = Task::Tensor});
+  twice.add({}, std::move(first), run_(inputs));
+  // Noise that is lost within the tightest tolerance, such as dither, does not hinder a check.
+  if (judge(twice.result(), {}, Precision::Fp32).strain < 0.5) return std::nullopt;
+  return fmt::format(
+      "the {} '{}' draws random numbers, so the model differs from itself; to check it, give "
+      "--data "
+      "that turns the noise off, or make the noise an input",
+      (*draws)->op, (*draws)->name());
 }
 
 Accuracy Reference::compare(const RunFunction& candidate, const Samples& samples, Batching batching,

@@ -53,7 +53,7 @@ Verification verify(Project& project, const Job& job, const Conversion& conversi
   if (conversion.timing_only)
     return unverified("timing only: the scales come from noise, so the results are not to be used");
   if (!job.verify) return unverified("--no-verify was given");
-  if (const auto obstacle = project.obstacle()) return unverified(*obstacle);
+  if (const auto obstacle = project.check_obstacle()) return unverified(*obstacle);
 
   const Evidence& evidence = project.evidence();
   const bool all = !conversion.steered && !evidence.unsteered.empty();
