@@ -32,6 +32,14 @@ size_t core_count() {
   return CPU_COUNT(&cores);
 }
 
+bool cpu_saturates_int8() {
+#ifdef __x86_64__
+  return !__builtin_cpu_supports("avx512vnni") && !__builtin_cpu_supports("avxvnni");
+#else
+  return false;
+#endif
+}
+
 Path library_folder() {
   static constexpr char kAnchor = 0;
   Dl_info info{};

@@ -18,6 +18,8 @@ std::optional<std::string> environment(const char* name);
 bool stderr_is_terminal();
 /// The cores that this process may use.
 size_t core_count();
+/// Whether this CPU multiplies uint8 by int8 into 16-bit sums that saturate: x86 without VNNI.
+bool cpu_saturates_int8();
 /// The folder that holds Hone's own library.
 Path library_folder();
 /// The cause of the latest failed system call.

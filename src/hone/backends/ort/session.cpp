@@ -10,6 +10,7 @@
 #include "hone/graph/schema.hpp"
 #include "hone/passes/emulate.hpp"
 #include "hone/passes/quantize.hpp"
+#include "hone/passes/unsign.hpp"
 
 namespace hone::ort {
 namespace {
@@ -93,6 +94,8 @@ OpenSession open_session(const Model& model, const Providers& providers,
       disabled += ";LayerNormFusionL1;LayerNormFusionL2;LayerNormFusion;SimplifiedLayerNormFusion";
     if (narrow || providers.options().emulate)
       options.AddConfigEntry("session.disable_quant_qdq", "1");
+    // Not session.x64quantprecision: it misses products of activations and fails on shared weights.
+    if (cpu_saturates_int8()) unsign_quantized_operands(prepared);
   } else if (request.strict && !providers.lists_cpu()) {
     options.AddConfigEntry("session.disable_cpu_ep_fallback", "1");
   }
