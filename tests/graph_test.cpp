@@ -24,7 +24,7 @@ TEST(Import, GivesNodesUniqueNamesAndKeepsGivenOnes) {
 TEST(Import, InfersShapesThroughAVectorTooLongToList) {
   const Model model = model_of(R"((float[65536,65536] x) => (float[?] y) <int64[1] flat = {-1}> {
     a = Reshape(x, flat)  b = Add(a, a)  size = Shape(b)  [fill] y = ConstantOfShape(size) })");
-  EXPECT_EQ(fixed_shape(node_named(model, "fill").output()->dims.value()), Shape{int64_t{1} << 32});
+  EXPECT_EQ(fixed_shape(node_named(model, "fill").output()->dims), Shape{int64_t{1} << 32});
 }
 
 TEST(Import, NamesWhatIsWrongWithAGraph) {

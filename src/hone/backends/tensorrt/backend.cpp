@@ -12,7 +12,7 @@ class TensorRtBackend final : public Backend {
     info_ = {.name = "tensorrt",
              .version = to_string(library_version()),
              .targets_gpu = true,
-             .half_scales = !HONE_TRT_8,
+             .half_scales = HONE_TRT_8 == 0,
              .forces_tf32 = HONE_TRT_RTX != 0};
     try {
       device_ = open_gpu(options_.device);
