@@ -4,6 +4,7 @@
 #include <array>
 
 #include "hone/graph/edit.hpp"
+#include "hone/passes/pass.hpp"
 
 namespace hone {
 namespace {
@@ -79,20 +80,17 @@ class Twins {
 
 bool unsign_quantized_operands(Model& model) {
   Twins twins;
-  bool changed = false;
-  for (Node* node : model.graph->all_nodes()) {
+  return rewrite(model, [&](Node& node) {
     const auto* operand = std::ranges::find_if(kOperands, [&](const Operand& candidate) {
-      return node->domain == candidate.domain && node->op == candidate.op;
+      return node.domain == candidate.domain && node.op == candidate.op;
     });
-    if (operand == kOperands.end() || !is_signed(node->input(operand->values))) continue;
+    if (operand == kOperands.end() || !is_signed(node.input(operand->values))) return false;
     // Runtimes have no kernel for int8 by uint8, and int8 by int8 is exact.
-    if (operand->values != 0 && is_signed(node->input(0))) continue;
-    node->set_input(operand->zero_point, twins.zero_point(*node, operand->zero_point));
-    node->set_input(operand->values, twins.of(*node->input(operand->values)));
-    changed = true;
-  }
-  if (changed) model.graph->remove_unused();
-  return changed;
+    if (operand->values != 0 && is_signed(node.input(0))) return false;
+    node.set_input(operand->zero_point, twins.zero_point(node, operand->zero_point));
+    node.set_input(operand->values, twins.of(*node.input(operand->values)));
+    return true;
+  });
 }
 
 }  // namespace hone

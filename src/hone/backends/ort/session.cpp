@@ -9,6 +9,7 @@
 #include "hone/graph/onnx.hpp"
 #include "hone/graph/schema.hpp"
 #include "hone/passes/emulate.hpp"
+#include "hone/passes/pass.hpp"
 #include "hone/passes/quantize.hpp"
 #include "hone/passes/unsign.hpp"
 
@@ -95,7 +96,7 @@ OpenSession open_session(const Model& model, const Providers& providers,
     if (narrow || providers.options().emulate)
       options.AddConfigEntry("session.disable_quant_qdq", "1");
     // Not session.x64quantprecision: it misses products of activations and fails on shared weights.
-    if (cpu_saturates_int8()) unsign_quantized_operands(prepared);
+    if (cpu_saturates_int8()) run_pass(prepared, {"unsign", unsign_quantized_operands});
   } else if (request.strict && !providers.lists_cpu()) {
     options.AddConfigEntry("session.disable_cpu_ep_fallback", "1");
   }
