@@ -30,9 +30,8 @@ Report convert(const Job& job, const Path& output, bool for_gpu) {
   if (has_narrow_float_quantization(conversion.model)) {
     log_warning(
         "ONNX Runtime's own optimisers can spoil FP8 and FP16 scales; to run this file there "
-        "without "
-        "Hone, disable ReluQuantRewrite and WeightBiasQuantization, or convert to INT8 with "
-        "--target cpu");
+        "without Hone, disable ReluQuantRewrite and WeightBiasQuantization, or convert to INT8 "
+        "with --target cpu");
   }
   report["output"] = {
       {"path", output.string()},

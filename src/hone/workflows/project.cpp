@@ -194,7 +194,7 @@ std::optional<std::string> Project::obstacle() {
 
 std::optional<std::string> Project::check_obstacle() {
   if (auto reason = obstacle()) return reason;
-  return reference_.chance(first_batch());
+  return reference_.chance([this] { return first_batch(); });
 }
 
 Batching Project::engine_batching() const {

@@ -90,12 +90,13 @@ TensorMap Reference::run(const TensorMap& inputs) {
   return outputs;
 }
 
-std::optional<std::string> Reference::chance(const TensorMap& inputs) {
+std::optional<std::string> Reference::chance(const std::function<TensorMap()>& read_inputs) {
   const std::vector<Node*> nodes = model_.graph->all_nodes();
   const auto draws = std::ranges::find_if(nodes, [](const Node* node) {
     return is_random(*node) && (!node->is("Dropout") || node->input(2) != nullptr);
   });
   if (draws == nodes.end()) return std::nullopt;
+  const TensorMap inputs = read_inputs();
   TensorMap first = run(inputs);
   Comparison twice(names_of(model_.outputs()), {.task = Task::Tensor});
   twice.add({}, std::move(first), run_(inputs));
@@ -103,8 +104,7 @@ std::optional<std::string> Reference::chance(const TensorMap& inputs) {
   if (judge(twice.result(), {}, Precision::Fp32).strain < 0.5) return std::nullopt;
   return fmt::format(
       "the {} '{}' draws random numbers, so the model differs from itself; to check it, give "
-      "--data "
-      "that turns the noise off, or make the noise an input",
+      "--data that turns the noise off, or make the noise an input",
       (*draws)->op, (*draws)->name());
 }
 

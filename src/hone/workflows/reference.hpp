@@ -35,8 +35,9 @@ class Reference {
   /// Why the model cannot run there, if it cannot.
   std::optional<std::string> obstacle();
   TensorMap run(const TensorMap& inputs);
-  /// Why the model's results on these inputs change from run to run, if they do.
-  std::optional<std::string> chance(const TensorMap& inputs);
+  /// Why the model's results change from run to run, if they do. The inputs are read only for a
+  /// model that draws random numbers.
+  std::optional<std::string> chance(const std::function<TensorMap()>& read_inputs);
   Accuracy compare(const RunFunction& candidate, const Samples& samples, Batching batching,
                    const AccuracyOptions& options, const std::string& label);
 
