@@ -9,6 +9,7 @@
 #include "hone/passes/legalize.hpp"
 #include "hone/passes/pass.hpp"
 #include "hone/passes/recipe.hpp"
+#include "hone/passes/reorder.hpp"
 #include "hone/workflows/reference.hpp"
 #include "support/support.hpp"
 
@@ -26,6 +27,8 @@ constexpr const char* kSteps[] = {
     "{0} = Mul({1}, channels)",
     "{0} = Add({1}, channels)",
     "{0} = Add({1}, {2})",
+    "{0}m = Conv<pads=[1,1,1,1]>({1}, w_dense) {0}s = Conv<pads=[1,1,1,1], group=4>({2}, "
+    "w_depthwise) {0} = Add({0}m, {0}s)",
     "{0} = Max({1}, {2})",
     "{0} = Relu({1})",
     "{0} = LeakyRelu({1})",
@@ -137,6 +140,7 @@ TEST(RandomGraphs, SurviveFoldingConstants) {
 TEST(RandomGraphs, SurviveInliningBranches) { check_exact(inline_decided_branches); }
 TEST(RandomGraphs, SurviveFoldingAffineNodes) { check_exact(fold_channel_affine); }
 TEST(RandomGraphs, SurviveLegalizing) { check_exact(legalize); }
+TEST(RandomGraphs, SurviveHoistingShortcuts) { check_exact(hoist_shortcuts); }
 TEST(RandomGraphs, SurviveSimplifying) {
   check_pass([](Model& model) { simplify(model, constant_evaluator()); }, 1e-4);
 }

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "hone/passes/legalize.hpp"
+#include "hone/passes/reorder.hpp"
 #include "hone/workflows/reference.hpp"
 #include "support/support.hpp"
 
@@ -118,6 +119,22 @@ TEST(Legalize, SpellsOutWeightQuantizationWithTheSameValues) {
   ASSERT_TRUE(spell_out_weight_quantization(model));
   EXPECT_EQ(ops_of(model), "QuantizeLinear DequantizeLinear Add");
   EXPECT_EQ(evaluate(model, inputs_for(model)), expected);
+}
+
+TEST(HoistShortcuts, PutsTheConvolutionThatCanStartSoonerFirst) {
+  Model model = model_of(R"((float[1,2,4,4] x, float[2,2,1,1] w) => (float[1,2,4,4] y) {
+    a = Relu(x) b = Conv(a, w) [shortcut] c = Conv(x, w) y = Add(b, c) })");
+  const TensorMap expected = evaluate(model, inputs_for(model));
+  ASSERT_TRUE(hoist_shortcuts(model));
+  EXPECT_EQ(model.graph->nodes().front()->name(), "shortcut");
+  EXPECT_EQ(evaluate(model, inputs_for(model)), expected);
+  EXPECT_FALSE(hoist_shortcuts(model));
+}
+
+TEST(HoistShortcuts, LeavesAConvolutionWhoseWeightsComeLate) {
+  Model model = model_of(R"((float[1,2,4,4] x, float[2,2,1,1] w) => (float[1,2,4,4] y) {
+    a = Relu(x) b = Conv(a, w) v = Abs(w) c = Conv(x, v) y = Add(b, c) })");
+  EXPECT_FALSE(hoist_shortcuts(model));
 }
 
 }  // namespace hone::test

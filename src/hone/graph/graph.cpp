@@ -139,6 +139,11 @@ void Graph::rename(Value& value, const std::string& name) {
   value.name_ = names_->values.claim(name);
 }
 
+void Graph::move_after(const Node& node, const Node* previous) {
+  nodes_.splice(previous != nullptr ? std::next(previous->place_) : nodes_.begin(), nodes_,
+                node.place_);
+}
+
 void Graph::erase(Node& node) {
   for (const auto& [attribute, body] : node.bodies) {
     for (Node* inner : body->nodes()) body->erase(*inner);

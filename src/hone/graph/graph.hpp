@@ -158,6 +158,8 @@ class Graph {
   void set_outputs(std::vector<Value*> outputs);
   static void swap_names(Value& a, Value& b) { std::swap(a.name_, b.name_); }
   void rename(Value& value, const std::string& name);
+  /// To the front if `previous` is null. The caller has checked that the node can run there.
+  void move_after(const Node& node, const Node* previous);
   void erase(Node& node);
   /// Frees erased nodes, nodes that no output needs and unread constants, in bodies too.
   bool remove_unused();

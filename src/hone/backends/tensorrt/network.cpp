@@ -6,6 +6,7 @@
 #include "hone/graph/onnx.hpp"
 #include "hone/passes/emulate.hpp"
 #include "hone/passes/legalize.hpp"
+#include "hone/passes/reorder.hpp"
 
 namespace hone::tensorrt {
 namespace {
@@ -35,6 +36,7 @@ Network::Network(const Model& model)
       definition_(builder_->createNetworkV2(1U << static_cast<uint32_t>(kCreationFlag))) {
   if (!definition_) throw failure("TensorRT cannot create a network: " + take_errors());
   parser_ = create_parser(*definition_);
+  hoist_shortcuts(model_);
 #if HONE_TRT_8
   spell_out_weight_quantization(model_);
 #endif
