@@ -16,7 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from random_weights import settle_batch_norms
 from torch import Tensor, nn
+from unet import random_unet
+from yolo import random_detector
 
 
 @dataclass
@@ -47,12 +50,22 @@ def resnet(name: str, pretrained: bool) -> Subject:
     return Subject(net, {"data": torch.randn(1, 3, 224, 224)}, ["logits"])
 
 
+def classifier(name: str, pretrained: bool, **extra: Any) -> Subject:
+    import timm
+
+    net = timm.create_model(name, pretrained=pretrained, **({} if pretrained else extra))
+    if not pretrained:
+        settle_batch_norms(net, torch.randn(4, 3, 224, 224))
+    return Subject(net, {"data": torch.randn(1, 3, 224, 224)}, ["logits"])
+
+
 def transformer(
     kind: str,
     name: str,
     inputs: dict[str, Tensor],
     outputs: list[str],
     pretrained: bool,
+    sizes: dict[str, int] | None = None,
     **extra: Any,
 ) -> Subject:
     import transformers
@@ -61,7 +74,7 @@ def transformer(
     if pretrained:
         net = cls.from_pretrained(name, attn_implementation="eager", **extra)
     else:
-        net = cls(cls.config_class(attn_implementation="eager"), **extra)
+        net = cls(cls.config_class(attn_implementation="eager", **(sizes or {})), **extra)
     return Subject(Positional(net, list(inputs), outputs), inputs, outputs, "input_ids" in inputs)
 
 
@@ -75,12 +88,19 @@ def pixels(side: int) -> dict[str, Tensor]:
     return {"pixel_values": torch.randn(1, 3, side, side)}
 
 
-def yolov8n(pretrained: bool) -> Subject:
-    from yolo import random_detector
-
+def random_only(build: Callable[[], nn.Module], side: int, pretrained: bool) -> Subject:
     if pretrained:
-        raise SystemExit("yolov8n has random weights only; export it without --pretrained")
-    return Subject(random_detector(), {"images": torch.rand(1, 3, 640, 640)}, ["output0"])
+        raise SystemExit("this model has random weights only; export it without --pretrained")
+    return Subject(build(), {"images": torch.rand(1, 3, side, side)}, ["output0"])
+
+
+def whisper_encoder(pretrained: bool) -> Subject:
+    inputs = {"input_features": torch.randn(1, 80, 3000)}
+    subject = transformer(
+        "WhisperModel", "openai/whisper-tiny", inputs, ["last_hidden_state"], pretrained
+    )
+    subject.net.net = subject.net.net.encoder
+    return subject
 
 
 MODELS: dict[str, Callable[[bool], Subject]] = {
@@ -115,7 +135,22 @@ MODELS: dict[str, Callable[[bool], Subject]] = {
         pixels(256),
         ["logits", "pred_boxes"],
     ),
-    "yolov8n": yolov8n,
+    "yolov8n": partial(random_only, random_detector, 640),
+    "unet": partial(random_only, random_unet, 256),
+    "mobilenet_v3": partial(classifier, "mobilenetv3_large_100"),
+    "efficientnet_b0": partial(classifier, "efficientnet_b0"),
+    "convnext_t": partial(classifier, "convnext_tiny", ls_init_value=0.1),
+    "swin_t": partial(classifier, "swin_tiny_patch4_window7_224"),
+    "minilm": partial(
+        transformer,
+        "BertModel",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        tokens(),
+        ["last_hidden_state"],
+        sizes={"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6},
+        add_pooling_layer=False,
+    ),
+    "whisper_encoder": whisper_encoder,
 }
 
 

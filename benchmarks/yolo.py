@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+from random_weights import settle_batch_norms
 from torch import Tensor, nn
 
 BINS = 16  # each box side is a distribution over this many distances
@@ -114,17 +115,10 @@ class Detector(nn.Module):
 def random_detector() -> Detector:
     """Random weights whose activations keep a trained network's size, with few high scores."""
     net = Detector()
-    for module in net.modules():
-        if isinstance(module, nn.BatchNorm2d):
-            module.momentum = 1.0
-            # Small gains keep a deep random network from amplifying every rounding error.
-            nn.init.constant_(module.weight, 0.25)
-            nn.init.normal_(module.bias, 0.5, 0.25)
     for scores in net.scores:
         nn.init.normal_(scores[-1].weight, 0.0, 0.25)
         nn.init.constant_(scores[-1].bias, -6.0)
     patches = [torch.rand(4, 3, n, n) for n in (2, 10, 40, 160)]
     images = sum(nn.functional.interpolate(p, size=640, mode="bilinear") for p in patches) / 2 - 0.5
-    with torch.no_grad():
-        net.train()(images)
-    return net.eval()
+    settle_batch_norms(net, images)
+    return net

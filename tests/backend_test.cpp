@@ -132,7 +132,7 @@ TEST_P(Runtime, DescribesAndTimesItsLayers) {
   expect_right(session, 2, 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, Runtime, testing::Values("ort", "ort:cuda", "tensorrt"),
+INSTANTIATE_TEST_SUITE_P(Backends, Runtime, testing::Values("ort", "ort:cuda", "tensorrt", "cuda"),
                          [](const auto& info) {
                            return info.param == "ort:cuda" ? "ort_cuda" : info.param;
                          });

@@ -132,7 +132,7 @@ TEST_P(CliOn, OptimizeKeepsTheFastestAndExplainsTheRest) {
            " --data data.npy --min-cosine 0.99");
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, CliOn, testing::Values("ort", "ort:cuda", "tensorrt"),
+INSTANTIATE_TEST_SUITE_P(Backends, CliOn, testing::Values("ort", "ort:cuda", "tensorrt", "cuda"),
                          [](const auto& info) {
                            return info.param == "ort:cuda" ? "ort_cuda" : info.param;
                          });

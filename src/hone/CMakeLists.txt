@@ -1,4 +1,4 @@
-set(layers base graph passes data runtime measure report workflows)
+set(layers base graph passes data runtime compiler measure report workflows)
 list(TRANSFORM layers APPEND /*.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layers})
 
@@ -19,6 +19,15 @@ set_source_files_properties(
   base/convert.cpp data/resize.cpp measure/statistics.cpp passes/quantize_weights.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3;-fno-trapping-math>"
              SKIP_PRECOMPILE_HEADERS ON)
+
+# The library carries the text of the kernels' headers.
+foreach(part gpu common attention)
+  file(READ compiler/kernels/${part}.cuh ${part})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS compiler/kernels/${part}.cuh)
+endforeach()
+configure_file(compiler/kernels/text.hpp.in made/hone/compiler/kernels/text.hpp @ONLY)
+set_source_files_properties(compiler/program.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/made)
 
 add_subdirectory(backends)
 

@@ -178,7 +178,7 @@ void add_conversion_flags(CLI::App& app, Job& job) {
 
 void add_backend_flag(CLI::App& app, Job& job) {
   app.add_option("--backend", job.backend.name,
-                 "auto (default), tensorrt, ort, ort:cuda, ort:PROVIDER,PROVIDER")
+                 "auto (default), tensorrt, cuda, ort, ort:cuda, ort:PROVIDER,PROVIDER")
       ->group("Back end");
 }
 
@@ -197,8 +197,8 @@ void add_runtime_flags(CLI::App& app, Arguments& arguments) {
            "KEY=VALUE for ONNX Runtime's first provider");
   add_path(app, "--cache", backend.cache_folder, "The engine cache (HONE_CACHE)");
   app.add_flag("--no-cache", arguments.no_cache, "Neither read nor write the engine cache");
-  add_path(app, "--timing-cache,--runtime-cache", backend.kernel_cache,
-           "TensorRT's timing cache, or RTX's runtime cache");
+  add_path(app, "--timing-cache,--runtime-cache,--tuning-cache", backend.kernel_cache,
+           "TensorRT's timing cache, RTX's runtime cache, or cuda's tuning cache");
   app.add_flag("--trust-engine", backend.trust_engines, "Load plans that carry host code");
 }
 
@@ -210,6 +210,8 @@ void add_builder_flags(CLI::App& app, Job& job) {
       "Scratch memory: 2048 (MB), 512M or 2G");
   add_number(app, "--optimization-level,--opt-level", build.optimization_level, 0, 5,
              "TensorRT: 0 to 5; ort: 0 to 3");
+  add_number(app, "--effort", build.effort, 0, 3, "cuda: 0 tunes nothing, 3 tries every kernel; 2 by default");
+  app.add_flag_callback("--exact", [&] { job.approximate = false; }, "cuda: use no approximation, such as GELU's tanh form");
   app.add_flag("--tf32", build.tf32, "Let FP32 products round to TF32");
   app.add_flag("--hardware-compatible", build.hardware_compatible,
                "TensorRT: run on Ampere and all newer GPUs");

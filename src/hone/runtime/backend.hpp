@@ -13,7 +13,7 @@
 namespace hone {
 
 struct BackendOptions {
-  /// "auto", "tensorrt", "ort", or "ort:" and providers in order of priority, parted by commas.
+  /// "auto", "tensorrt", "cuda", "ort", or "ort:" and providers in order of priority, parted by commas.
   std::string name = "auto";
   int device = 0;
   /// Open a back end that can build for other machines even if this one has no GPU.
@@ -25,7 +25,8 @@ struct BackendOptions {
   std::map<std::string, std::string> provider_options;
   /// ort on the CPU: compute Q/DQ nodes as written instead of fusing them into integer kernels.
   bool emulate = false;
-  /// TensorRT's timing cache, or RTX's runtime cache. By default a file in `cache_folder`.
+  /// TensorRT's timing cache, RTX's runtime cache or cuda's tuning cache. By default a file in
+  /// `cache_folder`.
   Path kernel_cache;
   /// Empty keeps nothing on disk.
   Path cache_folder;
@@ -41,6 +42,10 @@ struct BuildOptions {
   bool version_compatible = false;
   /// TensorRT for RTX: compute capabilities such as 89.
   std::vector<int> targets;
+  /// cuda: how many kernels are raced for each layer, from 0 to 3.
+  std::optional<int> effort;
+  /// cuda: allow formulas that are close and faster. Only for an engine that will be checked.
+  bool approximate = false;
 };
 
 struct BackendInfo {
@@ -54,6 +59,8 @@ struct BackendInfo {
   /// Whether FP32 products may round to TF32 whatever the build options say.
   bool forces_tf32 = false;
   std::vector<std::string> providers;
+  /// Whether BuildOptions::approximate means anything to it.
+  bool approximates = false;
 };
 
 struct UnsupportedNode {

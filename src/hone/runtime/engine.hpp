@@ -18,6 +18,8 @@ struct EngineInfo {
   std::vector<Profile> profiles;
   /// The device memory that each context needs for activations.
   std::optional<uint64_t> context_memory;
+  /// Where the engine uses a formula that only comes close to the model's.
+  std::vector<std::string> approximations;
 };
 
 struct Layer {

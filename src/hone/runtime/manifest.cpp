@@ -52,7 +52,10 @@ BuildOptions read_options(const Json& json) {
   BuildOptions options{.tf32 = json.at("tf32"),
                        .hardware_compatible = json.at("hardware_compatible"),
                        .version_compatible = json.at("version_compatible"),
-                       .targets = json.at("targets")};
+                       .targets = json.at("targets"),
+                       .approximate = json.value("approximate", false)};
+  if (!json.value("effort", Json()).is_null())
+    options.effort = std::clamp(json["effort"].get<int>(), 0, 3);
   if (!json.at("workspace").is_null()) options.workspace = json["workspace"].get<uint64_t>();
   if (!json.at("optimization_level").is_null())
     options.optimization_level = json["optimization_level"].get<int>();
@@ -83,7 +86,9 @@ Json to_json(const BuildOptions& options) {
           {"tf32", options.tf32},
           {"hardware_compatible", options.hardware_compatible},
           {"version_compatible", options.version_compatible},
-          {"targets", options.targets}};
+          {"targets", options.targets},
+          {"effort", or_null(options.effort)},
+          {"approximate", options.approximate}};
 }
 
 Json to_json(const Manifest& manifest) {

@@ -14,8 +14,9 @@ const Module& load_module(const std::string& name) {
   const Path folder = environment("HONE_MODULE_DIR").value_or(library_folder() / "hone");
   const Path path = folder / (name + ".so");
   if (!std::filesystem::exists(path)) {
-    const char* need =
-        name == "tensorrt" ? "a CUDA toolkit and TENSORRT_ROOT set to the SDK" : "a CUDA toolkit";
+    const char* need = "a CUDA toolkit";
+    if (name == "tensorrt") need = "a CUDA toolkit and TENSORRT_ROOT set to the SDK";
+    if (name == "cuda") need = "CUDA 13 and cuDNN 9";
     throw Error(ErrorCode::Unavailable,
                 {.cause = fmt::format("this Hone was built without the {} module", name),
                  .fix = fmt::format("build it again with {}", need)});
@@ -52,7 +53,7 @@ std::shared_ptr<Backend> open_first_working(BackendOptions options) {
 
 }  // namespace
 
-std::vector<std::string> backend_names() { return {"tensorrt", "ort"}; }
+std::vector<std::string> backend_names() { return {"tensorrt", "cuda", "ort"}; }
 
 std::shared_ptr<Backend> open_backend(const BackendOptions& options) {
   if (options.name == "auto") return open_first_working(options);

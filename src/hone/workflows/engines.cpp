@@ -42,7 +42,8 @@ std::string cache_key(const Project& project, const Job& job, const BuildOptions
                                      or_null(c.budget.max_error),
                                      to_string(job.data.accuracy.task),
                                      or_null(job.data.accuracy.row_axis),
-                                     job.verify});
+                                     job.verify,
+ job.approximate});
   Hasher hasher;
   hasher.add(project.hash()).add(project.fingerprint()).add(to_text(settings));
   for (const Path& path : {c.int8_cache, companion_path(c.int8_cache)}) {
@@ -95,15 +96,26 @@ EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& bui
   manifest.recipe = to_json(conversion.recipe);
   // The reference explains a shape that the model cannot take better than any builder does.
   if (job.verify && !project.obstacle()) project.reference().run(project.first_batch());
-  EngineFile file = make_engine_file(backend.build(model, build), manifest);
-  const double seconds = clock.seconds();
-
+  EngineFile file;
+  Verification verification;
+  double seconds = clock.seconds();
   const auto load = [&] { return built.engine = load_engine(file, backend); };
-  const auto obstacle = run_obstacle(info, build);
-  const Verification verification =
-      obstacle && !conversion.timing_only
-          ? unverified(*obstacle)
-          : verify(project, job, conversion, {backend, build, project.engine_batching(), load});
+  const auto attempt = [&](bool approximate) {
+    const Stopwatch build_clock;
+    manifest.options.approximate = approximate;
+    built.engine.reset();
+    file = make_engine_file(backend.build(model, manifest.options), manifest);
+    seconds += build_clock.seconds();
+    const auto obstacle = run_obstacle(info, build);
+    verification = obstacle && !conversion.timing_only
+                       ? unverified(*obstacle)
+                       : verify(project, job, conversion, {backend, manifest.options, project.engine_batching(), load});
+  };
+  attempt(job.approximate && info.approximates && job.verify && !conversion.timing_only && !project.check_obstacle());
+  if (verification.miss && !built.engine->info().approximations.empty()) {
+    log_info("Building again with exact formulas, as {}", verification.miss->summary());
+    attempt(false);
+  }
   // Only loading shows whether ONNX Runtime has every operator.
   if (!built.engine && !file.plan) load();
   built.miss = verification.miss;
@@ -111,6 +123,8 @@ EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& bui
   stored.build_seconds = seconds;
   stored.results = conversion.sections;
   stored.results.update(verification.sections);
+  if (built.engine && !built.engine->info().approximations.empty())
+    stored.results["verification"]["approximations"] = built.engine->info().approximations;
   return file;
 }
 

@@ -49,6 +49,8 @@ struct Job {
   /// Its profiles are made from `shapes`, unless they are set already.
   BuildOptions build;
   bool verify = true;
+  /// Let the back end use close formulas, where the check shows that the budget still holds.
+  bool approximate = true;
 };
 
 }  // namespace hone

@@ -37,13 +37,16 @@ std::vector<std::shared_ptr<Backend>> open_contenders(BackendOptions options,
     backends.push_back(open_backend(options));
   }
   if (!names.empty()) return backends;
-  try {
-    options.name = "ort:cuda";
-    const auto peer = open_backend(options);
-    if (!backends[0]->info().targets_gpu) backends.clear();
-    backends.push_back(peer);
-  } catch (const Error& error) {
-    log_debug("ort:cuda does not race: {}", error.summary());
+  for (const char* name : {"cuda", "ort:cuda"}) {
+    if (backends[0]->info().name == name) continue;
+    try {
+      options.name = name;
+      const auto peer = open_backend(options);
+      if (!backends[0]->info().targets_gpu) backends.clear();
+      backends.push_back(peer);
+    } catch (const Error& error) {
+      log_debug("{} does not race: {}", name, error.summary());
+    }
   }
   return backends;
 }

@@ -1,0 +1,100 @@
+#include "hone/backends/cuda/engine.hpp"
+#include "hone/base/hash.hpp"
+#include "hone/base/log.hpp"
+#include "hone/compiler/package.hpp"
+#include "hone/runtime/cache.hpp"
+#include "hone/runtime/module.hpp"
+
+namespace hone::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(BackendOptions options) : options_(std::move(options)) {
+    info_ = {.name = "cuda", .version = library_versions(), .targets_gpu = true, .approximates = true};
+    try {
+      const auto device = open_gpu(options_.device);
+      if (device->info().compute_capability < 80) {
+        throw Error(ErrorCode::Unavailable, {.cause = fmt::format("the {} is older than compute capability 8.0", device->info().name),
+                                             .fix = "use --backend tensorrt or ort:cuda"});
+      }
+      device_ = device;
+      info_.device = device->info();
+    } catch (const Error& error) {
+      // Which nodes it lacks can be told without a GPU.
+      if (!options_.build_only || error.code() != ErrorCode::Unavailable) throw;
+      no_gpu_ = error.detail();
+    }
+  }
+
+  const BackendInfo& info() const override { return info_; }
+
+  void check_runs() const override { device(); }
+
+  std::vector<UnsupportedNode> unsupported_nodes(const Model& model) const override {
+    return compiler::find_unsupported(compiler::prepare_for_lowering(model, false).model);
+  }
+
+  Blob build(const Model& model, const BuildOptions& options) const override {
+    if (options.hardware_compatible || options.version_compatible || !options.targets.empty()) {
+      throw bad_input("--hardware-compatible, --version-compatible and --target-arch are for TensorRT, and the back end is cuda",
+                      "leave them out: a cuda engine tunes itself anew on another GPU");
+    }
+    CudaEngine tuner(model, options, device());
+    tuner.store().read_cache(cache_path());
+    tuner.tune();
+    // The second time all is found in the store, which so marks just what the engine needs.
+    tuner.store().forget_uses();
+    tuner.drop_plans();
+    tuner.tune();
+    tuner.compile_generic_kernels();
+    const Blob tuning(tuner.store().used_entries());
+    tuner.store().write_cache(cache_path());
+    return compiler::write_package({model.clone(), machine_of(*device_), tuning});
+  }
+
+  std::shared_ptr<Engine> load(const Blob& bytes, const BuildOptions& options) const override {
+    const compiler::Package package = compiler::read_package(bytes);
+    auto engine = std::make_shared<CudaEngine>(package.model, options, device());
+    engine->store().merge(package.tuning.view());
+    const std::string machine = machine_of(*device_);
+    const bool moved = package.machine != machine;
+    if (moved) {
+      log_warning("the engine was tuned on {}, and is tuned again for {}; build it here to have it checked here", package.machine, machine);
+      engine->store().read_cache(cache_path());
+    }
+    const size_t raced = engine->tune();
+    if (raced > 0 && !moved) log_warning("{} layers were tuned again, as another version of Hone built the engine; build it again to load faster", raced);
+    if (moved) engine->store().write_cache(cache_path());
+    return engine;
+  }
+
+  std::shared_ptr<Engine> compile(const Model& model, const BuildOptions& options) const override {
+    return std::make_shared<CudaEngine>(model, options, device());
+  }
+
+ private:
+  const std::shared_ptr<Device>& device() const {
+    if (!device_) throw Error(ErrorCode::Unavailable, no_gpu_);
+    return device_;
+  }
+
+  Path cache_path() const {
+    return !options_.kernel_cache.empty() ? options_.kernel_cache : EngineCache(options_.cache_folder).kernel_cache(hash_bytes(machine_of(*device_)));
+  }
+
+  BackendOptions options_;
+  BackendInfo info_;
+  std::shared_ptr<Device> device_;
+  ErrorDetail no_gpu_;
+};
+
+std::shared_ptr<Backend> open(const BackendOptions& options) { return std::make_shared<CudaBackend>(options); }
+
+}  // namespace
+}  // namespace hone::cuda
+
+const hone::Module* hone_module() {
+  static constexpr hone::Module kModule{.open_backend = hone::cuda::open};
+  return &kModule;
+}

@@ -1,0 +1,105 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "hone/backends/cuda/engine.hpp"
+
+namespace hone::cuda {
+namespace {
+
+// A plan at certain addresses.
+struct Binding {
+  std::shared_ptr<const Plan> plan;
+  std::vector<void*> addresses;
+  Stream::Replay replay;
+  bool ran = false;
+};
+
+class CudaContext final : public Context {
+ public:
+  CudaContext(const CudaEngine& engine, const ContextOptions& options)
+      : Context(engine.shared_from_this(), options), owner_(engine), arena_(engine.device().allocate(engine.info().context_memory.value_or(0))) {}
+
+  DeviceTensor output(const std::string& name) const override { return results_.at(name); }
+
+ private:
+  void rebind(Stream& stream) override {
+    ShapeMap shapes;
+    for (const auto& [name, input] : inputs_) shapes[name] = input.shape;
+    Binding next{owner_.plan_for(shapes)};
+    reserve(arena_, next.plan->memory().size, stream);
+    next.addresses = next.plan->addresses(arena_.data(), [&](const compiler::Buffer& buffer) { return locate(buffer, *next.plan, stream); });
+    const auto found = std::ranges::find_if(bindings_, [&](const Binding& old) { return old.plan == next.plan && old.addresses == next.addresses; });
+    if (found != bindings_.end()) return bindings_.splice(bindings_.begin(), bindings_, found);
+    bindings_.push_front(std::move(next));
+    if (bindings_.size() <= CudaEngine::kRemembered) return;
+    stream.synchronize();  // it may hold the last copy of a plan that is still running
+    bindings_.pop_back();
+  }
+
+  // Grows by half at least, as each move spoils the recorded graphs.
+  void reserve(Buffer& memory, size_t size, Stream& stream) {
+    if (memory.memory && memory.size >= size) return;
+    stream.synchronize();
+    if (&memory == &arena_) bindings_.clear();
+    memory = owner_.device().allocate(std::max(size, memory.size + memory.size / 2));
+  }
+
+  void* locate(const compiler::Buffer& buffer, const Plan& plan, Stream& stream) {
+    const bool is_input = buffer.role == compiler::Buffer::Role::Input;
+    void* address = is_input ? const_cast<void*>(inputs_.at(buffer.name).data) : caller_memory(buffer.name, buffer.bytes());
+    if (reinterpret_cast<uintptr_t>(address) % 16 != 0)
+      throw bad_input(fmt::format("the memory of '{}' is not aligned", buffer.name), "align it to 16 bytes");
+    if (is_input) return address;
+    if (address == nullptr) {
+      reserve(own_outputs_[buffer.name], buffer.bytes(), stream);
+      address = own_outputs_[buffer.name].data();
+    }
+    results_[buffer.name] = {plan.program().output_shapes.at(buffer.name), address};
+    return address;
+  }
+
+  // A shape may never come again, so its first run does not wait for a graph.
+  void launch(Stream& stream) override {
+    Binding& binding = bindings_.front();
+    if (options_.cuda_graph && !binding.replay && std::exchange(binding.ran, true))
+      binding.replay = binding.plan->record(stream, binding.addresses, arena_.data());
+    binding.replay ? binding.replay(stream) : binding.plan->enqueue(stream, binding.addresses, arena_.data());
+  }
+
+  // Each step is replayed several times in a graph of its own, which hides the cost of launching.
+  std::vector<LayerTime> time_layers(Stream& stream, int runs) override {
+    const Binding& binding = bindings_.front();
+    const auto timer = stream.create_timer();
+    std::vector<LayerTime> times;
+    for (size_t step = 0; step < binding.plan->methods().size(); ++step) {
+      const Stream::Replay replay = record(stream, [&] {
+        for (int i = 0; i < runs; ++i) binding.plan->enqueue_step(step, stream, binding.addresses, arena_.data());
+      });
+      replay(stream);
+      timer->start();
+      replay(stream);
+      timer->stop();
+      times.push_back({binding.plan->program().steps[step].name, timer->milliseconds()});
+    }
+    // A step that adds to its result in place has now done so many times.
+    binding.plan->enqueue(stream, binding.addresses, arena_.data());
+    stream.synchronize();
+    return times;
+  }
+
+  const CudaEngine& owner_;
+  Buffer arena_;
+  std::map<std::string, Buffer> own_outputs_;
+  std::map<std::string, DeviceTensor> results_;
+  std::list<Binding> bindings_;  // the current one first
+};
+
+}  // namespace
+
+std::unique_ptr<Context> CudaEngine::create_context(const ContextOptions& options) const {
+  return std::make_unique<CudaContext>(*this, options);
+}
+
+}  // namespace hone::cuda

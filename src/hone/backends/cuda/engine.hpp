@@ -1,0 +1,37 @@
+#pragma once
+
+#include <list>
+
+#include "hone/backends/cuda/plan.hpp"
+#include "hone/compiler/lower.hpp"
+
+namespace hone::cuda {
+
+class CudaEngine final : public Engine {
+ public:
+  /// It can run at once, on untuned plans.
+  CudaEngine(const Model& model, const BuildOptions& options, const std::shared_ptr<Device>& device);
+
+  compiler::Store& store() { return workshop_.store; }
+  /// Makes the plans of the profiles' tuned shapes, and returns how many layers had to be raced.
+  size_t tune();
+  void drop_plans() { tuned_.clear(); }
+  /// Puts the generic kernels that other shapes need into the store.
+  void compile_generic_kernels();
+
+  std::shared_ptr<const Plan> plan_for(const ShapeMap& shapes) const;
+  std::vector<Layer> layers() const override;
+  std::unique_ptr<Context> create_context(const ContextOptions& options) const override;
+
+  /// How many untuned plans an engine keeps, and how many graphs a context.
+  static constexpr size_t kRemembered = 256;
+
+ private:
+  mutable Workshop workshop_;
+  compiler::Prepared prepared_;
+  std::map<ShapeMap, std::shared_ptr<Plan>> tuned_;
+  mutable std::mutex mutex_;
+  mutable std::list<std::pair<ShapeMap, std::shared_ptr<const Plan>>> recent_;  // the latest first
+};
+
+}  // namespace hone::cuda

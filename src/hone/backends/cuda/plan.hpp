@@ -1,0 +1,55 @@
+#pragma once
+
+#include "hone/backends/cuda/method.hpp"
+#include "hone/backends/cuda/workshop.hpp"
+#include "hone/compiler/memory.hpp"
+
+namespace hone::cuda {
+
+/// How the steps are strung together.
+struct Style {
+  bool early = false;     ///< See Launch::early.
+  bool branches = false;  ///< In a CUDA graph, steps wait only for those that they depend on.
+};
+
+/// A program with its weights on the GPU and a method for each step. Once it has those, it is safe
+/// to run from several threads.
+class Plan {
+ public:
+  /// Uploads the weights and runs the preparation.
+  Plan(Workshop& workshop, Program program);
+
+  const Program& program() const { return program_; }
+  const std::vector<Method>& methods() const { return methods_; }
+  /// Takes one for each step, and plans the memory.
+  void set_methods(std::vector<Method> methods);
+  const compiler::MemoryPlan& memory() const { return memory_; }
+
+  using Locate = std::function<void*(const compiler::Buffer&)>;
+  /// The address of each buffer, with `outside` giving those of inputs and outputs.
+  std::vector<void*> addresses(void* arena, const Locate& outside) const;
+  /// Null unless it is a weight or prepared.
+  void* resident(size_t buffer) const { return resident_[buffer].get(); }
+
+  void enqueue(Stream& stream, const std::vector<void*>& addresses, void* arena) const;
+  void enqueue_step(size_t step, Stream& stream, const std::vector<void*>& addresses, void* arena) const;
+  /// Throws what enqueue() throws, and if CUDA cannot record it.
+  Stream::Replay record(Stream& stream, const std::vector<void*>& addresses, void* arena) const;
+
+  Style style;
+
+ private:
+  void enqueue_branches(Stream& stream, const std::vector<void*>& addresses, void* arena) const;
+
+  Program program_;
+  std::vector<std::shared_ptr<void>> resident_;
+  std::vector<Method> methods_;
+  compiler::MemoryPlan memory_;
+};
+
+/// Makes one method for each distinct step, on all cores.
+std::vector<Method> methods_for(Workshop& workshop, const std::vector<Step>& steps, const std::function<Method(const Step&)>& make);
+/// As Stream::capture, for work that throws.
+Stream::Replay record(Stream& stream, const std::function<void()>& work);
+
+}  // namespace hone::cuda

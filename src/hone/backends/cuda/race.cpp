@@ -1,0 +1,144 @@
+#include "hone/backends/cuda/race.hpp"
+
+#include <algorithm>
+
+#include "hone/base/log.hpp"
+#include "hone/base/parallel.hpp"
+#include "hone/base/progress.hpp"
+
+namespace hone::cuda {
+namespace {
+
+constexpr size_t kFinalists = 5;
+// Within a model, a method that takes longer than this alone never turns out the better one.
+constexpr double kFinalistRatio = 1.4;
+
+// A few roundings of the type.
+double tolerance(DType type, bool tf32) {
+  if (type == DType::BFloat16) return 2e-2;
+  return type == DType::Float16 || tf32 ? 2.5e-3 : 2e-5;
+}
+
+// The first of each heat is the step's own kernel.
+std::vector<std::vector<Method>> build_entrants(Workshop& workshop, const std::vector<Heat>& heats) {
+  std::vector<std::vector<std::function<Method()>>> makers(heats.size());
+  parallel_for(heats.size(), [&](size_t i) {
+    workshop.device->activate();
+    const Step& step = *heats[i].step;
+    makers[i] = {[&] { return Method::generated(workshop.kernels, step); }};
+    for (size_t rival = 0; rival < step.rivals.size(); ++rival)
+      makers[i].emplace_back([&, rival] { return Method::generated(workshop.kernels, step, rival); });
+    std::ranges::move(Method::from_libraries(workshop.kernels, step, workshop.search), std::back_inserter(makers[i]));
+  });
+  std::vector<std::pair<size_t, size_t>> jobs;
+  for (size_t heat = 0; heat < heats.size(); ++heat) {
+    for (size_t i = 0; i < makers[heat].size(); ++i) jobs.emplace_back(heat, i);
+  }
+  std::vector<std::optional<Method>> built(jobs.size());
+  Progress progress("Compiling", jobs.size());
+  std::mutex mutex;
+  parallel_for(jobs.size(), [&](size_t job) {
+    const auto [heat, i] = jobs[job];
+    workshop.device->activate();
+    const Stopwatch clock;
+    try {
+      built[job] = makers[heat][i]();
+      if (getenv("X_LOG")) log_debug("built {} in {:.3f}", built[job]->label(), clock.seconds());
+    } catch (const Error& error) {
+      if (i <= heats[heat].step->rivals.size()) throw;  // ours must compile
+      log_message(LogLevel::Trace, error.summary());
+    }
+    const std::scoped_lock lock(mutex);
+    progress.advance();
+  });
+  std::vector<std::vector<Method>> entrants(heats.size());
+  for (size_t job = 0; job < jobs.size(); ++job) {
+    if (built[job]) entrants[jobs[job].first].push_back(std::move(*built[job]));
+  }
+  return entrants;
+}
+
+// One step on noise, with the model's own weights.
+class Track {
+ public:
+  Track(Workshop& workshop, Bench& bench, const Heat& heat, const std::vector<Method>& entrants)
+      : bench_(bench), step_(*heat.step), output_(heat.plan->program().buffers[step_.writes]),
+        limit_(tolerance(step_.type, workshop.search.tf32)),
+        workspace_(workshop.device->allocate(std::ranges::max(entrants, {}, &Method::workspace).workspace())),
+        expected_(workshop.device->allocate(output_.bytes())), actual_(workshop.device->allocate(output_.bytes())),
+        addresses_(heat.plan->program().buffers.size()) {
+    for (const size_t read : step_.reads) {
+      addresses_[read] = heat.plan->resident(read);
+      if (addresses_[read] == nullptr) addresses_[read] = inputs_.emplace_back(bench.noise(heat.plan->program().buffers[read])).data();
+    }
+    addresses_[step_.writes] = expected_.data();
+    run(entrants[0]);
+    addresses_[step_.writes] = actual_.data();
+  }
+
+  // Nothing for a method that fails or is wrong.
+  std::optional<double> time(const Method& method, double best) {
+    try {
+      bench_.poison(actual_);
+      run(method);
+      if (const double error = bench_.error(output_, actual_.data(), expected_.data()); !(error <= limit_)) {
+        log_debug("  {} is wrong: error {:.2g}", method.label(), error);
+        return std::nullopt;
+      }
+      const double once = bench_.time([&] { run(method); });
+      if (once > 3 * best + 0.05) return once;
+      const int repeats = std::clamp(static_cast<int>(0.2 / once), 1, 8);
+      return bench_.median(record(bench_.stream(), [&] { for (int i = 0; i < repeats; ++i) run(method); }), 3) / repeats;
+    } catch (const Error& error) {
+      bench_.stream().synchronize();  // throws if the GPU cannot go on
+      log_debug("  {} does not run: {}", method.label(), error.summary());
+      return std::nullopt;
+    }
+  }
+
+ private:
+  void run(const Method& method) { method.run(step_, {bench_.native(), addresses_, workspace_.data()}); }
+
+  Bench& bench_;
+  const Step& step_;
+  const compiler::Buffer& output_;
+  double limit_;
+  Buffer workspace_, expected_, actual_;
+  std::vector<Buffer> inputs_;
+  std::vector<void*> addresses_;
+};
+
+std::vector<Method> run_heat(Workshop& workshop, Bench& bench, const Heat& heat, const std::vector<Method>& entrants) {
+  log_debug("racing {} methods for '{}': {}", entrants.size(), heat.step->name, heat.step->call ? heat.step->call->signature() : heat.step->kind);
+  Track track(workshop, bench, heat, entrants);
+  std::multimap<double, const Method*> times;
+  // The step's own kernel comes last: it is mostly slow, and then one run tells so.
+  for (size_t i = 1; i <= entrants.size(); ++i) {
+    const Method& method = entrants[i % entrants.size()];
+    if (const auto time = track.time(method, times.empty() ? 1e9 : times.begin()->first)) times.emplace(*time, &method);
+  }
+  ensure(!times.empty(), "a kernel differs from itself");
+  std::vector<Method> finalists;
+  for (const auto& [time, method] : times) {
+    if (finalists.size() < kFinalists && time <= kFinalistRatio * times.begin()->first) finalists.push_back(*method);
+    log_debug("  {:9.2f} us  {}", 1000 * time, method->label());
+  }
+  return finalists;
+}
+
+}  // namespace
+
+std::vector<std::vector<Method>> race(Workshop& workshop, Bench& bench, const std::vector<Heat>& heats) {
+  const Stopwatch clock;
+  std::vector<std::vector<Method>> entrants = build_entrants(workshop, heats);
+  log_debug("building the methods took {:.1f} s", clock.seconds());
+  Progress progress("Tuning", heats.size());
+  for (size_t i = 0; i < heats.size(); ++i) {
+    entrants[i] = run_heat(workshop, bench, heats[i], entrants[i]);
+    progress.advance();
+  }
+  log_debug("with the races it was {:.1f} s", clock.seconds());
+  return entrants;
+}
+
+}  // namespace hone::cuda

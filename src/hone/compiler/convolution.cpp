@@ -1,0 +1,161 @@
+#include <algorithm>
+
+#include "hone/compiler/code.hpp"
+#include "hone/compiler/product.hpp"
+#include "hone/compiler/views.hpp"
+
+namespace hone::compiler {
+namespace {
+
+Shape result_shape(const ArrayPtr& x, int64_t channels, const Window& window) {
+  Shape shape{x->shape[0], channels};
+  shape.insert(shape.end(), window.output.begin(), window.output.end());
+  return shape;
+}
+
+ArrayPtr zero_padded(const ArrayPtr& x, const std::vector<int64_t>& pads) { return pad(x, pads, filled({}, 0, x->type)); }
+
+ArrayPtr with_channels(const ArrayPtr& x, int64_t channels) {
+  std::vector<int64_t> pads(2 * x->shape.size());
+  pads[x->shape.size() + 1] = channels - x->shape[1];
+  return zero_padded(x, pads);
+}
+
+// Whether the windows lie side by side and so touch each element once.
+bool tiles(const Window& window) {
+  return window.size == window.strides && element_count(window.size) > 1 && element_count(window.dilations) == 1 &&
+         std::ranges::count(window.pads, 0) == std::ssize(window.pads);
+}
+
+ArrayPtr plus_bias(const ArrayPtr& x, const ArrayPtr& bias, size_t trailing_axes) {
+  if (!bias) return x;
+  Shape shape(trailing_axes + 1, 1);
+  shape[0] = bias->size();
+  const ArrayPtr addend = reshape(bias, shape);
+  if (ArrayPtr fused = with_addend(x, addend, false)) return fused;
+  return map(x->type, {x, addend}, [](const Scalars& v) { return v[0] + v[1]; });
+}
+
+// Each patch becomes a row, and the convolution a matrix product.
+ArrayPtr convolve_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias, const Window& window) {
+  const size_t axes = window.size.size();
+  Shape rows{x->shape[0]};
+  rows.insert(rows.end(), window.output.begin(), window.output.end());
+  Shape shape = rows;
+  shape.insert(shape.end(), w->shape.begin() + 1, w->shape.end());
+  const ArrayPtr patches = view(x, shape, [=](const Coordinates& at) {
+    Coordinates from{at[0], at[axes + 1]};
+    for (size_t i = 0; i < axes; ++i) from.push_back(at[i + 1] * window.size[i] + at[axes + 2 + i]);
+    return from;
+  });
+  rows.push_back(w->size() / w->shape[0]);
+  const ArrayPtr y = matmul(reshape(patches, rows), transpose(reshape(w, {w->shape[0], rows.back()})));
+  Order to_first = row_major(axes + 2);
+  std::rotate(to_first.begin() + 1, to_first.end() - 1, to_first.end());
+  return transpose(plus_bias(y, bias, 0), to_first);
+}
+
+// Each element becomes a patch: a matrix product whose columns are then spread over space.
+ArrayPtr spread_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias, const Window& window) {
+  const Order last = channels_last(x->shape.size());
+  const int64_t channels = w->shape[1];
+  const ArrayPtr y = matmul(transpose(x, last), reshape(transpose(w, last), {w->shape[0], w->size() / w->shape[0]}));
+  const int64_t columns = y->shape.back();
+  const ArrayPtr repeated = bias ? reshape(expand(bias, {columns / channels, channels}), {columns}) : nullptr;
+  return view(plus_bias(y, repeated, 0), result_shape(x, channels, window), [=](const Coordinates& at) {
+    Coordinates from{at[0]};
+    Index tap;
+    for (size_t i = 0; i < window.size.size(); ++i) {
+      from.push_back(at[i + 2] / window.size[i]);
+      tap = tap * window.size[i] + at[i + 2] % window.size[i];
+    }
+    from.push_back(tap * channels + at[1]);
+    return from;
+  });
+}
+
+Product product_of(Call::Kind kind, const ArrayPtr& x, const ArrayPtr& w, const Window& window, int64_t places) {
+  return {.call = {.kind = kind, .strides = window.strides, .dilations = window.dilations, .pads = window.pads},
+          .operands = {x, w},
+          .flops = 2.0 * static_cast<double>(w->size()) * static_cast<double>(x->shape[0] * places)};
+}
+
+}  // namespace
+
+ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, int64_t groups) {
+  const size_t axes = window.size.size();
+  const Shape shape = result_shape(x, w->shape[0], window);
+  if (x->size() == 0 || element_count(shape) == 0) return plus_bias(filled(shape, 0, x->type), bias, axes);
+  // Tensor cores read 16 bytes of channels at once, or 8 in the kernels for a network's stem.
+  if (const int64_t channels = x->shape[1]; groups == 1 && channels % 8 != 0) {
+    if (tiles(window)) return convolve_patches(x, w, bias, window);
+    const int64_t wanted = channels <= 4 ? 4 : ceil_div(channels, 8) * 8;
+    x = with_channels(x, wanted);
+    w = with_channels(w, wanted);
+  }
+  const int64_t inputs = w->shape[1];
+  // Few of cuDNN's kernels pad one side more than the other.
+  if (inputs > 1 && !std::equal(window.pads.begin(), window.pads.begin() + axes, window.pads.begin() + axes)) {
+    std::vector<int64_t> pads(2 * axes + 4);
+    for (size_t i = 0; i < 2 * axes; ++i) pads[i + (i < axes ? 2 : 4)] = std::exchange(window.pads[i], 0);
+    x = zero_padded(x, pads);
+  }
+  Product product = product_of(Call::Kind::Convolution, x, w, window, element_count(window.output));
+  // A depthwise kernel reads neighbouring channels together, and wants its weights so too.
+  Order taps_first = row_major(axes + 2);
+  std::rotate(taps_first.begin(), taps_first.begin() + 1, taps_first.end());
+  const ArrayPtr depthwise = inputs == 1 ? stored_copy(w, taps_first) : nullptr;
+  if (depthwise) product.operands.push_back(depthwise);
+  const int64_t length = element_count(window.size) * inputs;
+  product.sum = [=, outputs = shape[1] / groups](Code& code, const Product& self, const Coordinates& at) {
+    const auto term = [&](const Index& step) {
+      const Coordinates tap = unflatten(step / inputs, window.size);
+      Coordinates from{at[0], at[1] / outputs * inputs + step % inputs};
+      Coordinates weight{at[1], step % inputs};
+      for (size_t i = 0; i < axes; ++i) {
+        from.push_back(at[i + 2] * window.strides[i] + tap[i] * window.dilations[i] - window.pads[i]);
+        weight.push_back(tap[i]);
+      }
+      const ArrayPtr& image = self.operands[0];
+      return code.at_if(code.within(from, image->shape), image, from, 0) * code.at(self.operands.back(), weight);
+    };
+    if (!depthwise) return code.reduce(Reducer::Sum, self.call.type, length, term);
+    const int64_t width = window.size.back();
+    return code.fold(Reducer::Sum, self.call.type, length / width, [&](const Index& row) {
+      return code.fold(Reducer::Sum, self.call.type, width, [&](const Index& i) { return term(row * width + i); });
+    });
+  };
+  const auto reduction = depthwise ? std::nullopt : std::optional(Reduction{length, inputs});
+  return plus_bias(product_array(x->type, shape, channels_last(axes + 2), product, reduction), bias, axes);
+}
+
+ArrayPtr convolve_transposed(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias, const Window& window, int64_t groups) {
+  const size_t axes = window.size.size();
+  const int64_t inputs = w->shape[0] / groups;
+  const int64_t outputs = w->shape[1];
+  const Shape shape = result_shape(x, outputs * groups, window);
+  if (x->size() == 0 || element_count(shape) == 0) return plus_bias(filled(shape, 0, x->type), bias, axes);
+  const int64_t places = x->size() / x->shape[0] / x->shape[1];
+  if (groups == 1 && tiles(window) && element_count(window.output) == places * element_count(window.size))
+    return spread_patches(x, w, bias, window);
+  Product product = product_of(Call::Kind::TransposedConvolution, x, w, window, places);
+  product.sum = [=](Code& code, const Product& self, const Coordinates& at) {
+    return code.fold(Reducer::Sum, self.call.type, element_count(window.size) * inputs, [&](const Index& step) {
+      const Coordinates tap = unflatten(step / inputs, window.size);
+      Coordinates from{at[0], at[1] / outputs * inputs + step % inputs};
+      Coordinates weight{from[1], at[1] % outputs};
+      Scalar hit(1, DType::Bool);
+      for (size_t i = 0; i < axes; ++i) {
+        const Index spread = at[i + 2] + window.pads[i] - tap[i] * window.dilations[i];
+        hit = hit && code.within(spread % window.strides[i], 1);
+        from.push_back(spread / window.strides[i]);
+        weight.push_back(tap[i]);
+      }
+      const ArrayPtr& image = self.operands[0];
+      return code.at_if(hit && code.within(from, image->shape), image, from, 0) * code.at(self.operands[1], weight);
+    });
+  };
+  return plus_bias(product_array(x->type, shape, channels_last(axes + 2), product, std::nullopt), bias, axes);
+}
+
+}  // namespace hone::compiler

@@ -1,0 +1,160 @@
+// What generated kernels are made of. A thread handles L elements at once, its lanes.
+
+using i8 = signed char;
+using i16 = short;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+
+#define EACH_LANE UNROLL for (int l = 0; l < L; ++l)
+#define LANES(type, name, ...) \
+  type name[L];                \
+  EACH_LANE name[l] = __VA_ARGS__
+#define STORE_LANES(target, ...) store_pack<L>(target, [&](int l) { return __VA_ARGS__; })
+
+template <class To, class From>
+DEVICE To bits_as(const From& from) {
+  To to{};
+  memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+  return to;
+}
+
+DEVICE float infinity() { return bits_as<float>(0x7f800000); }
+DEVICE float not_a_number() { return bits_as<float>(0x7fc00000); }
+
+template <class T> constexpr bool kIsHalf = false;
+template <> inline constexpr bool kIsHalf<half> = true;
+template <> inline constexpr bool kIsHalf<bfloat> = true;
+
+template <class T>
+DEVICE T widen(T x) { return x; }
+template <class T, class Wide>
+DEVICE T narrow(Wide x) {
+  if constexpr (kIsHalf<T>) {
+    return {u16(narrow_pair(T(), x, 0))};
+  } else {
+    return x;
+  }
+}
+template <class T>
+DEVICE float rounded(float x) { return widen(narrow<T>(x)); }
+
+// Neighbouring elements, held as whole words so that they move in one access.
+template <class T, int N>
+struct alignas(sizeof(T) * N > 16 ? 16 : sizeof(T) * N) Pack {
+  static constexpr bool kPaired = kIsHalf<T> && N > 1;
+  template <bool Paired, class = void> struct Unit { using Type = T; };
+  template <class Void> struct Unit<true, Void> { using Type = u32; };
+
+  DEVICE auto operator[](int l) const {
+    if constexpr (kPaired) {
+      return widen(T{u16(units[l / 2] >> (l % 2 * 16))});
+    } else {
+      return widen(units[l]);
+    }
+  }
+
+  typename Unit<kPaired>::Type units[kPaired ? N / 2 : N];
+};
+
+template <int N, class T>
+DEVICE Pack<T, N> load_pack(const T* source, bool wanted = true) {
+  Pack<T, N> pack{};
+  if (wanted) pack = *reinterpret_cast<const Pack<T, N>*>(source);
+  return pack;
+}
+
+template <int N, class T, class Lane>
+DEVICE void store_pack(T* target, Lane lane) {
+  Pack<T, N> pack;
+  if constexpr (Pack<T, N>::kPaired) {
+    UNROLL for (int l = 0; l < N; l += 2) pack.units[l / 2] = narrow_pair(T(), lane(l), lane(l + 1));
+  } else {
+    UNROLL for (int l = 0; l < N; ++l) pack.units[l] = narrow<T>(lane(l));
+  }
+  *reinterpret_cast<Pack<T, N>*>(target) = pack;
+}
+
+template <class T>
+DEVICE auto load(const T* source, bool wanted = true) { return load_pack<1>(source, wanted)[0]; }
+template <class T, class Wide>
+DEVICE void store(T* target, Wide x) { *target = narrow<T>(x); }
+
+// Replaces *target with change(*target), whatever other threads do to it or to its neighbours.
+template <class T, class Change>
+DEVICE void update(T* target, Change change) {
+  const auto attempt = [&](auto* word, int shift) {
+    using Word = decltype(+*word);
+    const Word mask = Word(~u64(0) >> (64 - 8 * sizeof(T))) << shift;
+    for (Word seen = *word, old = ~seen; seen != old;) {
+      old = seen;
+      const T next = narrow<T>(change(widen(bits_as<T>(old >> shift))));
+      seen = atomicCAS(word, old, (old & ~mask) | bits_as<Word>(next) << shift);
+    }
+  };
+  if constexpr (sizeof(T) == 8) {
+    attempt(reinterpret_cast<u64*>(target), 0);
+  } else {
+    attempt(reinterpret_cast<u32*>(u64(target) & ~u64(3)), int(u64(target) & 3) * 8);
+  }
+}
+
+// The item that this thread's team works on.
+template <class T, int Block, int Members, int Spacing>
+DEVICE T slot_of() {
+  return T(blockIdx.x) * (Block / Members) + threadIdx.x / (Members * Spacing) * Spacing + threadIdx.x % Spacing;
+}
+
+template <class T>
+DEVICE T shuffle(T x, int distance) {
+  const u64 bits = bits_as<u64>(x);
+  const u64 high = sizeof(T) > 4 ? shuffle_word(u32(bits >> 32), distance) : 0;
+  return bits_as<T>(high << 32 | shuffle_word(u32(bits), distance));
+}
+
+// Gives every member of a team the combined totals. A team of several warps is a whole block.
+template <int Members, int Spacing, class T, int N, class Combine>
+DEVICE void share(T (&totals)[N], Combine combine) {
+  UNROLL for (int distance = Spacing; distance < Members * Spacing && distance < 32; distance *= 2) {
+    UNROLL for (int l = 0; l < N; ++l) totals[l] = combine(totals[l], shuffle(totals[l], distance));
+  }
+  if constexpr (constexpr int kWarps = Members * Spacing / 32; kWarps > 1) {
+    __shared__ T partial[kWarps][N][Spacing];
+    const int column = threadIdx.x % Spacing;
+    __syncthreads();
+    UNROLL for (int l = 0; l < N; ++l) {
+      if (threadIdx.x % 32 < Spacing) partial[threadIdx.x / 32][l][column] = totals[l];
+    }
+    __syncthreads();
+    UNROLL for (int l = 0; l < N; ++l) {
+      totals[l] = partial[0][l][column];
+      UNROLL for (int warp = 1; warp < kWarps; ++warp) totals[l] = combine(totals[l], partial[warp][l][column]);
+    }
+  }
+}
+
+// For positions, which are never negative.
+DEVICE int quotient(int x, int y) { return int(u32(x) / u32(y)); }
+DEVICE int residue(int x, int y) { return int(u32(x) % u32(y)); }
+DEVICE i64 quotient(i64 x, i64 y) { return i64(u64(x) / u64(y)); }
+DEVICE i64 residue(i64 x, i64 y) { return i64(u64(x) % u64(y)); }
+
+template <class T> DEVICE T sum(T x, T y) { return x + y; }
+template <class T> DEVICE T product(T x, T y) { return x * y; }
+template <class T> DEVICE T larger(T x, T y) { return x > y || x != x ? x : y; }
+template <class T> DEVICE T smaller(T x, T y) { return x < y || x != x ? x : y; }
+template <class T> DEVICE T magnitude(T x) { return x <= 0 ? T(0 - x) : x; }
+
+// A load that is not wanted gives 0, which must not trap as a divisor.
+template <class T> DEVICE T divide(T x, T y) { return y == 0 ? 0 : x / y; }
+template <class T> DEVICE T modulo(T x, T y) { return y == 0 ? 0 : x % y; }
+DEVICE float divide(float x, float y) { return x / y; }
+DEVICE double divide(double x, double y) { return x / y; }
+DEVICE float modulo(float x, float y) { return fmodf(x, y); }
+DEVICE double modulo(double x, double y) { return fmod(x, y); }
+
+constexpr float kLog2E = 1.4426950408889634F;
+DEVICE float sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-kLog2E * x)); }
+DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }

@@ -1,0 +1,102 @@
+// What only a GPU can do. The tests give the same names a meaning on the CPU.
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads) \
+  extern "C" __global__ void __launch_bounds__(threads) run(const __grid_constant__ Arguments a)
+#define UNROLL _Pragma("unroll")
+#define UNROLL_BY_4 _Pragma("unroll 4")
+
+struct half {
+  unsigned short bits;
+};
+struct bfloat {
+  unsigned short bits;
+};
+
+DEVICE float widen(half x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+DEVICE float widen(bfloat x) { return __uint_as_float(unsigned(x.bits) << 16); }
+
+// Two floats, rounded, as one word; `low` comes first in memory.
+DEVICE unsigned narrow_pair(half, float low, float high) {
+  unsigned word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+DEVICE unsigned narrow_pair(bfloat, float low, float high) {
+  unsigned word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
+DEVICE float larger(float x, float y) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+DEVICE float smaller(float x, float y) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+
+// Good to about 2 units in the last place.
+DEVICE float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE float quick_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Lets the next kernel start, and waits for the results of the one before. Under a plain launch it
+// does nothing. No pointer may be __restrict__, or its loads could be moved in front of this.
+DEVICE void follow() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+DEVICE unsigned shuffle_word(unsigned word, int distance) { return __shfl_xor_sync(~0U, word, distance); }
+
+DEVICE char* shared_memory() {
+  extern __shared__ __align__(128) char memory[];
+  return memory;
+}
+
+DEVICE unsigned shared_address(const void* pointer) { return unsigned(__cvta_generic_to_shared(pointer)); }
+
+// Starts a copy of 16 bytes to shared memory, or of zeros if they are not wanted.
+DEVICE void copy_async(void* target, const void* source, bool wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)), "l"(source), "r"(wanted ? 16 : 0) : "memory");
+}
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int Pending>
+DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// Four 8x8 matrices of 16-bit elements. Thread 8i + r names row r of matrix i.
+template <bool Transposed>
+DEVICE void load_matrices(unsigned (&m)[4], const void* row) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(shared_address(row)));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(shared_address(row)));
+  }
+}
+
+// c (16x8) += a (16x16) b (16x8), spread over a warp.
+#define MULTIPLY_ADD(type, name)                                                                 \
+  DEVICE void multiply_add(type, float(&c)[4], const unsigned(&a)[4], unsigned b0, unsigned b1) { \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name                                   \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                         \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                         \
+  }
+MULTIPLY_ADD(half, "f16")
+MULTIPLY_ADD(bfloat, "bf16")

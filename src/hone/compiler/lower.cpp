@@ -1,0 +1,170 @@
+#include "hone/compiler/lower.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "hone/base/log.hpp"
+#include "hone/compiler/ops/op.hpp"
+#include "hone/compiler/rewrites.hpp"
+#include "hone/compiler/schedule.hpp"
+#include "hone/graph/onnx.hpp"
+#include "hone/passes/pass.hpp"
+
+namespace hone::compiler {
+namespace {
+
+const Rules& rules() {
+  static const Rules all = [] {
+    Rules merged;
+    for (const auto table : {pointwise_rules, movement_rules, indexing_rules, reduction_rules, sorting_rules, window_rules,
+                             sampling_rules, product_rules})
+      merged.merge(table());
+    return merged;
+  }();
+  return all;
+}
+
+std::optional<std::string> gap(const Node& node) {
+  if (!node.domain.empty() || !(node.is("If") || rules().contains(node.op))) return "it has no kernel for this operator";
+  for (const auto* values : {&node.inputs(), &node.outputs()}) {
+    for (const Value* value : *values) {
+      if (value == nullptr) continue;
+      if (!value->opaque_type.empty()) return fmt::format("'{}' is no tensor", value->name());
+      if (value->type != DType::Undefined && !is_supported(value->type)) return "it has no kernels for " + to_string(value->type);
+    }
+  }
+  return std::nullopt;
+}
+
+void name_new_arrays(const ArrayPtr& array, const std::string& name) {
+  if (!array->name.empty() || array->constant) return;
+  array->name = name;
+  for (const ArrayPtr& source : array->sources) name_new_arrays(source, name);
+}
+
+class Lowering {
+ public:
+  void bind(const Value& value, ArrayPtr array) { arrays_[&value] = std::move(array); }
+
+  Arrays run(const Graph& graph) {
+    for (const Node* node : graph.nodes()) {
+      try {
+        run(*node);
+      } catch (const Error& error) {
+        if (!error.detail().node.empty()) throw;
+        if (error.code() == ErrorCode::Unsupported) throw Refusal{{node->name(), node->op, error.detail().cause}};
+        throw Error(error.code(), {node->name(), error.detail().cause, error.detail().fix});
+      }
+    }
+    Arrays outputs;
+    for (const Value* output : graph.outputs()) outputs.push_back(array_of(output));
+    return outputs;
+  }
+
+  struct Refusal {
+    UnsupportedNode node;
+  };
+
+ private:
+  ArrayPtr array_of(const Value* value) {
+    if (value == nullptr) return nullptr;
+    ArrayPtr& array = arrays_[value];
+    if (!array) array = constant_array(value->constant.value(), value->name());
+    return array;
+  }
+
+  void run(const Node& node) {
+    if (const auto reason = gap(node)) throw unsupported(*reason);
+    Op op{node};
+    for (const Value* input : node.inputs()) op.inputs.push_back(array_of(input));
+    Arrays results = node.is("If") ? branch(op) : rules().at(node.op)(op).arrays;
+    if (ArrayPtr fused = absorb(op, results.at(0))) results[0] = std::move(fused);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (!is_supported(results[i]->type)) throw unsupported("it has no kernels for " + to_string(results[i]->type));
+      name_new_arrays(results[i], node.name());
+      if (node.output(i) != nullptr) bind(*node.output(i), results[i]);
+    }
+  }
+
+  // A condition that depends on the data picks between the results of both branches.
+  Arrays branch(const Op& op) {
+    const auto body = [&](bool taken) { return run(*op.node.bodies.at(taken ? "then_branch" : "else_branch")); };
+    if (const auto condition = uniform_value(op[0])) return body(*condition != 0);
+    Arrays results = body(true);
+    const Arrays others = body(false);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (results[i]->shape != others.at(i)->shape) throw unsupported("the shape of its result depends on data");
+      results[i] = map(results[i]->type, {reshape(op[0], {}), results[i], others[i]}, [](const Scalars& v) { return select(v[0], v[1], v[2]); });
+    }
+    return results;
+  }
+
+  std::unordered_map<const Value*, ArrayPtr> arrays_;
+};
+
+std::map<std::string, ArrayPtr> output_arrays(const Model& model, const ShapeMap& shapes) {
+  Lowering lowering;
+  for (const Value* input : model.graph->inputs()) lowering.bind(*input, input_array(input->name(), input->type, shapes.at(input->name())));
+  const Arrays arrays = lowering.run(*model.graph);
+  std::map<std::string, ArrayPtr> outputs;
+  for (size_t i = 0; i < arrays.size(); ++i) outputs[model.graph->outputs()[i]->name()] = arrays[i];
+  return outputs;
+}
+
+}  // namespace
+
+Prepared prepare_for_lowering(const Model& model, bool approximate) {
+  Prepared prepared{model.clone()};
+  raise_opset(prepared.model, 13);
+  prepared.model.graph->remove_unused();
+  run_pass(prepared.model, {"fuse_activations", fuse_activations});
+  run_pass(prepared.model, {"merge_projections", merge_projections});
+  if (const size_t count = approximate ? approximate_gelu(prepared.model) : 0)
+    prepared.approximations.push_back(fmt::format("GELU in its tanh form, in {} nodes", count));
+  return prepared;
+}
+
+Program lower(const Model& prepared, const ShapeMap& shapes, bool generic) {
+  try {
+    return schedule(output_arrays(prepared, shapes), generic);
+  } catch (const Lowering::Refusal& refusal) {
+    throw unsupported_error("cuda", {refusal.node});
+  }
+}
+
+std::vector<std::string> supported_operators() {
+  std::vector<std::string> names{"If"};
+  for (const auto& [name, rule] : rules()) names.push_back(name);
+  std::ranges::sort(names);
+  return names;
+}
+
+std::vector<UnsupportedNode> find_gaps(const Model& prepared) {
+  std::vector<UnsupportedNode> found;
+  for (const Node* node : prepared.graph->all_nodes()) {
+    if (const auto reason = gap(*node)) found.push_back({node->name(), node->op, *reason});
+  }
+  return found;
+}
+
+std::vector<UnsupportedNode> find_unsupported(const Model& prepared) {
+  std::vector<UnsupportedNode> found = find_gaps(prepared);
+  if (!found.empty()) return found;
+  // The rest shows only with shapes, so free dimensions get sizes that most models take.
+  ShapeMap shapes;
+  for (const TensorSpec& input : prepared.inputs()) {
+    Shape& shape = shapes[input.name];
+    for (const Dim& dim : input.dims.value_or(Dims(2))) shape.push_back(dim.fixed() ? dim.size : (shape.empty() ? 1 : 224));
+  }
+  try {
+    output_arrays(prepared, shapes);
+  } catch (const Lowering::Refusal& refusal) {
+    found.push_back(refusal.node);
+  } catch (const Error& error) {
+    log_debug("the model does not take guessed shapes: {}", error.summary());
+  }
+  return found;
+}
+
+}  // namespace hone::compiler

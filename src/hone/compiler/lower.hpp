@@ -1,0 +1,28 @@
+#pragma once
+
+// From a model and the shapes of its inputs to a program.
+
+#include "hone/compiler/program.hpp"
+#include "hone/graph/model.hpp"
+#include "hone/runtime/backend.hpp"
+
+namespace hone::compiler {
+
+/// The model in the form that lower() takes, whatever the shapes. It is not valid ONNX any more.
+/// With `approximate`, GELU after a 16-bit product takes its tanh form.
+struct Prepared {
+  Model model;
+  std::vector<std::string> approximations;
+};
+Prepared prepare_for_lowering(const Model& model, bool approximate);
+
+/// The kernels of a generic program take their sizes as arguments. Errors name the node.
+Program lower(const Model& prepared, const ShapeMap& shapes, bool generic = false);
+
+std::vector<std::string> supported_operators();
+/// The nodes whose operator or types are missing.
+std::vector<UnsupportedNode> find_gaps(const Model& prepared);
+/// Those, or else the first node that lower() refuses at guessed shapes.
+std::vector<UnsupportedNode> find_unsupported(const Model& prepared);
+
+}  // namespace hone::compiler

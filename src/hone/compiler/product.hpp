@@ -1,0 +1,65 @@
+#pragma once
+
+// Convolutions, matrix products and attention: the arrays that a library can compute.
+
+#include "hone/compiler/array.hpp"
+#include "hone/compiler/program.hpp"
+
+namespace hone::compiler {
+
+struct Product {
+  /// Its operands are filled in when buffers are known.
+  Call call;
+  /// In the shapes that Call::Kind gives.
+  Arrays operands;
+  /// One element of the bare product.
+  std::function<Scalar(Code&, const Product&, const Coordinates&)> sum;
+  double flops = 0;
+
+  ArrayPtr bias;  ///< Of one axis.
+  ArrayPtr residual;
+  Formula activate;
+
+  /// The two matrices as the model has them, for attention to take over.
+  Arrays factors;
+  /// Attention: `logits` is pointwise in `scores`, which is q times k, and in `masks`.
+  ArrayPtr scores;
+  ArrayPtr logits;
+  Arrays masks;
+  double score_scale = 1;  ///< What was taken out of q and k.
+  bool plain = true;  ///< Whether the logits are just the scores times call.scale.
+  bool zeroes_nan = false;
+};
+
+/// A stored array that `product` gives.
+ArrayPtr product_array(DType type, const Shape& shape, const Order& order, Product product,
+                       std::optional<Reduction> reduction);
+
+/// As numpy's. It becomes attention if `a` is the softmax of another product.
+ArrayPtr matmul(ArrayPtr a, ArrayPtr b);
+/// Null unless `probabilities` times `values` is attention that fits one kernel.
+ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values);
+
+struct Window {
+  Shape size, strides, dilations;
+  Shape pads;    ///< Before each axis, then after each.
+  Shape output;  ///< The spatial sizes of the result.
+};
+
+/// The bias may be null.
+ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, int64_t groups);
+ArrayPtr convolve_transposed(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias, const Window& window, int64_t groups);
+
+// Each gives a product that also does the next node's work, or null if it cannot.
+ArrayPtr with_addend(const ArrayPtr& product, const ArrayPtr& addend, bool residual_too);
+ArrayPtr with_activation(const ArrayPtr& product, const Formula& formula, Activation activation, float low, float high);
+
+/// Bias, residual and activation, applied to an element of the bare product.
+Scalar finish(Code& code, const Product& product, const Coordinates& at, Scalar sum);
+/// Makes the operands lie in memory as the libraries want them.
+void place_operands(Array& array);
+/// `x`, with the array beneath it stored, if it lies in `order` there; else a stored copy.
+ArrayPtr packed(const ArrayPtr& x, const Order& order);
+ArrayPtr stored_copy(const ArrayPtr& x, const Order& order);
+
+}  // namespace hone::compiler

@@ -1,0 +1,130 @@
+#pragma once
+
+// A model at one set of shapes, as the list of steps that a GPU runs. Nothing here needs a GPU.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hone/base/tensor.hpp"
+
+namespace hone::compiler {
+
+/// The elements of a constant in the order in which the steps want them.
+struct Weight {
+  Tensor tensor;
+  int64_t offset = 0;
+  /// Both empty for the tensor as it is.
+  Shape sizes;
+  std::vector<int64_t> strides;
+
+  Tensor contents() const;
+};
+
+struct Buffer {
+  enum class Role {
+    Input,
+    Output,
+    Weight,
+    Prepared,  ///< Written once, by steps that depend on shapes and weights alone.
+    Scratch,
+  };
+
+  Role role;
+  /// Of an input or output, the model's. Weights with equal names are equal, in all programs of
+  /// one model.
+  std::string name;
+  DType type;
+  Shape shape;
+  Weight weight;
+
+  size_t bytes() const { return byte_size(type, shape); }
+};
+
+/// A kernel `run` that takes one struct: a pointer for each buffer, then the numbers.
+struct Kernel {
+  /// Follows prelude().
+  std::string source;
+  std::vector<size_t> buffers;
+  /// A generic kernel has its sizes here and not in its source, which so serves other shapes too.
+  std::vector<int32_t> numbers;
+  int64_t blocks = 0;
+  int threads = 0;
+  size_t shared_bytes = 0;
+  std::string label;
+
+  /// The bytes of that struct, given the address of each of the program's buffers.
+  std::string arguments(std::span<void* const> addresses) const;
+};
+
+/// The functions that every kernel may use. The first part is for the GPU alone.
+const std::string& gpu_primitives();
+const std::string& prelude();
+
+struct Operand {
+  size_t buffer = 0;
+  int64_t offset = 0;  ///< In elements, as are the strides.
+  Shape shape;
+  std::vector<int64_t> strides;
+};
+
+enum class Activation { None, Clip, LeakyRelu, Sigmoid, Tanh, Silu, Gelu, GeluTanh, HardSwish };
+
+/// Work that a vendor's library can do.
+struct Call {
+  enum class Kind {
+    Convolution,            ///< Of x and w, with channels last in memory.
+    TransposedConvolution,  ///< Likewise.
+    Matmul,                 ///< [batch, m, k] by [batch, k, n].
+    Attention,              ///< Of q, k and v, each [batch, head, token, feature], with no mask.
+  };
+
+  Kind kind;
+  DType type = DType::Undefined;
+  std::vector<Operand> inputs;
+  Operand output;
+  /// For each spatial axis; the pads before, then those after.
+  Shape strides, dilations, pads;
+  float scale = 1;  ///< Of attention's scores.
+
+  // Applied in this order, unless the residual comes last.
+  std::optional<Operand> bias;
+  std::optional<Operand> residual;
+  Activation activation = Activation::None;
+  float low = 0;  ///< Clip's bounds; LeakyRelu's slope.
+  float high = 0;
+  bool residual_last = false;
+
+  /// Without bias, residual and activation.
+  Call bare() const;
+  /// The same work as a matrix product, if it is one.
+  std::optional<Call> as_matmul() const;
+  bool is_depthwise() const { return kind == Kind::Convolution && inputs[1].shape[1] == 1; }
+  /// Equal for calls that differ only in where their buffers are.
+  std::string signature() const;
+};
+
+struct Step {
+  std::string name;  ///< The user's node that gives its result.
+  std::string kind;
+  DType type;
+  std::vector<size_t> reads;
+  size_t writes = 0;
+  /// Does all of the step. Where there are other ways, it is the plain one that checks them.
+  Kernel kernel;
+  std::vector<Kernel> rivals;
+  std::optional<Call> call;
+  /// Turns the result of the bare call into that of the whole, in place.
+  std::optional<Kernel> finish;
+  double flops = 0;
+};
+
+struct Program {
+  std::vector<Buffer> buffers;
+  /// These write the prepared buffers, before the first run.
+  std::vector<Step> preparation;
+  std::vector<Step> steps;
+  ShapeMap output_shapes;
+};
+
+}  // namespace hone::compiler

@@ -1,0 +1,16 @@
+#pragma once
+
+// Passes that come before lowering. They write Gelu and Swish whatever the model's opset.
+
+#include "hone/graph/model.hpp"
+
+namespace hone::compiler {
+
+/// GELU, SiLU and HardSwish that are spelled out become one node each.
+bool fuse_activations(Model& model);
+/// Matrix products of one tensor with several weights, as for Q, K and V, become one and a Split.
+bool merge_projections(Model& model);
+/// Gives exact 16-bit GELU the tanh form, and returns how many nodes that were.
+size_t approximate_gelu(Model& model);
+
+}  // namespace hone::compiler

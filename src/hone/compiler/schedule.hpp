@@ -1,0 +1,13 @@
+#pragma once
+
+#include <map>
+
+#include "hone/compiler/array.hpp"
+#include "hone/compiler/program.hpp"
+
+namespace hone::compiler {
+
+/// Decides which arrays are stored, and gives the steps that compute the outputs.
+Program schedule(const std::map<std::string, ArrayPtr>& outputs, bool generic);
+
+}  // namespace hone::compiler

@@ -1,0 +1,182 @@
+// The names of compiler/kernels/gpu.cuh on the CPU. The threads of a block take turns as fibers,
+// and hand over wherever a GPU's threads would meet.
+
+#include <math.h>
+#include <string.h>
+#include <ucontext.h>
+
+#define DEVICE inline
+#define KERNEL(threads) void run(const Arguments a)
+#define UNROLL
+#define UNROLL_BY_4
+#define __shared__ static
+
+struct half {
+  unsigned short bits;
+};
+struct bfloat {
+  unsigned short bits;
+};
+
+struct Place {
+  unsigned x;
+};
+static Place threadIdx, blockIdx;
+
+// The simulator's own conversions, and its block of shared memory.
+struct Host {
+  float (*widen)(bool brain, unsigned short bits);
+  unsigned short (*narrow)(bool brain, float value);
+  char* shared;
+};
+static Host host;
+
+inline float widen(half x) { return host.widen(false, x.bits); }
+inline float widen(bfloat x) { return host.widen(true, x.bits); }
+inline unsigned narrow_pair(half, float low, float high) { return host.narrow(false, low) | unsigned(host.narrow(false, high)) << 16; }
+inline unsigned narrow_pair(bfloat, float low, float high) { return host.narrow(true, low) | unsigned(host.narrow(true, high)) << 16; }
+inline float quick_exp2(float x) { return exp2f(x); }
+inline float quick_reciprocal(float x) { return 1 / x; }
+template <class T>
+T rsqrt(T x) { return 1 / sqrt(x); }
+template <class T>
+T atomicCAS(T* target, T old, T next) {
+  const T seen = *target;
+  if (seen == old) *target = next;
+  return seen;
+}
+inline void follow() {}
+inline char* shared_memory() { return host.shared; }
+
+struct Barrier {
+  unsigned waiting, round;
+};
+struct Copy {
+  void* target;
+  const void* source;
+  unsigned group;
+};
+struct Fiber {
+  ucontext_t context;
+  bool done;
+  const void* offer;
+  Copy copies[256];
+  unsigned copy_count, group;
+  char stack[1 << 17];
+};
+static Fiber fibers[1024];
+static ucontext_t scheduler;
+static Barrier block_barrier, warp_barriers[32];
+static unsigned block_size;
+
+inline void meet(Barrier& barrier, unsigned count) {
+  const unsigned round = barrier.round;
+  if (++barrier.waiting == count) barrier = {0, round + 1};
+  while (barrier.round == round) swapcontext(&fibers[threadIdx.x].context, &scheduler);
+}
+inline void __syncthreads() { meet(block_barrier, block_size); }
+inline void __syncwarp() { meet(warp_barriers[threadIdx.x / 32], 32); }
+
+// Each thread of a warp offers something, and `read` may look at what a lane offered.
+template <class T, class Read>
+void exchange(const T* offer, Read read) {
+  fibers[threadIdx.x].offer = offer;
+  __syncwarp();
+  read([](int lane) { return static_cast<const T*>(fibers[threadIdx.x / 32 * 32 + lane].offer); });
+  __syncwarp();
+}
+
+inline unsigned shuffle_word(unsigned word, int distance) {
+  unsigned result = 0;
+  exchange(&word, [&](auto of) { result = *of(threadIdx.x % 32 ^ distance); });
+  return result;
+}
+
+// A copy lands as late as it may, so a missing wait shows.
+inline void copy_async(void* target, const void* source, bool wanted) {
+  Fiber& self = fibers[threadIdx.x];
+  memset(target, 0xff, 16);
+  self.copies[self.copy_count++] = {target, wanted ? source : nullptr, self.group};
+}
+inline void commit_copies() { ++fibers[threadIdx.x].group; }
+template <int Pending>
+void await_copies() {
+  Fiber& self = fibers[threadIdx.x];
+  unsigned kept = 0;
+  for (unsigned i = 0; i < self.copy_count; ++i) {
+    const Copy copy = self.copies[i];
+    if (copy.group + Pending >= self.group) {
+      self.copies[kept++] = copy;
+    } else {
+      copy.source ? memcpy(copy.target, copy.source, 16) : memset(copy.target, 0, 16);
+    }
+  }
+  self.copy_count = kept;
+}
+
+// The layouts of these two are those of the PTX manual.
+template <bool Transposed>
+void load_matrices(unsigned (&m)[4], const void* row) {
+  const int lane = threadIdx.x % 32;
+  exchange(static_cast<const unsigned short*>(row), [&](auto of) {
+    for (int i = 0; i < 4; ++i) {
+      const auto at = [&](int column) { return Transposed ? of(8 * i + column)[lane / 4] : of(8 * i + lane / 4)[column]; };
+      m[i] = at(lane % 4 * 2) | unsigned(at(lane % 4 * 2 + 1)) << 16;
+    }
+  });
+}
+
+template <class T>
+void multiply_add(T, float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  const int lane = threadIdx.x % 32;
+  const unsigned words[] = {a[0], a[1], a[2], a[3], b0, b1};
+  exchange(words, [&](auto of) {
+    for (int i = 0; i < 4; ++i) {
+      for (int k = 0; k < 16; ++k) {
+        const auto part = [&](unsigned word) { return widen(T{static_cast<unsigned short>(word >> k % 2 * 16)}); };
+        c[i] += part(of(lane / 4 * 4 + k % 8 / 2)[i / 2 + k / 8 * 2]) * part(of((lane % 4 * 2 + i % 2) * 4 + k % 8 / 2)[4 + k / 8]);
+      }
+    }
+  });
+}
+
+static void (*current_kernel)(const void*);
+static const void* current_arguments;
+
+static void run_fiber() {
+  current_kernel(current_arguments);
+  fibers[threadIdx.x].done = true;
+}
+
+extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsigned blocks, unsigned threads, bool meets, const Host* given) {
+  host = *given;
+  current_kernel = kernel, current_arguments = arguments, block_size = threads;
+  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+    for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) {
+      if (!meets) {
+        kernel(arguments);
+        continue;
+      }
+      Fiber& fiber = fibers[threadIdx.x];
+      fiber.done = fiber.copy_count = 0;
+      getcontext(&fiber.context);
+      fiber.context.uc_stack = {fiber.stack, 0, sizeof fiber.stack};
+      fiber.context.uc_link = &scheduler;
+      makecontext(&fiber.context, run_fiber, 0);
+    }
+    // A warp runs as far as it can before the next one starts, so a missing barrier shows.
+    for (bool busy = meets; busy;) {
+      busy = false;
+      for (unsigned warp = 0; warp < threads / 32; ++warp) {
+        for (unsigned round = ~warp_barriers[warp].round; round != warp_barriers[warp].round;) {
+          round = warp_barriers[warp].round;
+          for (threadIdx.x = 32 * warp; threadIdx.x < 32 * warp + 32; ++threadIdx.x) {
+            if (fibers[threadIdx.x].done) continue;
+            busy = true;
+            swapcontext(&scheduler, &fibers[threadIdx.x].context);
+          }
+        }
+      }
+    }
+  }
+}
