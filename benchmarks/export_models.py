@@ -29,6 +29,11 @@ class Subject:
     outputs: list[str]
     free_length: bool = False  # whether axis 1 of the inputs is a sequence of any length
 
+    def dim_flags(self, batch: str) -> list[str]:
+        """Hone's flags for this batch or range of batches, at the samples' length."""
+        length = next(iter(self.inputs.values())).shape[1]
+        return ["--dim", f"batch={batch}"] + ["--dim", f"sequence={length}"] * self.free_length
+
 
 class Positional(nn.Module):
     """Gives a transformers model positional inputs and plain tensors as outputs."""

@@ -2,7 +2,8 @@
 
     python benchmarks/tensorrt_overhead.py resnet18:1 resnet50:8 bert_base:8
 
-The hand-driven engine is built from the same export with every float made FP16. Both take FP16
+The hand-driven engine is built from an export of that batch size with every float made FP16.
+Hone gets one with a free batch and pins it, so that it can try its conversion on small batches. Both take FP16
 inputs that are already on the GPU, and both are timed with CUDA events, one run queued ahead.
 Needs a GPU, the packages in requirements.txt and TensorRT for RTX's Python bindings.
 """
@@ -51,7 +52,8 @@ def all_half(path: Path) -> bytes:
 def build_both(stem: Path, name: str, batch: int) -> Any:
     """Writes STEM.plan by hand and STEM.engine with Hone, and returns Hone's report."""
     model = stem.with_suffix(".onnx")
-    export(make(name), model, batch)
+    subject = make(name)
+    export(subject, model, batch)
     builder = trt.Builder(LOGGER)
     network = builder.create_network(0)
     parser = trt.OnnxParser(network, LOGGER)
@@ -59,8 +61,10 @@ def build_both(stem: Path, name: str, batch: int) -> Any:
         raise RuntimeError(str(parser.get_error(0)))
     plan = builder.build_serialized_network(network, builder.create_builder_config())
     stem.with_suffix(".plan").write_bytes(plan)
-    options = ["--backend", "tensorrt", "--precision", "fp16", "--io-type", "fp16"]
-    return hone("build", model, "-o", stem.with_suffix(".engine"), *options)
+    export(subject, model)
+    options = ["--backend", "tensorrt", "--precision", "fp16", "--io-type", "fp16", "--threads", 4]
+    engine = stem.with_suffix(".engine")
+    return hone("build", model, "-o", engine, *options, *subject.dim_flags(str(batch)))
 
 
 class HandDriven:

@@ -63,10 +63,14 @@ const Case kCases[] = {
      R"((float[2,8,9,9] x, float[16,8,3,3] w1, float[16] wb, float[16,16,3,3] w2, float[16,8,1,1] w3) => (float y) {
       a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, w1, wb) b = Relu(a) c = Conv<pads=[1,1,1,1]>(b, w2, wb)
       d = Conv<strides=[2,2]>(x, w3, wb) e = Add(c, d) y = Relu(e) })"},
-    {"StemPoolAndHead", "pointwise convolution pointwise convolution reduction matrix product",
-     R"((float[2,3,18,18] x, float[16,3,7,7] w1, float[16] wb, float[24,16,1,1] w2, float[10,24] w3, float[10] wc) => (float y) {
+    {"StemPoolAndHead", "convolution convolution reduction matrix product",
+     R"((float[2,3,18,34] x, float[64,3,7,7] w1, float[64] wb, float[24,64,1,1] w2, float[10,24] w3, float[10] wc) => (float y) {
       a = Conv<pads=[3,3,3,3], strides=[2,2]>(x, w1, wb) b = Relu(a) c = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(b)
       d = Conv(c, w2) e = GlobalAveragePool(d) f = Flatten(e) y = Gemm<transB=1>(f, w3, wc) })"},
+    {"GreyStem", "convolution pointwise", R"((float[1,1,11,20] x, float[24,1,3,2] w) => (float y) {
+      a = Conv<pads=[1,0,0,1], strides=[1,2]>(x, w) y = HardSwish(a) })"},
+    {"FewChannels", "pointwise convolution pointwise pointwise", R"((float[1,3,9,9] x, float[12,3,3,3] w, float[12] wb) => (float y) {
+      a = Conv(x, w, wb) b = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(a) y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(b) })"},
     {"DepthwiseWithSqueeze", "pointwise convolution reduction convolution pointwise",
      R"((float[2,16,7,6] x, float[16,1,5,5] w1, float[16] wb, float[16,16,1,1] w2) => (float y) {
       a = Conv<pads=[2,2,2,2], group=16>(x, w1, wb) s = Sigmoid(a) b = Mul(a, s) m = GlobalAveragePool(b)
@@ -93,6 +97,8 @@ const Case kCases[] = {
     {"TanhGelu", "matrix product", R"((float[5,24] x, float[24,40] w) => (float y)
       <float k = {0.044715}, float r = {0.7978846}, float one = {1}, float h = {0.5}, float three = {3}> {
       a = MatMul(x, w) b = Mul(h, a) c = Pow(a, three) d = Mul(c, k) e = Add(a, d) f = Mul(e, r) t = Tanh(f) g = Add(one, t) y = Mul(b, g) })"},
+    {"ClassToken", nullptr, R"((float[2,9,16] x, float[2,1,16] c, float[16] wg, float[16,16] w1, float[16,16] w2) => (float y) <int64 last = {-1}> {
+      a = MatMul(x, w1) b = Add(a, x) n = LayerNormalization(b, wg) d = MatMul(n, w2) e = Add(d, b) f = Mul(e, c) y = Gather<axis=1>(f, last) })"},
     {"BatchedAndTransposed", "matrix product", "(float[3,5,7] a, float[3,9,5] b) => (float y) { y = Einsum<equation=\"bkm,bnk->bmn\">(a, b) }"},
     {"PlainAttention", "matrix product attention", R"((float[1,70,48] x, float[48,48] wq, float[48,48] wk, float[48,48] wv, float[48] wb) => (float y)
       <int64[4] s = {1,70,2,24}, int64[3] r = {1,70,48}, float c = {0.45}> {

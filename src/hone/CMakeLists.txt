@@ -21,7 +21,7 @@ set_source_files_properties(
              SKIP_PRECOMPILE_HEADERS ON)
 
 # The library carries the text of the kernels' headers.
-foreach(part gpu common attention)
+foreach(part gpu common attention stem)
   file(READ compiler/kernels/${part}.cuh ${part})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS compiler/kernels/${part}.cuh)
 endforeach()

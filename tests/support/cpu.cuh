@@ -6,7 +6,7 @@
 #include <ucontext.h>
 
 #define DEVICE inline
-#define KERNEL(threads) void run(const Arguments a)
+#define KERNEL(...) void run(const Arguments a)
 #define UNROLL
 #define UNROLL_BY_4
 #define __shared__ static
@@ -35,6 +35,11 @@ inline float widen(half x) { return host.widen(false, x.bits); }
 inline float widen(bfloat x) { return host.widen(true, x.bits); }
 inline unsigned narrow_pair(half, float low, float high) { return host.narrow(false, low) | unsigned(host.narrow(false, high)) << 16; }
 inline unsigned narrow_pair(bfloat, float low, float high) { return host.narrow(true, low) | unsigned(host.narrow(true, high)) << 16; }
+template <class T>
+unsigned larger_pair(T, unsigned x, unsigned y) {
+  const auto larger = [](unsigned short a, unsigned short b) { return widen(T{a}) > widen(T{b}) || isnan(widen(T{a})) ? a : b; };
+  return larger(x, y) | unsigned(larger(x >> 16, y >> 16)) << 16;
+}
 inline float quick_exp2(float x) { return exp2f(x); }
 inline float quick_reciprocal(float x) { return 1 / x; }
 template <class T>
@@ -46,6 +51,7 @@ T atomicCAS(T* target, T old, T next) {
   return seen;
 }
 inline void follow() {}
+inline void prefetch(const char*, unsigned long long) {}
 inline char* shared_memory() { return host.shared; }
 
 struct Barrier {

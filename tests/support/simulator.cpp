@@ -126,7 +126,7 @@ void Simulator::launch(const compiler::Kernel& kernel, const std::vector<void*>&
   const Host host{.shared = shared.get()};
   library_->symbol<void(Entry*, const void*, unsigned, unsigned, bool, const Host*)>("launch")(
       library_->symbol<Entry>(fmt::format("kernel{}", numbers_.at(kernel.source)).c_str()), kernel.arguments(addresses).c_str(),
-      kernel.blocks, kernel.threads, contains_any(kernel.source, {"share<", "attend<"}), &host);
+      kernel.blocks, kernel.threads, contains_any(kernel.source, {"share<", "attend<", "convolve_stem<"}), &host);
 }
 
 TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inputs, Way way, size_t rival) const {

@@ -28,7 +28,7 @@ if(CuDNN_FOUND AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
   target_include_directories(hone_cuda SYSTEM PRIVATE ${CuDNN_INCLUDE_DIR} ${CuDNN_FRONTEND_DIR})
   target_link_libraries(hone_cuda PRIVATE ${CuDNN_LIBRARY} CUDA::cublasLt CUDA::nvrtc CUDA::cudart)
   # Optimising the front end takes minutes, and it runs only while plans are made.
-  set_source_files_properties(cuda/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O1)
+  set_source_files_properties(cuda/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O0)
 else()
   message(STATUS "Hone: no CUDA 13 with cuDNN 9, so the cuda module is NOT compiled")
 endif()

@@ -38,6 +38,14 @@ const Scalar* Code::recall(const std::string& key) const {
 
 void Code::line(const std::string& text) { lines_.push_back(std::string(2 * scopes_.size(), ' ') + text); }
 
+void Code::lambda(const std::string& name, const std::string& parameters, const std::function<std::string()>& body) {
+  line(fmt::format("const auto {} = [&]({}) {{", name, parameters));
+  scopes_.emplace_back();
+  line("return " + body() + ";");
+  scopes_.pop_back();
+  line("};");
+}
+
 std::string Code::pointer(const ArrayPtr& array) {
   if (std::ranges::count(reads_, array) == 0) reads_.push_back(array);
   return fmt::format("a.in{}", std::ranges::find(reads_, array) - reads_.begin());

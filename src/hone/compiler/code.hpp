@@ -59,6 +59,8 @@ class Code {
   /// This thread's `number`th piece of a row of `pieces`, clamped, and whether there is one.
   std::pair<Index, Scalar> piece(int64_t number, int64_t pieces);
   void line(const std::string& text);
+  /// Declares a lambda, which returns the text that `body` gives.
+  void lambda(const std::string& name, const std::string& parameters, const std::function<std::string()>& body);
   /// The name of the pointer to a stored array.
   std::string pointer(const ArrayPtr& array);
 

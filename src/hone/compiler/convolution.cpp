@@ -80,12 +80,61 @@ Product product_of(Call::Kind kind, const ArrayPtr& x, const ArrayPtr& w, const 
           .flops = 2.0 * static_cast<double>(w->size()) * static_cast<double>(x->shape[0] * places)};
 }
 
+// What kernels/stem.cuh can hold in registers and shared memory.
+bool suits_stem(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
+  const int64_t channels = w->shape[0];
+  return is_half(x->type) && x->rank() == 4 && x->shape[1] <= 4 && w->fixed && channels <= 128 && channels % (channels > 32 ? 32 : 8) == 0 &&
+         std::ranges::max(window.size) <= 7 && std::ranges::max(window.strides) <= 2 && element_count(window.dilations) == 1;
+}
+
+ArrayPtr convolve_stem(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
+  Product product = product_of(Call::Kind::Convolution, settled(x), with_channels(w, 4), window, element_count(window.output));
+  product.stem = {window};
+  product.sum = [window](Code& code, const Product& self, const Coordinates& at) {
+    const ArrayPtr& image = self.operands[0];
+    return over_window(code, window, Reducer::Sum, image->type, at, [&](Coordinates from) {
+      const auto tap = [&](size_t i) { return from[i + 2] - at[i + 2] * window.strides[i] + window.pads[i]; };
+      return code.fold(Reducer::Sum, image->type, image->shape[1], [&](const Index& channel) {
+        from[1] = channel;
+        return code.at_if(code.within(from, image->shape), image, from, 0) * code.at(self.operands[1], {at[1], channel, tap(0), tap(1)});
+      });
+    });
+  };
+  return product_array(x->type, result_shape(x, w->shape[0], window), channels_last(4), product, std::nullopt);
+}
+
 }  // namespace
+
+Scalar over_window(Code& code, const Window& window, Reducer reducer, DType type, Coordinates at, const Tap& tap, size_t axis) {
+  if (axis == window.size.size()) return tap(at);
+  const Index first = at[axis + 2] * window.strides[axis] - window.pads[axis];
+  return code.fold(reducer, type, window.size[axis], [&](const Index& step) {
+    at[axis + 2] = first + step * window.dilations[axis];
+    return over_window(code, window, reducer, type, at, tap, axis + 1);
+  });
+}
+
+Coordinates nearest_inside(Code& code, Coordinates at, const Shape& shape) {
+  for (size_t i = 2; i < at.size(); ++i) {
+    if (at[i].low() < 0 || at[i].high() >= shape[i]) at[i] = code.index(code.value(at[i]), shape[i]);
+  }
+  return at;
+}
+
+ArrayPtr with_max_pool(const ArrayPtr& product, const Window& pool) {
+  Product next = *product->product;
+  if (!next.stem || next.stem->pool || std::ranges::max(pool.size) > 3 || std::ranges::max(pool.strides) > 2 || element_count(pool.dilations) > 1 ||
+      pool.pads[0] >= pool.size[0] || pool.pads[1] >= pool.size[1])
+    return nullptr;
+  next.stem->pool = pool;
+  return product_array(product->type, result_shape(product, product->shape[1], pool), product->order, next, std::nullopt);
+}
 
 ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, int64_t groups) {
   const size_t axes = window.size.size();
   const Shape shape = result_shape(x, w->shape[0], window);
   if (x->size() == 0 || element_count(shape) == 0) return plus_bias(filled(shape, 0, x->type), bias, axes);
+  if (groups == 1 && suits_stem(x, w, window)) return plus_bias(convolve_stem(x, w, window), bias, axes);
   // Tensor cores read 16 bytes of channels at once, or 8 in the kernels for a network's stem.
   if (const int64_t channels = x->shape[1]; groups == 1 && channels % 8 != 0) {
     if (tiles(window)) return convolve_patches(x, w, bias, window);

@@ -174,11 +174,11 @@ Draft draft_scatter(const ArrayPtr& array) {
   return declare(code, array->type, kernel);
 }
 
-Draft declare(const Code& code, DType output, Kernel kernel) {
+Draft declare(const Code& code, DType output, Kernel kernel, const std::string& bounds) {
   std::string fields;
   for (size_t i = 0; i < code.reads().size(); ++i) fields += fmt::format("  const {}* in{};\n", type_name(code.reads()[i]->type), i);
-  kernel.source = fmt::format("struct Arguments {{\n{}  {}* out;\n}};\nKERNEL({}) {{\n{}\n}}\n", fields, type_name(output),
-                              kernel.threads, fmt::join(code.lines(), "\n"));
+  kernel.source = fmt::format("struct Arguments {{\n{}  {}* out;\n  const char* ahead;\n  u64 ahead_size;\n}};\nKERNEL({}{}) {{\n  prefetch(a.ahead, a.ahead_size);\n{}\n}}\n", fields, type_name(output),
+                              kernel.threads, bounds, fmt::join(code.lines(), "\n"));
   return {kernel, code.reads()};
 }
 

@@ -18,9 +18,11 @@ Draft draft_kernel(const ArrayPtr& array);
 Draft draft_scatter(const ArrayPtr& array);
 /// Tiled kernels for an attention product, the one that suits most shapes first.
 std::vector<Draft> draft_attention(const ArrayPtr& array);
+/// The same for a product that has a Stem.
+std::vector<Draft> draft_stem(const ArrayPtr& array);
 
-/// Wraps the body in the kernel's declaration.
-Draft declare(const Code& code, DType output, Kernel kernel);
+/// Wraps the body in the kernel's declaration. `bounds` follows the threads in __launch_bounds__.
+Draft declare(const Code& code, DType output, Kernel kernel, const std::string& bounds = "");
 /// Writes the numbers into the source, or, for a generic kernel, into its arguments.
 void settle_numbers(Kernel& kernel, bool generic);
 

@@ -35,12 +35,12 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
   matrices += matrix("a.out", as_strided(array).value());
   const std::string first_query = code.value(place[2] * rows).text();
 
-  code.line("const auto logit = [&](int query, int key, float dot) {");
-  code.substitute(product.scores, Scalar("dot", DType::Float32) * product.score_scale);
-  const Scalar logit = product.plain ? Scalar("dot", DType::Float32) * product.call.scale
-                                     : code.at(product.logits, {place[0], place[1], Index::variable("query", queries), Index::variable("key", keys)});
-  code.line(fmt::format("return {};", as(logit, DType::Float32).text()));
-  code.line("};");
+  code.lambda("logit", "int query, int key, float dot", [&] {
+    const Scalar dot("dot", DType::Float32);
+    if (product.plain) return (dot * product.call.scale).text();
+    code.substitute(product.scores, dot * product.score_scale);
+    return as(code.at(product.logits, {place[0], place[1], Index::variable("query", queries), Index::variable("key", keys)}), DType::Float32).text();
+  });
   code.line(fmt::format("attend<{}, {}, {}, {}, {}>({}, {}, {}, {}, logit);", depth, width, warps, tiles, product.zeroes_nan, matrices,
                         first_query, marked(queries), marked(keys)));
   // As attention.cuh lays it out: the queries, and two stages of 64 keys and values.

@@ -119,6 +119,7 @@ Prepared prepare_for_lowering(const Model& model, bool approximate) {
   raise_opset(prepared.model, 13);
   prepared.model.graph->remove_unused();
   run_pass(prepared.model, {"fuse_activations", fuse_activations});
+  run_pass(prepared.model, {"skip_unread_rows", skip_unread_rows});
   run_pass(prepared.model, {"merge_projections", merge_projections});
   if (const size_t count = approximate ? approximate_gelu(prepared.model) : 0)
     prepared.approximations.push_back(fmt::format("GELU in its tanh form, in {} nodes", count));

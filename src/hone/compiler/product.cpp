@@ -19,8 +19,13 @@ void adopt(Array& array, Product product) {
     if (extra) array.sources.push_back(extra);
   }
   array.product = std::make_shared<Product>(std::move(product));
-  array.element = [shared = array.product](Code& code, const Coordinates& at) {
-    return finish(code, *shared, at, shared->sum(code, *shared, at));
+  array.element = [self = array.product](Code& code, const Coordinates& at) {
+    const auto whole = [&](const Coordinates& place) { return finish(code, *self, place, self->sum(code, *self, place)); };
+    if (!self->stem || !self->stem->pool) return whole(at);
+    const Shape& sums = self->stem->filter.output;
+    return over_window(code, *self->stem->pool, Reducer::Max, self->call.type, at, [&](const Coordinates& place) {
+      return whole(nearest_inside(code, place, {0, 0, sums[0], sums[1]}));
+    });
   };
 }
 
@@ -29,7 +34,7 @@ ArrayPtr extended(const Array& array, Product product) {
   return product_array(array.type, array.shape, array.order, std::move(product), array.reduction);
 }
 
-bool takes_epilogue(const ArrayPtr& x) { return x->product && x->product->call.kind != Call::Kind::Attention; }
+bool takes_epilogue(const ArrayPtr& x) { return x->product && x->product->call.kind != Call::Kind::Attention && !(x->product->stem && x->product->stem->pool); }
 
 // A part of something that is computed is computed alone; storing the whole would be waste.
 ArrayPtr place(const ArrayPtr& x, const Order& order, const std::function<bool(const Strided&)>& fits) {
@@ -106,7 +111,7 @@ ArrayPtr with_addend(const ArrayPtr& product, const ArrayPtr& addend, bool resid
   const bool per_channel = addend->size() == channels && own_axis >= 0 && addend->shape[own_axis] == channels;
   if (per_channel && addend->fixed && !next.bias && !next.activate) {
     next.bias = reshape(addend, {channels});
-  } else if (residual_too && addend->shape == product->shape && !addend->broadcasts) {
+  } else if (residual_too && !next.stem && addend->shape == product->shape && !addend->broadcasts) {
     next.residual = addend;
     next.call.residual_last = next.activate != nullptr;
   } else {
@@ -141,7 +146,7 @@ void place_operands(Array& array) {
     for (ArrayPtr& operand : operands) operand = place_heads(operand);
     for (const ArrayPtr& mask : product.masks) settled(mask);
   } else {
-    for (size_t i = 0; i < 2; ++i) operands[i] = packed(operands[i], channels_last(array.shape.size()));
+    for (size_t i = product.stem ? 1 : 0; i < 2; ++i) operands[i] = packed(operands[i], channels_last(array.shape.size()));
   }
   if (product.bias) product.bias = packed(product.bias, {0});
   if (product.residual) product.residual = packed(product.residual, array.order);

@@ -7,6 +7,19 @@
 
 namespace hone::compiler {
 
+struct Window {
+  Shape size, strides, dilations;
+  Shape pads;    ///< Before each axis, then after each.
+  Shape output;  ///< The spatial sizes of the result.
+};
+
+/// A convolution of few channels, which a kernel of ours does better than the libraries.
+struct Stem {
+  Window filter;
+  /// A max pool that follows the activation.
+  std::optional<Window> pool;
+};
+
 struct Product {
   /// Its operands are filled in when buffers are known.
   Call call;
@@ -19,6 +32,7 @@ struct Product {
   ArrayPtr bias;  ///< Of one axis.
   ArrayPtr residual;
   Formula activate;
+  std::optional<Stem> stem;
 
   /// The two matrices as the model has them, for attention to take over.
   Arrays factors;
@@ -40,11 +54,11 @@ ArrayPtr matmul(ArrayPtr a, ArrayPtr b);
 /// Null unless `probabilities` times `values` is attention that fits one kernel.
 ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values);
 
-struct Window {
-  Shape size, strides, dilations;
-  Shape pads;    ///< Before each axis, then after each.
-  Shape output;  ///< The spatial sizes of the result.
-};
+using Tap = std::function<Scalar(const Coordinates&)>;
+/// Reduces `tap` over the places in the window of the result `at`.
+Scalar over_window(Code& code, const Window& window, Reducer reducer, DType type, Coordinates at, const Tap& tap, size_t axis = 0);
+/// The nearest place in `shape`. A max pool may read that for its padding: it is in the window already.
+Coordinates nearest_inside(Code& code, Coordinates at, const Shape& shape);
 
 /// The bias may be null.
 ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, int64_t groups);
@@ -53,6 +67,7 @@ ArrayPtr convolve_transposed(const ArrayPtr& x, const ArrayPtr& w, const ArrayPt
 // Each gives a product that also does the next node's work, or null if it cannot.
 ArrayPtr with_addend(const ArrayPtr& product, const ArrayPtr& addend, bool residual_too);
 ArrayPtr with_activation(const ArrayPtr& product, const Formula& formula, Activation activation, float low, float high);
+ArrayPtr with_max_pool(const ArrayPtr& product, const Window& pool);
 
 /// Bias, residual and activation, applied to an element of the bare product.
 Scalar finish(Code& code, const Product& product, const Coordinates& at, Scalar sum);

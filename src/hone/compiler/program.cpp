@@ -61,9 +61,10 @@ Tensor Weight::contents() const {
   return result;
 }
 
-std::string Kernel::arguments(std::span<void* const> addresses) const {
+std::string Kernel::arguments(std::span<void* const> addresses, std::span<const char> ahead) const {
   std::string bytes;
   for (const size_t buffer : buffers) bytes += bytes_of(addresses[buffer]);
+  bytes.append(bytes_of(ahead.data())).append(bytes_of(ahead.size()));
   for (const int32_t number : numbers) bytes += bytes_of(number);
   bytes.resize(round_up(bytes.size(), sizeof(void*)));
   return bytes;
@@ -75,7 +76,7 @@ const std::string& gpu_primitives() {
 }
 
 const std::string& prelude() {
-  static const std::string text = fmt::format("{}{}", kCommonText, kAttentionText);
+  static const std::string text = fmt::format("{}{}", kCommonText, kTensorCoreText);
   return text;
 }
 

@@ -41,7 +41,8 @@ struct Buffer {
   size_t bytes() const { return byte_size(type, shape); }
 };
 
-/// A kernel `run` that takes one struct: a pointer for each buffer, then the numbers.
+/// A kernel `run` that takes one struct: a pointer for each buffer, the address and size of memory
+/// to prefetch, then the numbers.
 struct Kernel {
   /// Follows prelude().
   std::string source;
@@ -54,7 +55,7 @@ struct Kernel {
   std::string label;
 
   /// The bytes of that struct, given the address of each of the program's buffers.
-  std::string arguments(std::span<void* const> addresses) const;
+  std::string arguments(std::span<void* const> addresses, std::span<const char> ahead = {}) const;
 };
 
 /// The functions that every kernel may use. The first part is for the GPU alone.

@@ -10,6 +10,8 @@ namespace hone::compiler {
 bool fuse_activations(Model& model);
 /// Matrix products of one tensor with several weights, as for Q, K and V, become one and a Split.
 bool merge_projections(Model& model);
+/// Where only the first or last token is read, the row-wise nodes before compute only that one.
+bool skip_unread_rows(Model& model);
 /// Gives exact 16-bit GELU the tanh form, and returns how many nodes that were.
 size_t approximate_gelu(Model& model);
 

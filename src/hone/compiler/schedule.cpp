@@ -81,6 +81,7 @@ class Scheduler {
 
  private:
   static Arrays library_operands(const Product& product) {
+    if (product.stem) return {product.operands[1]};
     Arrays operands = product.operands;
     operands.resize(product.call.kind == Call::Kind::Attention ? 3 : 2);
     for (const ArrayPtr& extra : {product.bias, product.residual}) {
@@ -146,11 +147,11 @@ class Scheduler {
     constexpr const char* kKinds[] = {"convolution", "transposed convolution", "matrix product", "attention"};
     step.kind = kKinds[static_cast<int>(call.kind)];
     step.flops = product.flops;
-    if (call.kind == Call::Kind::Attention) {
-      for (Draft& draft : draft_attention(array)) step.rivals.push_back(finished(std::move(draft), step.writes));
+    if (call.kind == Call::Kind::Attention || product.stem) {
+      for (Draft& draft : product.stem ? draft_stem(array) : draft_attention(array)) step.rivals.push_back(finished(std::move(draft), step.writes));
     }
     // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.
-    if (!product.plain || (array->type != DType::Float32 && !is_half(array->type))) return;
+    if (product.stem || !product.plain || (array->type != DType::Float32 && !is_half(array->type))) return;
 
     const Arrays& operands = product.operands;
     for (size_t i = 0; i < (call.kind == Call::Kind::Attention ? 3 : 2); ++i) call.inputs.push_back(operand(operands[i], operands[i]->shape));

@@ -18,7 +18,7 @@ constexpr const char* kEachElement = R"(
 )";
 
 constexpr const char* kNoise = R"(
-struct Arguments { T* out; int n[3]; };
+struct Arguments { T* out; u64 ahead[2]; int n[3]; };
 KERNEL(256) {
   EACH_ELEMENT {
     u64 bits = (i + (u64(a.n[2]) << 40)) * 0x9e3779b97f4a7c15ULL;
@@ -30,7 +30,7 @@ KERNEL(256) {
 
 // The squares of the differences and of the expected values, and the largest of each.
 constexpr const char* kCompare = R"(
-struct Arguments { const T* actual; const T* expected; float* out; int n[3]; };
+struct Arguments { const T* actual; const T* expected; float* out; u64 ahead[2]; int n[3]; };
 KERNEL(256) {
   float sums[2] = {}, peaks[2] = {};
   EACH_ELEMENT {

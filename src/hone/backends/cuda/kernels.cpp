@@ -32,7 +32,7 @@ Function::Function(const std::string& code, int device) {
 }
 
 void Function::launch(const Kernel& kernel, const Launch& launch) const {
-  std::string arguments = kernel.arguments(launch.buffers);
+  std::string arguments = kernel.arguments(launch.buffers, launch.ahead);
   void* address = arguments.data();
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;

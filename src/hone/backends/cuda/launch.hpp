@@ -27,6 +27,8 @@ struct Launch {
   void* workspace = nullptr;
   /// Let a kernel of ours start while the one before it ends. Needs compute capability 9.0.
   bool early = false;
+  /// Weights of later steps, for a kernel of ours to bring into the cache. Needs the same.
+  std::span<const char> ahead;
 
   void* address(const Operand& operand, DType type) const {
     return static_cast<char*>(buffers[operand.buffer]) + operand.offset * bit_width(type) / 8;

@@ -74,7 +74,7 @@ Method Method::at_once(Kernels& kernels, const Step& step, Search search) {
 
 // The route, whether the call is bare, and what the route needs.
 std::string Method::save() const {
-  const bool library = routine_.run != nullptr;
+  const bool library = !is_generated();
   return fmt::format("{}{}{}", static_cast<char>(route_), library && function_ ? 'b' : 'w', library ? routine_.save() : std::to_string(rival_));
 }
 
@@ -89,7 +89,7 @@ Method Method::restore(Kernels& kernels, const Step& step, const Search& search,
 }
 
 void Method::run(const Step& step, const Launch& launch) const {
-  if (!routine_.run) return function_->launch(route_ == Route::Rival ? step.rivals[rival_] : step.kernel, launch);
+  if (is_generated()) return function_->launch(route_ == Route::Rival ? step.rivals[rival_] : step.kernel, launch);
   routine_.run(function_ ? step.call->bare() : *step.call, launch);
   if (function_) function_->launch(*step.finish, launch);
 }

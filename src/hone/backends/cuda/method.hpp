@@ -20,6 +20,7 @@ class Method {
   std::string save() const;
   void run(const Step& step, const Launch& launch) const;
   const std::string& label() const { return label_; }
+  bool is_generated() const { return !routine_.run; }
   size_t workspace() const { return routine_.workspace; }
 
  private:

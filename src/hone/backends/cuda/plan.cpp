@@ -2,12 +2,17 @@
 
 #include <algorithm>
 
+#include "hone/base/bytes.hpp"
 #include "hone/base/parallel.hpp"
 
 namespace hone::cuda {
 namespace {
 
 using Role = compiler::Buffer::Role;
+
+// About what memory delivers during one small step.
+constexpr size_t kBytesAhead = 6 << 20;
+constexpr size_t kStepsAhead = 4;
 
 cudaStream_t native(const Stream& stream) { return static_cast<cudaStream_t>(stream.handle()); }
 
@@ -61,11 +66,19 @@ Stream::Replay record(Stream& stream, const std::function<void()>& work) {
 }
 
 Plan::Plan(Workshop& workshop, Program program) : program_(std::move(program)), resident_(program_.buffers.size()) {
-  parallel_for(resident_.size(), [&](size_t i) {
-    const compiler::Buffer& buffer = program_.buffers[i];
-    if (buffer.role == Role::Weight) resident_[i] = workshop.upload(buffer);
-    if (buffer.role == Role::Prepared) resident_[i] = workshop.device->allocate(buffer.bytes()).memory;
-  });
+  std::vector<const compiler::Buffer*> weights;
+  for (const auto* list : {&program_.preparation, &program_.steps}) {
+    for (const Step& step : *list) {
+      for (const size_t read : step.reads) {
+        if (program_.buffers[read].role == Role::Weight) weights.push_back(&program_.buffers[read]);
+      }
+      if (const compiler::Buffer& result = program_.buffers[step.writes]; result.role == Role::Prepared)
+        resident_[step.writes] = workshop.device->allocate(result.bytes()).memory;
+    }
+  }
+  const auto uploaded = workshop.upload(weights);
+  for (size_t i = 0; i < weights.size(); ++i) resident_[weights[i] - program_.buffers.data()] = uploaded[i];
+
   const std::vector<Step>& steps = program_.preparation;
   if (steps.empty()) return;
   const auto methods = methods_for(workshop, steps, [&](const Step& step) { return Method::at_once(workshop.kernels, step, workshop.search); });
@@ -82,6 +95,29 @@ void Plan::set_methods(std::vector<Method> methods) {
   std::vector<size_t> workspaces;
   for (const Method& method : methods_) workspaces.push_back(method.workspace());
   memory_ = compiler::plan_memory(program_, workspaces);
+  plan_prefetches();
+}
+
+// Each kernel of ours takes the next weights that lie side by side and are not under way yet.
+void Plan::plan_prefetches() {
+  ahead_.assign(methods_.size(), {});
+  size_t next = 0;  // the first step whose weights no kernel has taken
+  for (size_t step = 0; step < methods_.size(); ++step) {
+    if (!methods_[step].is_generated()) continue;
+    std::span<const char>& range = ahead_[step];
+    for (next = std::max(next, step + 1); next < methods_.size() && next <= step + kStepsAhead; ++next) {
+      std::span<const char> wider = range;
+      for (const size_t read : program_.steps[next].reads) {
+        const char* first = static_cast<const char*>(resident(read));
+        const size_t size = round_up(program_.buffers[read].bytes(), Workshop::kAlignment);
+        if (program_.buffers[read].role != Role::Weight) continue;
+        if (wider.empty()) wider = {first, size};
+        else if (first == wider.data() + wider.size()) wider = {wider.data(), wider.size() + size};
+      }
+      if (wider.size() > kBytesAhead) break;
+      range = wider;
+    }
+  }
 }
 
 std::vector<void*> Plan::addresses(void* arena, const Locate& outside) const {
@@ -98,7 +134,7 @@ std::vector<void*> Plan::addresses(void* arena, const Locate& outside) const {
 }
 
 void Plan::enqueue_step(size_t step, Stream& stream, const std::vector<void*>& addresses, void* arena) const {
-  methods_[step].run(program_.steps[step], {native(stream), addresses, static_cast<char*>(arena) + memory_.workspaces[step], style.early});
+  methods_[step].run(program_.steps[step], {native(stream), addresses, static_cast<char*>(arena) + memory_.workspaces[step], style.early, style.prefetch ? ahead_[step] : std::span<const char>()});
 }
 
 void Plan::enqueue(Stream& stream, const std::vector<void*>& addresses, void* arena) const {

@@ -9,6 +9,7 @@ namespace hone::cuda {
 /// How the steps are strung together.
 struct Style {
   bool early = false;     ///< See Launch::early.
+  bool prefetch = false;  ///< See Launch::ahead.
   bool branches = false;  ///< In a CUDA graph, steps wait only for those that they depend on.
 };
 
@@ -39,12 +40,14 @@ class Plan {
   Style style;
 
  private:
+  void plan_prefetches();
   void enqueue_branches(Stream& stream, const std::vector<void*>& addresses, void* arena) const;
 
   Program program_;
   std::vector<std::shared_ptr<void>> resident_;
   std::vector<Method> methods_;
   compiler::MemoryPlan memory_;
+  std::vector<std::span<const char>> ahead_;  // by step
 };
 
 /// Makes one method for each distinct step, on all cores.

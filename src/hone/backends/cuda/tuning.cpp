@@ -12,7 +12,7 @@ namespace {
 
 using Finalists = std::map<std::string, std::vector<Method>>;
 
-bool can_start_early(const Workshop& workshop) { return workshop.device->info().compute_capability >= 90; }
+bool is_hopper_or_newer(const Workshop& workshop) { return workshop.device->info().compute_capability >= 90; }
 
 // Times the whole plan. Alone, a step finds its weights in the cache and overlaps with no other.
 class Rehearsal {
@@ -23,11 +23,14 @@ class Rehearsal {
   }
 
   // Whether the plan as it is now beats the best so far, which it then becomes.
-  bool improved() {
+  bool improved(const std::string& change) {
     Stream::Replay next = record();
     // Each is timed twice, in turns, as the clock drifts with the GPU's heat.
     for (int round = 0; round < 2; ++round) {
-      if (bench_.median(next, runs_) > 0.998 * bench_.median(current_, runs_)) return false;
+      const double with = bench_.median(next, runs_);
+      const double without = bench_.median(current_, runs_);
+      log_debug("the model takes {:.4f} ms with {}, and {:.4f} without", with, change, without);
+      if (with > 0.998 * without) return false;
     }
     current_ = std::move(next);
     return true;
@@ -54,12 +57,18 @@ class Rehearsal {
   int runs_ = 0;
 };
 
-void choose_style(Workshop& workshop, Plan& plan, Rehearsal& rehearsal) {
-  for (bool Style::* option : {&Style::early, &Style::branches}) {
-    if (option == &Style::early && !can_start_early(workshop)) continue;
+constexpr std::pair<const char*, bool Style::*> kOptions[] = {{"early", &Style::early}, {"prefetch", &Style::prefetch}, {"branches", &Style::branches}};
+
+// Returns the names of the options that it leaves on.
+std::string choose_style(Workshop& workshop, Plan& plan, Rehearsal& rehearsal) {
+  std::string chosen;
+  for (const auto& [name, option] : kOptions) {
+    if (option != &Style::branches && !is_hopper_or_newer(workshop)) continue;
     plan.style.*option = true;
-    plan.style.*option = rehearsal.improved();
+    plan.style.*option = rehearsal.improved(name);
+    if (plan.style.*option) chosen += fmt::format("{} ", name);
   }
+  return chosen;
 }
 
 // Tries each runner-up in the whole plan, and leaves the winner as the only finalist.
@@ -75,9 +84,7 @@ void choose_methods(Plan& plan, const std::vector<std::string>& keys, Finalists&
     };
     for (; methods.size() > 1; methods.erase(methods.begin() + 1)) {
       use(methods[1]);
-      if (!rehearsal.improved()) continue;
-      log_debug("within the model, {} beats {}", methods[1].label(), methods[0].label());
-      std::swap(methods[0], methods[1]);
+      if (rehearsal.improved(methods[1].label())) std::swap(methods[0], methods[1]);
     }
     use(methods[0]);
   }
@@ -116,12 +123,12 @@ size_t tune(Workshop& workshop, const std::vector<std::shared_ptr<Plan>>& plans)
     const std::string style = store.find_or_make("style " + all.hex(), [&] {
       if (steps.empty()) return std::string();
       Rehearsal rehearsal(workshop, bench, *plan);
-      choose_style(workshop, *plan, rehearsal);
+      std::string chosen = choose_style(workshop, *plan, rehearsal);
       if (workshop.search.effort >= 2) choose_methods(*plan, keys, finalists, rehearsal);
-      return fmt::format("{} {}", plan->style.early ? "early" : "", plan->style.branches ? "branches" : "");
+      return chosen;
     });
     log_debug("launch style: '{}', after {:.1f} s", style, clock.seconds());
-    plan->style = {style.find("early") != std::string::npos, style.find("branches") != std::string::npos};
+    for (const auto& [name, option] : kOptions) plan->style.*option = style.find(name) != std::string::npos;
   }
   for (const auto& [key, methods] : finalists) store.put("method " + key, methods[0].save());
   return heats.size();
@@ -130,7 +137,7 @@ size_t tune(Workshop& workshop, const std::vector<std::shared_ptr<Plan>>& plans)
 std::shared_ptr<Plan> untuned_plan(Workshop& workshop, Program program) {
   auto plan = std::make_shared<Plan>(workshop, std::move(program));
   plan->set_methods(methods_for(workshop, plan->program().steps, [&](const Step& step) { return Method::at_once(workshop.kernels, step, workshop.search); }));
-  plan->style.early = can_start_early(workshop);
+  plan->style.early = is_hopper_or_newer(workshop);
   return plan;
 }
 

@@ -2,30 +2,40 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "hone/backends/cuda/cublas.hpp"
 #include "hone/backends/cuda/cudnn.hpp"
 #include "hone/backends/cuda/nvrtc.hpp"
+#include "hone/base/bytes.hpp"
+#include "hone/base/parallel.hpp"
 
 namespace hone::cuda {
 
 Workshop::Workshop(std::shared_ptr<Device> gpu, const Search& search) : device(std::move(gpu)), search(search), store(machine_of(*device)) {}
 
-std::shared_ptr<void> Workshop::upload(const compiler::Buffer& weight) {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = weights_.find(weight.name); found != weights_.end()) {
-      if (auto memory = found->second.lock()) return memory;
-    }
-  }
-  const Tensor contents = weight.weight.contents();
-  const Buffer buffer = device->allocate(contents.bytes().size());
-  const auto stream = device->borrow_stream(cudaStreamPerThread);
-  stream->copy(buffer.data(), contents.bytes().data(), buffer.size);
-  stream->synchronize();
+std::vector<std::shared_ptr<void>> Workshop::upload(const std::vector<const compiler::Buffer*>& weights) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(weights_, [](const auto& entry) { return entry.second.expired(); });
-  weights_[weight.name] = buffer.memory;
-  return buffer.memory;
+  std::map<std::string, std::shared_ptr<void>> held;
+  std::vector<std::pair<const compiler::Buffer*, size_t>> missing;
+  size_t size = 0;
+  for (const compiler::Buffer* weight : weights) {
+    const auto [entry, added] = held.emplace(weight->name, weights_[weight->name].lock());
+    if (added && !entry->second) missing.emplace_back(weight, std::exchange(size, size + round_up(weight->bytes(), kAlignment)));
+  }
+  const Buffer block = missing.empty() ? Buffer() : device->allocate(size);
+  parallel_for(missing.size(), [&](size_t i) {
+    const Tensor contents = missing[i].first->weight.contents();
+    const auto stream = device->borrow_stream(cudaStreamPerThread);
+    stream->copy(static_cast<char*>(block.data()) + missing[i].second, contents.bytes().data(), contents.bytes().size());
+    stream->synchronize();
+  });
+  for (const auto& [weight, offset] : missing)
+    weights_[weight->name] = held[weight->name] = std::shared_ptr<void>(block.memory, static_cast<char*>(block.data()) + offset);
+  std::vector<std::shared_ptr<void>> memory;
+  for (const compiler::Buffer* weight : weights) memory.push_back(held[weight->name]);
+  return memory;
 }
 
 std::string library_versions() { return fmt::format("cuDNN {}, cuBLASLt {}, NVRTC {}", cudnn_version(), cublas_version(), nvrtc_version()); }

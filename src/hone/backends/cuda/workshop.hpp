@@ -9,8 +9,11 @@ class Workshop {
  public:
   Workshop(std::shared_ptr<Device> gpu, const Search& search);
 
-  /// The weight on the GPU, where it stays for as long as someone holds it.
-  std::shared_ptr<void> upload(const compiler::Buffer& weight);
+  /// The weights on the GPU, where they stay for as long as someone holds them. Those that are not
+  /// there yet go into one block, in this order.
+  std::vector<std::shared_ptr<void>> upload(const std::vector<const compiler::Buffer*>& weights);
+
+  static constexpr size_t kAlignment = 256;
 
   const std::shared_ptr<Device> device;
   const Search search;

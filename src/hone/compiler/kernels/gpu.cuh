@@ -1,8 +1,8 @@
 // What only a GPU can do. The tests give the same names a meaning on the CPU.
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(threads) \
-  extern "C" __global__ void __launch_bounds__(threads) run(const __grid_constant__ Arguments a)
+#define KERNEL(...) \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) run(const __grid_constant__ Arguments a)
 #define UNROLL _Pragma("unroll")
 #define UNROLL_BY_4 _Pragma("unroll 4")
 
@@ -41,6 +41,15 @@ DEVICE float smaller(float x, float y) {
   return x;
 }
 
+DEVICE unsigned larger_pair(half, unsigned x, unsigned y) {
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  return x;
+}
+DEVICE unsigned larger_pair(bfloat, unsigned x, unsigned y) {
+  asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  return x;
+}
+
 // Good to about 2 units in the last place.
 DEVICE float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -56,6 +65,16 @@ DEVICE float quick_reciprocal(float x) {
 DEVICE void follow() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents; griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Starts to bring memory that later kernels will read into the L2 cache. `size` is a multiple of 16.
+DEVICE void prefetch(const char* first, unsigned long long size) {
+#if __CUDA_ARCH__ >= 900
+  constexpr unsigned kPiece = 1 << 14;
+  if (threadIdx.x != 0) return;
+  for (auto at = 1ULL * blockIdx.x * kPiece; at < size; at += 1ULL * gridDim.x * kPiece)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first + at), "r"(size - at < kPiece ? unsigned(size - at) : kPiece));
 #endif
 }
 

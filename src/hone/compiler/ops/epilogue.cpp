@@ -1,10 +1,9 @@
-// Biases, residuals and activations go into the product before them.
+// Biases, residuals, activations and pools go into the product before them.
 
 #include <algorithm>
 #include <limits>
 
 #include "hone/compiler/ops/op.hpp"
-#include "hone/compiler/product.hpp"
 #include "hone/graph/ops.hpp"
 
 namespace hone::compiler {
@@ -47,6 +46,8 @@ ArrayPtr absorb(const Op& op, const ArrayPtr& plain) {
     const Value& value = *op.node.input(i);
     return op[i]->product && only_reader(value) == &op.node && op[i]->name == value.producer()->name();
   };
+  if (op.node.is("MaxPool"))
+    return is_free(0) ? with_max_pool(op[0], sliding_window(op, op.node.get("kernel_shape", Shape()))) : nullptr;
   if (!plain->formula || op.inputs.empty()) return nullptr;
   if (!op.node.is("Add")) return plain->sources.size() == 1 && is_free(0) ? absorb_activation(op, plain->formula) : nullptr;
   // A norm adds as it reads at no cost, and leaves the product to the faster kernels that do not.

@@ -4,7 +4,6 @@
 
 #include "hone/base/names.hpp"
 #include "hone/compiler/ops/op.hpp"
-#include "hone/compiler/product.hpp"
 
 namespace hone::compiler {
 namespace {

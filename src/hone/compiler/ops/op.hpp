@@ -5,6 +5,7 @@
 #include <map>
 
 #include "hone/compiler/code.hpp"
+#include "hone/compiler/product.hpp"
 #include "hone/compiler/views.hpp"
 #include "hone/graph/graph.hpp"
 
@@ -64,6 +65,8 @@ int64_t count_between(const Shape& shape, size_t begin, size_t end);
 /// Each element is its own position along `axis`.
 ArrayPtr positions(const Shape& shape, size_t axis);
 
+/// From the attributes of a convolution or a pool.
+Window sliding_window(const Op& op, const Shape& size);
 ArrayPtr scaled(const ArrayPtr& x, double factor);
 ArrayPtr added(const ArrayPtr& a, const ArrayPtr& b);
 ArrayPtr softmax(const ArrayPtr& x, size_t axis);

@@ -5,7 +5,6 @@
 
 #include "hone/base/text.hpp"
 #include "hone/compiler/ops/op.hpp"
-#include "hone/compiler/product.hpp"
 
 namespace hone::compiler {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "hone/compiler/ops/op.hpp"
-#include "hone/compiler/product.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -27,6 +26,8 @@ void split_padding(Window& window, size_t axis, int64_t total, bool more_after) 
   window.pads[axis + window.size.size()] = total - window.pads[axis];
 }
 
+}  // namespace
+
 Window sliding_window(const Op& op, const Shape& size) {
   Window window = given_window(op, size);
   const std::string mode = op.text("auto_pad", "NOTSET");
@@ -46,6 +47,8 @@ Window sliding_window(const Op& op, const Shape& size) {
   }
   return window;
 }
+
+namespace {
 
 Shape filter_size(const Op& op) {
   require(op[1]->rank() > 2 && op.integer("group", 1) > 0 && op[1]->shape[0] % op.integer("group", 1) == 0,
@@ -81,18 +84,6 @@ Results transposed_convolution(const Op& op) {
   return convolve_transposed(op[0], op[1], op.optional(2), window, op.integer("group", 1));
 }
 
-using Tap = std::function<Scalar(const Coordinates&)>;
-
-// Reduces `tap` over the places of one window, with a loop for each axis.
-Scalar over_window(Code& code, const Window& window, Reducer reducer, DType type, Coordinates at, const Tap& tap, size_t axis = 0) {
-  if (axis == window.size.size()) return tap(at);
-  const Index first = at[axis + 2] * window.strides[axis] - window.pads[axis];
-  return code.fold(reducer, type, window.size[axis], [&](const Index& step) {
-    at[axis + 2] = first + step * window.dilations[axis];
-    return over_window(code, window, reducer, type, at, tap, axis + 1);
-  });
-}
-
 ArrayPtr pooled(const Op& op, const std::function<Scalar(Code&, const Window&, const Coordinates&)>& element) {
   const Window window = sliding_window(op, op.node.get("kernel_shape", Shape()));
   Shape shape = op[0]->shape;
@@ -103,13 +94,9 @@ ArrayPtr pooled(const Op& op, const std::function<Scalar(Code&, const Window&, c
 Results max_pool(const Op& op) {
   if (op.wants(1)) throw unsupported("it gives the positions of its maxima");
   return pooled(op, [x = op[0]](Code& code, const Window& window, const Coordinates& at) {
-    return over_window(code, window, Reducer::Max, x->type, at, [&](Coordinates from) {
+    return over_window(code, window, Reducer::Max, x->type, at, [&](const Coordinates& from) {
       if (element_count(window.dilations) > 1) return code.at_if(code.within(from, x->shape), x, from, lowest(x->type));
-      // The edge is in the window already, and reading it again needs no test of each lane.
-      for (size_t i = 2; i < from.size(); ++i) {
-        if (from[i].low() < 0 || from[i].high() >= x->shape[i]) from[i] = code.index(code.value(from[i]), x->shape[i]);
-      }
-      return code.at(x, from);
+      return code.at(x, nearest_inside(code, from, x->shape));
     });
   });
 }
