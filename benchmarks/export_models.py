@@ -117,6 +117,7 @@ MODELS: dict[str, Callable[[bool], Subject]] = {
         "google/vit-base-patch16-224",
         pixels(224),
         ["logits"],
+        sizes={"num_labels": 1000},
     ),
     "bert_base": partial(
         transformer,

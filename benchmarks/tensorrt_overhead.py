@@ -18,35 +18,14 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
-import tensorrt_rtx_bindings as trt
+import rtx
 import torch
 from common import hone
 from export_models import export, make
+from replay import Replay, gpu_inputs
 
 ROUNDS = 3
-RUNS = 200
 LIMIT = 1.05
-LOGGER = trt.Logger(trt.Logger.ERROR)
-
-
-def all_half(path: Path) -> bytes:
-    model = onnx.load(path)
-    tensors = list(model.graph.initializer)
-    for node in model.graph.node:
-        for attribute in node.attribute:
-            tensors.append(attribute.t)
-            if attribute.name == "to" and attribute.i == onnx.TensorProto.FLOAT:
-                attribute.i = onnx.TensorProto.FLOAT16
-    for tensor in tensors:
-        if tensor.data_type == onnx.TensorProto.FLOAT:
-            values = np.clip(onnx.numpy_helper.to_array(tensor), -65504, 65504)
-            tensor.CopyFrom(onnx.numpy_helper.from_array(np.array(values, np.float16), tensor.name))
-    for value in (*model.graph.input, *model.graph.output):
-        if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
-            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
-    return bytes(model.SerializeToString())
 
 
 def build_both(stem: Path, name: str, batch: int) -> Any:
@@ -54,62 +33,22 @@ def build_both(stem: Path, name: str, batch: int) -> Any:
     model = stem.with_suffix(".onnx")
     subject = make(name)
     export(subject, model, batch)
-    builder = trt.Builder(LOGGER)
-    network = builder.create_network(0)
-    parser = trt.OnnxParser(network, LOGGER)
-    if not parser.parse(all_half(model)):
-        raise RuntimeError(str(parser.get_error(0)))
-    plan = builder.build_serialized_network(network, builder.create_builder_config())
-    stem.with_suffix(".plan").write_bytes(plan)
+    stem.with_suffix(".plan").write_bytes(rtx.build_plan(model))
     export(subject, model)
     options = ["--backend", "tensorrt", "--precision", "fp16", "--io-type", "fp16", "--threads", 4]
     engine = stem.with_suffix(".engine")
     return hone("build", model, "-o", engine, *options, *subject.dim_flags(str(batch)))
 
 
-class HandDriven:
-    def __init__(self, plan: Path, name: str, batch: int) -> None:
-        self.runtime = trt.Runtime(LOGGER)
-        self.engine = self.runtime.deserialize_cuda_engine(plan.read_bytes())
-        self.context = self.engine.create_execution_context()
-        subject = make(name)
-        self.tensors = {
-            key: (x.half() if x.is_floating_point() else x).repeat_interleave(batch, 0).cuda()
-            for key, x in subject.inputs.items()
-        }
-        for key in subject.outputs:
-            shape = tuple(self.engine.get_tensor_shape(key))
-            self.tensors[key] = torch.empty(shape, dtype=torch.float16, device="cuda")
-        for key, tensor in self.tensors.items():
-            self.context.set_tensor_address(key, tensor.data_ptr())
-        stream = torch.cuda.Stream()
-        torch.cuda.synchronize()
-        for _ in range(3):
-            if not self.context.execute_async_v3(stream.cuda_stream):
-                raise RuntimeError("the hand-driven engine does not run")
-        torch.cuda.synchronize()
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph, stream=stream):
-            self.context.execute_async_v3(stream.cuda_stream)
-
-    def median_ms(self) -> float:
-        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(2 * RUNS)]
-        for index, (begin, end) in enumerate(events):
-            begin.record()
-            self.graph.replay()
-            end.record()
-            if index > 0:
-                events[index - 1][1].synchronize()
-        torch.cuda.synchronize()
-        return float(statistics.median(begin.elapsed_time(end) for begin, end in events[RUNS:]))
-
-
 def time_cell(stem: Path, name: str, batch: int) -> tuple[float, float]:
-    peer = HandDriven(stem.with_suffix(".plan"), name, batch)
-    counts = ["--iterations", RUNS, "--warmup-iterations", RUNS]
+    subject = make(name)
+    plan = stem.with_suffix(".plan").read_bytes()
+    peer = Replay(rtx.HandDriven(plan, gpu_inputs(subject, batch), subject.outputs))
+    runs = 200 if batch <= 8 else 40
+    counts = ["--iterations", runs, "--warmup-iterations", runs]
     theirs, ours = [], []
     for _ in range(ROUNDS):
-        theirs.append(peer.median_ms())
+        theirs.append(peer.median_ms(runs, runs))
         ours.append(hone("benchmark", stem.with_suffix(".engine"), *counts)["timing"][0]["p50_ms"])
     return statistics.median(theirs), statistics.median(ours)
 
@@ -126,7 +65,7 @@ def main() -> None:
         stems = [Path(folder) / f"{name}-{batch}" for name, batch in cells]
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
             reports = list(pool.map(build_both, stems, *zip(*cells, strict=True)))
-        print(f"{torch.cuda.get_device_name()}, TensorRT for RTX {trt.__version__}\n")
+        print(f"{torch.cuda.get_device_name()}, TensorRT for RTX {rtx.VERSION}\n")
         print("| Model | Batch | By hand, ms | Hone, ms | Ratio | Check | Max error |")
         print("|---|--:|--:|--:|--:|---|--:|")
         worst = 0.0

@@ -8,6 +8,7 @@
 #define DEVICE inline
 #define KERNEL(...) void run(const Arguments a)
 #define UNROLL
+#define KEEP_LOOP
 #define UNROLL_BY_4
 #define __shared__ static
 

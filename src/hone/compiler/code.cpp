@@ -11,6 +11,8 @@
 namespace hone::compiler {
 namespace {
 
+constexpr size_t kMostUnrolledLines = 256;
+
 Scalar element_of(const Tensor& tensor, int64_t position) {
   const DType type = tensor.type();
   const Tensor one = tensor.reshaped({static_cast<int64_t>(tensor.size())}).rows(position, 1);
@@ -36,7 +38,10 @@ const Scalar* Code::recall(const std::string& key) const {
   return nullptr;
 }
 
-void Code::line(const std::string& text) { lines_.push_back(std::string(2 * scopes_.size(), ' ') + text); }
+void Code::line(const std::string& text) {
+ lines_.push_back(std::string(2 * scopes_.size(), ' ') + text);
+ ++unrolled_lines_;
+}
 
 void Code::lambda(const std::string& name, const std::string& parameters, const std::function<std::string()>& body) {
   line(fmt::format("const auto {} = [&]({}) {{", name, parameters));
@@ -184,7 +189,7 @@ Scalar Code::accumulate(Reducer reducer, DType type, const std::string& loop, bo
 
 Scalar Code::fold(Reducer reducer, DType type, int64_t length, const Body& body) {
   type = computed_as(type);
-  if (folding_ || length <= 4) {
+  if (folding_ || length <= 1) {
     Scalar total = neutral(reducer, type);
     for (int64_t i = 0; i < length; ++i) {
       const Scalar term = as(body(i), type);
@@ -193,9 +198,18 @@ Scalar Code::fold(Reducer reducer, DType type, int64_t length, const Body& body)
     return total;
   }
   const std::string step = fresh('k');
-  const std::string loop = length <= 16 ? fmt::format("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", step, length)
-                                        : fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", step, marked(length));
-  return accumulate(reducer, type, loop, false, [&] { return Scalars{body(Index::variable(step, length))}; });
+  const bool brief = length <= 16;
+  const std::string loop = fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", step, brief ? std::to_string(length) : marked(length));
+  const size_t start = lines_.size();
+  const size_t before = unrolled_lines_;
+  Scalar total = accumulate(reducer, type, loop, false, [&] { return Scalars{body(Index::variable(step, length))}; });
+  // Nested loops that are all unrolled would take minutes to compile.
+  const size_t unrolled = (unrolled_lines_ - before) * length;
+  const bool unrolls = brief && unrolled <= kMostUnrolledLines;
+  if (unrolls) unrolled_lines_ = before + unrolled;
+  std::string& header = lines_[start + 1];  // after the total's declaration
+  if (brief) header.insert(header.find("for"), unrolls ? "UNROLL " : "KEEP_LOOP ");
+  return total;
 }
 
 std::pair<Index, Scalar> Code::piece(int64_t number, int64_t pieces) {

@@ -82,6 +82,7 @@ class Code {
   int loops_ = 0;
   int names_ = 0;
   std::vector<std::string> lines_;
+  size_t unrolled_lines_ = 0;
   std::vector<std::unordered_map<std::string, Scalar>> scopes_{1};
   std::map<const Array*, Scalar> substitutes_;
   Arrays reads_;

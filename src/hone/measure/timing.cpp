@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "hone/base/parallel.hpp"
 #include "hone/base/progress.hpp"
@@ -112,6 +113,28 @@ Timing time_engine(const std::shared_ptr<const Engine>& engine, const TensorMap&
   timing.end_to_end =
       engine->device().info().is_gpu() ? time_phase(sessions, options, true) : timing.compute;
   return timing;
+}
+
+MixedTiming time_mixed(const std::shared_ptr<const Engine>& engine, const std::function<TensorMap()>& next_inputs, const TimingOptions& options) {
+  Session session(engine, options.cuda_graph);
+  Progress progress("Timing mixed shapes", options.mixed_runs);
+  std::set<ShapeMap> seen;
+  std::vector<double> first;
+  std::vector<double> repeated;
+  std::vector<double> all;
+  for (size_t i = 0; i < options.mixed_runs; ++i) {
+    const TensorMap inputs = next_inputs();
+    const Stopwatch clock;
+    session.run(inputs);
+    all.push_back(1000 * clock.seconds());
+    (seen.insert(shapes_of(inputs)).second ? first : repeated).push_back(all.back());
+    progress.advance();
+  }
+  const auto phase = [](const std::vector<double>& times) {
+    const Distribution latency = summarize(times);
+    return Phase{latency, times.empty() ? 0 : 1000 / latency.mean};
+  };
+  return {phase(first), phase(repeated), phase(all)};
 }
 
 }  // namespace hone

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -18,6 +19,8 @@ struct TimingOptions {
   std::optional<size_t> iterations;
   size_t streams = 1;
   bool cuda_graph = true;
+  /// Also time this many runs with random shapes from the first profile.
+  size_t mixed_runs = 0;
 };
 
 /// In milliseconds.
@@ -52,5 +55,13 @@ struct Timing {
 
 Timing time_engine(const std::shared_ptr<const Engine>& engine, const TensorMap& inputs,
                    const TimingOptions& options);
+
+struct MixedTiming {
+  /// The first run of each shape, the others, and all.
+  Phase first, repeated, all;
+};
+
+/// Times whole runs on the host's clock, with whatever the engine does for a new shape.
+MixedTiming time_mixed(const std::shared_ptr<const Engine>& engine, const std::function<TensorMap()>& next_inputs, const TimingOptions& options);
 
 }  // namespace hone

@@ -14,6 +14,7 @@ Json tensor_table(const std::vector<TensorSpec>& specs);
 Json profile_table(const std::vector<Profile>& profiles);
 /// Adds "differences" and, if there is one, "metric".
 void add_accuracy(Json& sections, const Accuracy& accuracy);
+Json phase_row(const std::string& name, const Phase& phase);
 /// A row for compute and one for end to end.
 Json timing_table(const Timing& timing, int64_t batch);
 

@@ -5,6 +5,7 @@
 
 #include "hone/base/convert.hpp"
 #include "hone/base/file.hpp"
+#include "hone/base/random.hpp"
 #include "hone/data/arrays.hpp"
 #include "hone/report/sections.hpp"
 #include "hone/workflows/engines.hpp"
@@ -55,6 +56,30 @@ Json layer_table(const Subject& subject, const TensorMap& inputs) {
                      {"name", time.name}});
   }
   return table;
+}
+
+// Axes with one name, or with none and one range, get one size.
+ShapeMap random_shapes(const std::vector<TensorSpec>& inputs, const Profile& profile, Random& random) {
+  std::map<std::string, int64_t> sizes;
+  ShapeMap shapes;
+  for (const TensorSpec& input : inputs) {
+    const ShapeRange& range = profile.at(input.name);
+    Shape& shape = shapes[input.name];
+    for (size_t axis = 0; axis < range.min.size(); ++axis) {
+      const int64_t least = range.min[axis];
+      const std::string key = fmt::format("{} {} {}", input.dims ? (*input.dims)[axis].name : "", least, range.max[axis]);
+      shape.push_back(sizes.try_emplace(key, least + random.below(range.max[axis] - least + 1)).first->second);
+    }
+  }
+  return shapes;
+}
+
+Json mixed_table(const Job& job, const Subject& subject, const TimingOptions& timing) {
+  const std::vector<TensorSpec>& specs = subject.engine->info().inputs;
+  Random random(job.data.seed);
+  const auto next_inputs = [&] { return seeded_inputs(specs, random_shapes(specs, subject.profiles.at(0), random), subject.domains, job.data.seed); };
+  const MixedTiming measured = time_mixed(subject.engine, next_inputs, timing);
+  return {phase_row("first_of_a_shape", measured.first), phase_row("repeated_shape", measured.repeated), phase_row("all", measured.all)};
 }
 
 Json shape_table(const TensorMap& tensors, const std::vector<TensorSpec>& order) {
@@ -119,6 +144,7 @@ Report benchmark(const Job& job, const TimingOptions& timing, bool profile_layer
       {"gpu_memory_bytes", has_memory ? Json(*measured.used_memory - *before) : Json()},
       {"context_memory_bytes", or_null(subject.engine->info().context_memory)}};
   report["timing"] = timing_table(measured, batch);
+  if (timing.mixed_runs > 0) report["mixed_shapes"] = mixed_table(job, subject, timing);
   if (profile_layers) report["layers"] = layer_table(subject, inputs);
   return report;
 }

@@ -1,4 +1,4 @@
-// The only file that includes cuDNN's front end, which takes a minute to compile.
+// The only file that includes cuDNN's front end, which is slow to compile.
 
 #include "hone/backends/cuda/cudnn.hpp"
 
@@ -73,7 +73,6 @@ class Shared {
   }
 
   void* ones = nullptr;
-  std::shared_ptr<fe::KernelCache> cache = std::make_shared<fe::KernelCache>();
 
  private:
   std::mutex mutex_;
@@ -85,7 +84,6 @@ class Builder {
   Builder(const Call& call, Form form) : call_(call) {
     const auto type = call.type == DType::Float32 ? fe::DataType_t::FLOAT : (call.type == DType::Float16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16);
     graph->set_io_data_type(type).set_intermediate_data_type(fe::DataType_t::FLOAT).set_compute_data_type(fe::DataType_t::FLOAT);
-    if (getenv("X_DYN") && call.kind != Call::Kind::Attention) graph->set_dynamic_shape_enabled(true).set_kernel_cache(Shared::current().cache);
     Value y = product();
     if (form == Form::Scaled) {
       Operand ones{.shape = Shape(call.output.shape.size(), 1)};

@@ -40,10 +40,8 @@ std::vector<std::vector<Method>> build_entrants(Workshop& workshop, const std::v
   parallel_for(jobs.size(), [&](size_t job) {
     const auto [heat, i] = jobs[job];
     workshop.device->activate();
-    const Stopwatch clock;
     try {
       built[job] = makers[heat][i]();
-      if (getenv("X_LOG")) log_debug("built {} in {:.3f}", built[job]->label(), clock.seconds());
     } catch (const Error& error) {
       if (i <= heats[heat].step->rivals.size()) throw;  // ours must compile
       log_message(LogLevel::Trace, error.summary());

@@ -4,6 +4,7 @@
 #define KERNEL(...) \
   extern "C" __global__ void __launch_bounds__(__VA_ARGS__) run(const __grid_constant__ Arguments a)
 #define UNROLL _Pragma("unroll")
+#define KEEP_LOOP _Pragma("unroll 1")
 #define UNROLL_BY_4 _Pragma("unroll 4")
 
 struct half {

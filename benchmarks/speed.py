@@ -1,0 +1,177 @@
+"""Time Hone's cuda back end beside its peers in FP16, and check all outputs.
+
+    python benchmarks/speed.py resnet18 resnet50 vit_b16 bert_base --results speed.jsonl
+
+Peers: `graph` is PyTorch under a CUDA graph, `compile` is torch.compile under one, `cudnn` is a
+ResNet fused by hand, and `rtx` is TensorRT for RTX. All have random weights and take FP16 inputs
+that are on the GPU already. Cells that the results file has are not run again.
+Needs a GPU, the packages in requirements.txt and, for `rtx`, TensorRT for RTX's Python bindings.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+from common import hone
+
+PEERS = ["graph", "cudnn", "compile", "rtx"]
+WARMUP_MS = 200
+TIMED_MS = 300
+MAX_ERROR = 0.02  # Hone's default limit for FP16
+START = time.monotonic()
+
+# Each cell has a process of its own, which keeps its peers here between calls.
+held: dict[str, Any] = {}
+
+
+def open_peers(name: str, batch: int) -> None:
+    from peers import Peers
+
+    held["peers"] = Peers(name, batch)
+
+
+def ask_peers(method: str, *arguments: Any) -> Any:
+    return getattr(held["peers"], method)(*arguments)
+
+
+def export_for_hone(name: str, path: Path, batches: list[int]) -> list[str]:
+    from export_models import export
+    from peers import subject_of
+
+    subject = subject_of(name)
+    export(subject, path)
+    return subject.dim_flags(f"{batches[0]}:{batches[len(batches) // 2]}:{batches[-1]}")
+
+
+def say(text: str) -> None:
+    print(f"[{time.monotonic() - START:4.0f} s] {text}", file=sys.stderr, flush=True)
+
+
+def run_models(names: list[str], args: argparse.Namespace, folder: Path) -> None:
+    """Compiles the peers of all the models at once. Whatever tunes or times has the GPU alone."""
+    with ExitStack() as stack:
+
+        def worker() -> ProcessPoolExecutor:
+            return stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+
+        exports = {
+            name: worker().submit(export_for_hone, name, folder / f"{name}.onnx", args.batches)
+            for name in names
+        }
+        cells = {(name, batch): worker() for name in names for batch in args.batches}
+        for opened in [process.submit(open_peers, *cell) for cell, process in cells.items()]:
+            opened.result()
+        tuned, compiled = ([p for p in args.peers if p in kind] for kind in (PEERS[:2], PEERS[2:]))
+        for process in cells.values():
+            process.submit(ask_peers, "prepare", tuned).result()
+        say("cuDNN has tuned the peers")
+        jobs = [process.submit(ask_peers, "prepare", compiled) for process in cells.values()]
+        for job in jobs:
+            job.result()
+        say("the peers are ready")
+        for name in names:
+            engine = folder / f"{name}.engine"
+            options = ["--backend", "cuda", "-p", "fp16", "--io-type", "fp16", *args.hone]
+            try:
+                model = folder / f"{name}.onnx"
+                built = hone("build", model, "-o", engine, *options, *exports[name].result())
+            except RuntimeError as error:
+                say(f"{name} does not build: {error}")
+                continue
+            for batch in args.batches:
+                peers = cells[name, batch].submit(ask_peers, "measure", WARMUP_MS, TIMED_MS)
+                row = {"model": name, "batch": batch} | peers.result()
+                row |= measure_hone(engine, batch, built)
+                say(json.dumps(row))
+                with args.results.open("a") as results:
+                    print(json.dumps(row), file=results)
+
+
+def measure_hone(engine: Path, batch: int, built: Any) -> dict[str, Any]:
+    spans = ["--warmup", WARMUP_MS, "--duration", TIMED_MS / 1000]
+    report = hone("benchmark", engine, "--batch", batch, *spans)
+    return {
+        "hone": report["timing"][0]["p50_ms"],
+        "device": report["subject"]["device"],
+        "status": built["verification"]["status"],
+        "max_error": max(difference["max_error"] for difference in built["differences"]),
+        "approximations": built["verification"].get("approximations", []),
+        "build_seconds": built["engine"]["build_seconds"],
+    }
+
+
+def read_rows(path: Path) -> dict[tuple[str, int], Any]:
+    rows = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+    return {(row["model"], row["batch"]): row for row in rows}
+
+
+def peer_text(row: Any, peer: str) -> str:
+    """A wrong peer still counts as one to beat."""
+    if peer not in row["peers"]:
+        return "failed" if peer in row["peer_failures"] else ""
+    return f"{row['peers'][peer]:.3f}" + ("" if row["peer_errors"][peer] <= MAX_ERROR else " wrong")
+
+
+def print_table(rows: list[Any], peers: list[str]) -> None:
+    print(f"| Model | Batch | {' | '.join(peers)} | Hone | Speed-up | Check | Max error |")
+    print("|---|" + "--:|" * (len(peers) + 3) + "---|--:|")
+    ratios = []
+    for row in rows:
+        ratios.append(min(row["peers"].values(), default=math.nan) / row["hone"])
+        texts = [peer_text(row, peer) for peer in peers]
+        print(
+            f"| {row['model']} | {row['batch']} | {' | '.join(texts)} | {row['hone']:.3f} "
+            f"| {ratios[-1]:.2f} | {row['status']} | {row['max_error']:.4f} |"
+        )
+    devices = " and ".join(sorted({row["device"] for row in rows}))
+    mean = math.prod(ratios) ** (1 / len(ratios))
+    print(f"\nMilliseconds on {devices}. Geometric mean of the speed-ups: {mean:.3f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("models", nargs="+", help="names as in export_models.py")
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 8, 128], help="up to three")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--results", type=Path, default=Path("speed.jsonl"))
+    parser.add_argument("--together", type=int, default=1, help="models to prepare at once")
+    parser.add_argument("--tuning-cache", help="a file in which Hone keeps its tuning results")
+    parser.add_argument("--effort", help="Hone's --effort")
+    args = parser.parse_args()
+    if len(args.batches) > 3:
+        parser.error("an engine is tuned for three batch sizes; run the script again for more")
+    args.batches.sort()
+    args.hone = ["--no-cache"]
+    for flag, value in (("--tuning-cache", args.tuning_cache), ("--effort", args.effort)):
+        args.hone += [flag, value] if value else []
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    os.environ.setdefault("OMP_NUM_THREADS", "2")
+
+    cells = [(name, batch) for name in args.models for batch in args.batches]
+    done = read_rows(args.results)
+    names = list(dict.fromkeys(name for name, batch in cells if (name, batch) not in done))
+    for first in range(0, len(names), args.together):
+        with tempfile.TemporaryDirectory() as folder:
+            run_models(names[first : first + args.together], args, Path(folder))
+    done = read_rows(args.results)
+    if rows := [done[cell] for cell in cells if cell in done]:
+        print_table(rows, args.peers)
+    if len(rows) < len(cells):
+        raise SystemExit("some models did not build")
+
+
+if __name__ == "__main__":
+    main()
