@@ -117,8 +117,8 @@ MODELS: dict[str, Callable[[bool], Subject]] = {
         "google/vit-base-patch16-224",
         pixels(224),
         ["logits"],
-        sizes={"num_labels": 1000},
     ),
+    "vit_b16_timm": partial(classifier, "vit_base_patch16_224"),
     "bert_base": partial(
         transformer,
         "BertModel",

@@ -23,5 +23,5 @@ def vary_constants(net: nn.Module) -> None:
     """Biases start as zeros and gains as ones, which a compiler could leave out."""
     with torch.no_grad():
         for parameter in net.parameters():
-            if (parameter == parameter.flatten()[0]).all():
+            if any((parameter - start).abs().max() < 1e-4 for start in (0, 1)):
                 parameter += 0.02 * torch.randn_like(parameter)

@@ -1,6 +1,6 @@
 """Time Hone's cuda back end beside its peers in FP16, and check all outputs.
 
-    python benchmarks/speed.py resnet18 resnet50 vit_b16 bert_base --results speed.jsonl
+    python benchmarks/speed.py resnet18 resnet50 vit_b16_timm bert_base --tuning-cache tuning.bin
 
 Peers: `graph` is PyTorch under a CUDA graph, `compile` is torch.compile under one, `cudnn` is a
 ResNet fused by hand, and `rtx` is TensorRT for RTX. All have random weights and take FP16 inputs

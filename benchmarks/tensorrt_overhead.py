@@ -3,8 +3,8 @@
     python benchmarks/tensorrt_overhead.py resnet18:1 resnet50:8 bert_base:8
 
 The hand-driven engine is built from an export of that batch size with every float made FP16.
-Hone gets one with a free batch and pins it, so that it can try its conversion on small batches. Both take FP16
-inputs that are already on the GPU, and both are timed with CUDA events, one run queued ahead.
+Hone gets one with a free batch and pins it, so that it can try its conversion on small batches.
+Both take FP16 inputs that are on the GPU already, and are timed with CUDA events.
 Needs a GPU, the packages in requirements.txt and TensorRT for RTX's Python bindings.
 """
 

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "hone/base/text.hpp"
+#include "hone/compiler/lower.hpp"
 #include "hone/data/arrays.hpp"
+#include "support/simulator.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -37,13 +39,17 @@ class HardCase : public CliTest, public testing::WithParamInterface<std::string>
     return flags;
   }
 
-  void expect_match(const std::string& subject) const {
-    report("run " + subject + " --inputs case/inputs.npz -o out.npz");
+  void expect_match(const TensorMap& outputs) const {
     const auto axis = spec_.contains("split_axis")
                           ? std::optional(spec_["split_axis"].get<int64_t>())
                           : std::nullopt;
-    EXPECT_LE(max_error(read_arrays(path("case/expected.npz")), read_arrays(path("out.npz")), axis),
+    EXPECT_LE(max_error(read_arrays(path("case/expected.npz")), outputs, axis),
               spec_["tolerance"].get<double>());
+  }
+
+  void expect_match(const std::string& subject) const {
+    report("run " + subject + " --inputs case/inputs.npz -o out.npz");
+    expect_match(read_arrays(path("out.npz")));
   }
 
   static void expect_narrow_product(const Json& result) {
@@ -61,9 +67,9 @@ class HardCase : public CliTest, public testing::WithParamInterface<std::string>
   }
 
   // A back end that lacks an operator has to name the node.
-  std::optional<Json> build_for_tensorrt(const std::string& more) const {
-    const Outcome outcome = hone(fmt::format("build {}{} --backend tensorrt -o m.engine --json {}",
-                                             flags_, shape_flags(), more));
+  std::optional<Json> build_for(const std::string& backend) const {
+    const Outcome outcome = hone(
+        fmt::format("build {}{} -o m.engine --json --backend {}", flags_, shape_flags(), backend));
     if (outcome.status == 0) return outcome.json();
     EXPECT_EQ(outcome.json()["error"]["code"], "unsupported") << outcome.err;
     EXPECT_TRUE(outcome.json()["error"]["node"].is_string()) << outcome.err;
@@ -101,17 +107,38 @@ TEST_P(HardCase, HoldsOnOrt) {
 TEST_P(HardCase, HoldsOnTensorRt) {
   if (const auto reason = missing("tensorrt")) GTEST_SKIP() << *reason;
   if (refuses()) return expect_refusal("tensorrt");
-  const auto result = build_for_tensorrt("");
+  const auto result = build_for("tensorrt");
   if (!result) GTEST_SKIP() << "this TensorRT lacks a node of the model, and named it";
   expect_narrow_product(*result);
   expect_match("m.engine");
+}
+
+TEST_P(HardCase, HoldsOnCuda) {
+  if (const auto reason = missing("cuda")) GTEST_SKIP() << *reason;
+  if (refuses()) return expect_refusal("cuda");
+  const auto result = build_for("cuda --effort 1");
+  if (!result) GTEST_SKIP() << "cuda lacks a node of the model, and named it";
+  expect_narrow_product(*result);
+  expect_match("m.engine");
+}
+
+TEST_P(HardCase, HoldsInTheSimulator) {
+  if (refuses()) GTEST_SKIP() << "it is refused before any back end sees it";
+  report("convert " + flags_ + " --backend ort --no-verify -o converted.onnx");
+  const Model model =
+      compiler::prepare_for_lowering(load_model(path("converted.onnx")), false).model;
+  if (const auto nodes = compiler::find_gaps(model); !nodes.empty())
+    GTEST_SKIP() << "cuda lacks " << nodes[0].op;
+  const TensorMap inputs = read_arrays(path("case/inputs.npz"));
+  const compiler::Program program = compiler::lower(model, shapes_of(inputs));
+  expect_match(Simulator({&program}).run(program, inputs));
 }
 
 TEST_P(HardCase, BuildsOnTensorRtForRtx) {
   if (hone("devices").out.find("for RTX") == std::string::npos)
     GTEST_SKIP() << "needs TensorRT for RTX";
   if (refuses()) return expect_refusal("ort");
-  const auto result = build_for_tensorrt("--target-arch sm120");
+  const auto result = build_for("tensorrt --target-arch sm120");
   if (!result) GTEST_SKIP() << "this TensorRT lacks a node of the model, and named it";
   EXPECT_THAT(report("inspect m.engine")["engine"]["targets"], ElementsAre(120));
 }

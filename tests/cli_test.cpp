@@ -50,6 +50,9 @@ TEST_P(CliOn, BuildsInspectsTimesAndChecksAnEngine) {
   EXPECT_LE(compute["p50_ms"], compute["p99_ms"]);
   EXPECT_DOUBLE_EQ(compute["samples_per_second"], 4 * compute["batches_per_second"].get<double>());
   EXPECT_FALSE(timed["layers"].empty());
+  const Json mixed = report("benchmark m.engine --iterations 2 --mixed-shapes 40")["mixed_shapes"];
+  EXPECT_THAT(mixed[0]["runs"].get<int>(), AllOf(testing::Gt(8), testing::Le(16)));
+  EXPECT_EQ(mixed[0]["runs"].get<int>() + mixed[1]["runs"].get<int>(), 40);
   EXPECT_THAT(refusal("benchmark m.engine --batch 17"), HasSubstr("1x3x8x8 to 16x3x8x8"));
 
   write_arrays(path("data.npy"), {{"", random_tensor({19, 3, 8, 8}, 1)}});

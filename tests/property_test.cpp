@@ -6,11 +6,13 @@
 #include <rapidcheck/detail/TestListenerAdapter.h>
 
 #include "hone/base/random.hpp"
+#include "hone/compiler/lower.hpp"
 #include "hone/passes/legalize.hpp"
 #include "hone/passes/pass.hpp"
 #include "hone/passes/recipe.hpp"
 #include "hone/passes/reorder.hpp"
 #include "hone/workflows/reference.hpp"
+#include "support/simulator.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -143,6 +145,29 @@ TEST(RandomGraphs, SurviveLegalizing) { check_exact(legalize); }
 TEST(RandomGraphs, SurviveHoistingShortcuts) { check_exact(hoist_shortcuts); }
 TEST(RandomGraphs, SurviveSimplifying) {
   check_pass([](Model& model) { simplify(model, constant_evaluator()); }, 1e-4);
+}
+
+TEST(RandomGraphs, SurviveLoweringForCuda) {
+  std::vector<Model> models;
+  std::list<compiler::Program> programs;
+  std::vector<const compiler::Program*> all;
+  for (Random random(7); models.size() < 60;) {
+    std::vector<uint32_t> choices(12);
+    for (uint32_t& choice : choices) choice = random.below(1 << 30);
+    Model model = random_model(choices);
+    const Model prepared = compiler::prepare_for_lowering(model, false).model;
+    if (!compiler::find_gaps(prepared).empty()) continue;
+    all.push_back(&programs.emplace_back(
+        compiler::lower(prepared, shapes_of(inputs_for(model)), models.size() % 2 == 0)));
+    models.push_back(std::move(model));
+  }
+  const Simulator simulator(all);
+  for (size_t i = 0; i < models.size(); ++i) {
+    const TensorMap inputs = inputs_for(models[i], i);
+    for (const auto way : {Simulator::Way::OwnKernels, Simulator::Way::Others})
+      EXPECT_LT(max_error(evaluate(models[i], inputs), simulator.run(*all[i], inputs, way)), 1e-4)
+          << to_text(models[i]);
+  }
 }
 
 TEST(RandomGraphs, SurviveEqualizing) {

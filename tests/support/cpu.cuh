@@ -34,17 +34,25 @@ static Host host;
 
 inline float widen(half x) { return host.widen(false, x.bits); }
 inline float widen(bfloat x) { return host.widen(true, x.bits); }
-inline unsigned narrow_pair(half, float low, float high) { return host.narrow(false, low) | unsigned(host.narrow(false, high)) << 16; }
-inline unsigned narrow_pair(bfloat, float low, float high) { return host.narrow(true, low) | unsigned(host.narrow(true, high)) << 16; }
+inline unsigned narrow_pair(half, float low, float high) {
+  return host.narrow(false, low) | unsigned(host.narrow(false, high)) << 16;
+}
+inline unsigned narrow_pair(bfloat, float low, float high) {
+  return host.narrow(true, low) | unsigned(host.narrow(true, high)) << 16;
+}
 template <class T>
 unsigned larger_pair(T, unsigned x, unsigned y) {
-  const auto larger = [](unsigned short a, unsigned short b) { return widen(T{a}) > widen(T{b}) || isnan(widen(T{a})) ? a : b; };
+  const auto larger = [](unsigned short a, unsigned short b) {
+    return widen(T{a}) > widen(T{b}) || isnan(widen(T{a})) ? a : b;
+  };
   return larger(x, y) | unsigned(larger(x >> 16, y >> 16)) << 16;
 }
 inline float quick_exp2(float x) { return exp2f(x); }
 inline float quick_reciprocal(float x) { return 1 / x; }
 template <class T>
-T rsqrt(T x) { return 1 / sqrt(x); }
+T rsqrt(T x) {
+  return 1 / sqrt(x);
+}
 template <class T>
 T atomicCAS(T* target, T old, T next) {
   const T seen = *target;
@@ -127,7 +135,9 @@ void load_matrices(unsigned (&m)[4], const void* row) {
   const int lane = threadIdx.x % 32;
   exchange(static_cast<const unsigned short*>(row), [&](auto of) {
     for (int i = 0; i < 4; ++i) {
-      const auto at = [&](int column) { return Transposed ? of(8 * i + column)[lane / 4] : of(8 * i + lane / 4)[column]; };
+      const auto at = [&](int column) {
+        return Transposed ? of(8 * i + column)[lane / 4] : of(8 * i + lane / 4)[column];
+      };
       m[i] = at(lane % 4 * 2) | unsigned(at(lane % 4 * 2 + 1)) << 16;
     }
   });
@@ -140,8 +150,11 @@ void multiply_add(T, float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigne
   exchange(words, [&](auto of) {
     for (int i = 0; i < 4; ++i) {
       for (int k = 0; k < 16; ++k) {
-        const auto part = [&](unsigned word) { return widen(T{static_cast<unsigned short>(word >> k % 2 * 16)}); };
-        c[i] += part(of(lane / 4 * 4 + k % 8 / 2)[i / 2 + k / 8 * 2]) * part(of((lane % 4 * 2 + i % 2) * 4 + k % 8 / 2)[4 + k / 8]);
+        const auto part = [&](unsigned word) {
+          return widen(T{static_cast<unsigned short>(word >> k % 2 * 16)});
+        };
+        c[i] += part(of(lane / 4 * 4 + k % 8 / 2)[i / 2 + k / 8 * 2]) *
+                part(of((lane % 4 * 2 + i % 2) * 4 + k % 8 / 2)[4 + k / 8]);
       }
     }
   });
@@ -155,7 +168,8 @@ static void run_fiber() {
   fibers[threadIdx.x].done = true;
 }
 
-extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsigned blocks, unsigned threads, bool meets, const Host* given) {
+extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsigned blocks,
+                       unsigned threads, bool meets, const Host* given) {
   host = *given;
   current_kernel = kernel, current_arguments = arguments, block_size = threads;
   for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {

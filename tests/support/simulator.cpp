@@ -18,8 +18,12 @@ using Role = compiler::Buffer::Role;
 
 // As in cpu.cuh.
 struct Host {
-  float (*widen)(bool, uint16_t) = [](bool brain, uint16_t bits) { return brain ? from_bf16(bits) : from_fp16(bits); };
-  uint16_t (*narrow)(bool, float) = [](bool brain, float value) { return brain ? to_bf16(value) : to_fp16(value); };
+  float (*widen)(bool, uint16_t) = [](bool brain, uint16_t bits) {
+    return brain ? from_bf16(bits) : from_fp16(bits);
+  };
+  uint16_t (*narrow)(bool, float) = [](bool brain, float value) {
+    return brain ? to_bf16(value) : to_fp16(value);
+  };
   char* shared = nullptr;
 };
 
@@ -27,7 +31,8 @@ struct Host {
 std::shared_ptr<char> guarded(size_t size) {
   constexpr size_t kPage = 1 << 16;
   const size_t usable = round_up(size + 1, kPage);
-  char* start = static_cast<char*>(mmap(nullptr, usable + kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  char* start = static_cast<char*>(
+      mmap(nullptr, usable + kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   ensure(start != MAP_FAILED && mprotect(start + usable, kPage, PROT_NONE) == 0, "no memory");
   std::fill_n(start, usable, '\xff');
   return {start + usable - round_up(size, 16), [=](char*) { munmap(start, usable + kPage); }};
@@ -52,19 +57,23 @@ void compute(Call call, const std::vector<void*>& addresses) {
   };
   const auto input = [&](size_t i, const Shape& at) {
     const std::string_view bytes(address(call.inputs[i], at), bit_width(call.type) / 8);
-    return is_half(call.type) ? Host().widen(call.type == DType::BFloat16, read_number<uint16_t>(bytes, 0)) : read_number<float>(bytes, 0);
+    return is_half(call.type)
+               ? Host().widen(call.type == DType::BFloat16, read_number<uint16_t>(bytes, 0))
+               : read_number<float>(bytes, 0);
   };
   const Shape& x = call.inputs[0].shape;
   const Shape& w = call.inputs[1].shape;
   for_each_place(call.output.shape, [&](const Shape& at) {
     float sum = 0;
     if (call.kind == Call::Kind::Matmul) {
-      for (int64_t k = 0; k < x[2]; ++k) sum += input(0, {at[0], at[1], k}) * input(1, {at[0], k, at[2]});
+      for (int64_t k = 0; k < x[2]; ++k)
+        sum += input(0, {at[0], at[1], k}) * input(1, {at[0], k, at[2]});
     } else {
       for_each_place({w.begin() + 1, w.end()}, [&](Shape tap) {
         Shape from{at[0], at[1] / (w[0] / (x[1] / w[1])) * w[1] + tap[0]};
         for (size_t i = 2; i < at.size(); ++i) {
-          from.push_back(at[i] * call.strides[i - 2] + tap[i - 1] * call.dilations[i - 2] - call.pads[i - 2]);
+          from.push_back(at[i] * call.strides[i - 2] + tap[i - 1] * call.dilations[i - 2] -
+                         call.pads[i - 2]);
           if (from[i] < 0 || from[i] >= x[i]) return;
         }
         tap.insert(tap.begin(), at[1]);
@@ -80,7 +89,9 @@ std::vector<size_t> eager_order(const std::vector<std::vector<size_t>>& waits) {
   std::vector<bool> done(waits.size());
   while (order.size() < waits.size()) {
     size_t step = waits.size() - 1;
-    while (done[step] || !std::ranges::all_of(waits[step], [&](size_t other) { return done[other]; })) --step;
+    while (done[step] ||
+           !std::ranges::all_of(waits[step], [&](size_t other) { return done[other]; }))
+      --step;
     done[step] = true;
     order.push_back(step);
   }
@@ -106,15 +117,19 @@ Simulator::Simulator(const std::vector<const compiler::Program*>& programs) {
   for (const compiler::Program* program : programs) {
     for (const compiler::Kernel* kernel : kernels_of(*program)) {
       if (!numbers_.emplace(kernel->source, numbers_.size()).second) continue;
-      text += fmt::format("namespace k{0} {{\n{1}extern \"C\" void kernel{0}(const void* a) {{ run(*static_cast<const Arguments*>(a)); }}\n}}\n",
-                          numbers_.size() - 1, kernel->source);
+      text += fmt::format(
+          "namespace k{0} {{\n{1}extern \"C\" void kernel{0}(const void* a) {{ "
+          "run(*static_cast<const Arguments*>(a)); }}\n}}\n",
+          numbers_.size() - 1, kernel->source);
     }
   }
   const std::string stem = (folder_.path() / "kernels").string();
   write_file(stem + ".cpp", text);
   const std::string command = fmt::format(
-      "'{0}' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -fno-strict-aliasing -fwrapv -fsanitize=alignment -fsanitize-undefined-trap-on-error "
-      "{2} '{1}.cpp' -o '{1}.so'", HONE_CXX, stem, environment("HONE_SIMULATOR_FLAGS").value_or(""));
+      "'{0}' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -fno-strict-aliasing -fwrapv "
+      "-fsanitize=alignment -fsanitize-undefined-trap-on-error "
+      "{2} '{1}.cpp' -o '{1}.so'",
+      HONE_CXX, stem, environment("HONE_SIMULATOR_FLAGS").value_or(""));
   // NOLINTNEXTLINE(bugprone-command-processor): the compiler of this build
   if (std::system(command.c_str()) != 0) throw failure("the kernels do not compile for the CPU");
   library_.emplace(stem + ".so");
@@ -125,16 +140,21 @@ void Simulator::launch(const compiler::Kernel& kernel, const std::vector<void*>&
   const auto shared = guarded(kernel.shared_bytes);
   const Host host{.shared = shared.get()};
   library_->symbol<void(Entry*, const void*, unsigned, unsigned, bool, const Host*)>("launch")(
-      library_->symbol<Entry>(fmt::format("kernel{}", numbers_.at(kernel.source)).c_str()), kernel.arguments(addresses).c_str(),
-      kernel.blocks, kernel.threads, contains_any(kernel.source, {"share<", "attend<", "convolve_stem<"}), &host);
+      library_->symbol<Entry>(fmt::format("kernel{}", numbers_.at(kernel.source)).c_str()),
+      kernel.arguments(addresses).c_str(), kernel.blocks, kernel.threads,
+      contains_any(kernel.source, {"share<", "attend<", "convolve_stem<"}), &host);
 }
 
-TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inputs, Way way, size_t rival) const {
-  const compiler::MemoryPlan plan = compiler::plan_memory(program, std::vector<size_t>(program.steps.size()));
+TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inputs, Way way,
+                         size_t rival) const {
+  const compiler::MemoryPlan plan =
+      compiler::plan_memory(program, std::vector<size_t>(program.steps.size()));
   std::vector<std::shared_ptr<char>> memory{guarded(plan.size)};
   std::vector<void*> addresses;
   for (const compiler::Buffer& buffer : program.buffers) {
-    char* address = buffer.role == Role::Scratch ? memory[0].get() + plan.offsets[addresses.size()] : memory.emplace_back(guarded(buffer.bytes())).get();
+    char* address = buffer.role == Role::Scratch
+                        ? memory[0].get() + plan.offsets[addresses.size()]
+                        : memory.emplace_back(guarded(buffer.bytes())).get();
     if (buffer.role == Role::Input) std::ranges::copy(inputs.at(buffer.name).bytes(), address);
     if (buffer.role == Role::Weight) std::ranges::copy(buffer.weight.contents().bytes(), address);
     addresses.push_back(address);
@@ -144,7 +164,8 @@ TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inpu
     const compiler::Step& step = program.steps[number];
     if (way == Way::Others && !step.rivals.empty()) {
       launch(step.rivals[rival % step.rivals.size()], addresses);
-    } else if (way == Way::Others && step.call && step.call->kind != Call::Kind::TransposedConvolution) {
+    } else if (way == Way::Others && step.call &&
+               step.call->kind != Call::Kind::TransposedConvolution) {
       compute(step.call->bare(), addresses);
       if (step.finish) launch(*step.finish, addresses);
     } else {
@@ -155,7 +176,9 @@ TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inpu
   for (size_t i = 0; i < addresses.size(); ++i) {
     const compiler::Buffer& buffer = program.buffers[i];
     if (buffer.role != Role::Output) continue;
-    outputs[buffer.name] = Tensor(buffer.type, program.output_shapes.at(buffer.name), Blob(std::string(static_cast<char*>(addresses[i]), buffer.bytes())));
+    outputs[buffer.name] =
+        Tensor(buffer.type, program.output_shapes.at(buffer.name),
+               Blob(std::string(static_cast<char*>(addresses[i]), buffer.bytes())));
   }
   return outputs;
 }

@@ -210,8 +210,11 @@ void add_builder_flags(CLI::App& app, Job& job) {
       "Scratch memory: 2048 (MB), 512M or 2G");
   add_number(app, "--optimization-level,--opt-level", build.optimization_level, 0, 5,
              "TensorRT: 0 to 5; ort: 0 to 3");
-  add_number(app, "--effort", build.effort, 0, 3, "cuda: 0 tunes nothing, 3 tries every kernel; 2 by default");
-  app.add_flag_callback("--exact", [&] { job.approximate = false; }, "cuda: use no approximation, such as GELU's tanh form");
+  add_number(app, "--effort", build.effort, 0, 3,
+             "cuda: 0 tunes nothing, 3 tries every kernel; 2 by default");
+  app.add_flag_callback(
+      "--exact", [&] { job.approximate = false; },
+      "cuda: use no approximation, such as GELU's tanh form");
   app.add_flag("--tf32", build.tf32, "Let FP32 products round to TF32");
   app.add_flag("--hardware-compatible", build.hardware_compatible,
                "TensorRT: run on Ampere and all newer GPUs");

@@ -11,8 +11,11 @@ namespace hone::compiler {
 namespace {
 
 ArrayPtr leaf(DType type, const Shape& shape, const std::string& name) {
-  return std::make_shared<Array>(
-      Array{.type = type, .shape = shape, .order = row_major(shape.size()), .stored = true, .name = name});
+  return std::make_shared<Array>(Array{.type = type,
+                                       .shape = shape,
+                                       .order = row_major(shape.size()),
+                                       .stored = true,
+                                       .name = name});
 }
 
 bool is_uniform(const Tensor& tensor) {
@@ -22,7 +25,8 @@ bool is_uniform(const Tensor& tensor) {
 }
 
 // The reduction in one stage: `part` of `parts` is an axis of its own, in front of the others.
-ArrayPtr reduce_parts(const ArrayPtr& x, Reducer reducer, const Order& axes, int64_t run, int64_t parts) {
+ArrayPtr reduce_parts(const ArrayPtr& x, Reducer reducer, const Order& axes, int64_t run,
+                      int64_t parts) {
   Shape shape = x->shape;
   Shape sizes;
   for (const size_t axis : axes) sizes.push_back(std::exchange(shape[axis], 1));
@@ -85,14 +89,19 @@ ArrayPtr constant_array(const Tensor& tensor, const std::string& name) {
 }
 
 ArrayPtr filled(const Shape& shape, const Scalar& value, DType type) {
-  ArrayPtr one = computed(type, {}, {}, [=](Code&, const Coordinates&) { return convert(value, type); });
+  ArrayPtr one =
+      computed(type, {}, {}, [=](Code&, const Coordinates&) { return convert(value, type); });
   one->cheap = true;
   return expand(one, shape);
 }
 
 ArrayPtr computed(DType type, const Shape& shape, const Arrays& sources, Element element) {
-  auto array = std::make_shared<Array>(Array{.type = type, .shape = shape, .order = row_major(shape.size()),
-                                             .sources = sources, .element = std::move(element), .fixed = true});
+  auto array = std::make_shared<Array>(Array{.type = type,
+                                             .shape = shape,
+                                             .order = row_major(shape.size()),
+                                             .sources = sources,
+                                             .element = std::move(element),
+                                             .fixed = true});
   int64_t largest = 0;
   for (const ArrayPtr& source : sources) {
     array->fixed &= source->fixed;
@@ -152,7 +161,8 @@ ArrayPtr reduce(const ArrayPtr& x, Reducer reducer, const std::vector<size_t>& a
   // Few long reductions would leave most of the GPU idle, so they are done in parts.
   int64_t parts = 1;
   if (length > (run > 1 ? kLongestRow : 2048)) {
-    parts = std::clamp<int64_t>(16384 / std::max<int64_t>(element_count(shape), 1), 1, length / 512);
+    parts =
+        std::clamp<int64_t>(16384 / std::max<int64_t>(element_count(shape), 1), 1, length / 512);
     while (length % parts != 0) --parts;
   }
   ArrayPtr result = reduce_parts(x, reducer, in_memory, run, parts);

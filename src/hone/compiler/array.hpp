@@ -71,7 +71,7 @@ struct Array {
   Formula formula;
   /// The formula multiplies the one source by this.
   std::optional<double> factor;
-  bool cheap = false;  ///< Better computed twice than stored.
+  bool cheap = false;   ///< Better computed twice than stored.
   bool copies = false;  ///< Its source, in another order.
   /// Such copies of this one, for its readers to share.
   std::map<Order, std::weak_ptr<Array>> reordered;

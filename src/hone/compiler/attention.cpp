@@ -14,11 +14,14 @@ constexpr int64_t kWidestHead = 128;
 // A pointwise chain from the scores to the softmax is short; this bounds the search for it.
 constexpr int kLongestChain = 24;
 
-bool is_cast(const ArrayPtr& x) { return x->formula && x->cheap && is_float(x->type) && is_float(x->sources[0]->type); }
+bool is_cast(const ArrayPtr& x) {
+  return x->formula && x->cheap && is_float(x->type) && is_float(x->sources[0]->type);
+}
 
 // The product of two activations that `x` is pointwise in.
 ArrayPtr find_scores(const ArrayPtr& x, std::set<const Array*>& seen, int reach = kLongestChain) {
-  if (x->product) return !x->product->factors.empty() && !x->product->factors[1]->fixed ? x : nullptr;
+  if (x->product)
+    return !x->product->factors.empty() && !x->product->factors[1]->fixed ? x : nullptr;
   if (reach == 0 || (!x->formula && !x->reshapes) || !seen.insert(x.get()).second) return nullptr;
   for (const ArrayPtr& source : x->sources) {
     if (ArrayPtr scores = find_scores(source, seen, reach - 1)) return scores;
@@ -29,7 +32,9 @@ ArrayPtr find_scores(const ArrayPtr& x, std::set<const Array*>& seen, int reach 
 bool reads(const ArrayPtr& x, const ArrayPtr& target, std::set<const Array*>& cleared) {
   if (x == target) return true;
   if (x->depth <= target->depth || cleared.contains(x.get())) return false;
-  if (std::ranges::any_of(x->sources, [&](const ArrayPtr& source) { return reads(source, target, cleared); })) return true;
+  if (std::ranges::any_of(x->sources,
+                          [&](const ArrayPtr& source) { return reads(source, target, cleared); }))
+    return true;
   cleared.insert(x.get());
   return false;
 }
@@ -42,7 +47,9 @@ bool find_masks(const ArrayPtr& x, Product& product, std::set<const Array*>& cle
     return true;
   }
   return (x->formula || x->reshapes) &&
-         std::ranges::all_of(x->sources, [&](const ArrayPtr& source) { return find_masks(source, product, cleared); });
+         std::ranges::all_of(x->sources, [&](const ArrayPtr& source) {
+           return find_masks(source, product, cleared);
+         });
 }
 
 // `x` without a constant factor that lies beneath its views.
@@ -61,9 +68,11 @@ Scalar attend_plainly(Code& code, const Product& self, const Coordinates& at) {
   const Arrays& qkv = self.operands;
   const int64_t keys = qkv[1]->shape[2];
   const auto logit = [&](const Index& key) {
-    const Scalar dot = code.fold(Reducer::Sum, DType::Float32, qkv[0]->shape[3], [&](const Index& i) {
-      return code.at(qkv[0], {at[0], at[1], at[2], i}) * code.at(qkv[1], {at[0], at[1], key, i});
-    });
+    const Scalar dot =
+        code.fold(Reducer::Sum, DType::Float32, qkv[0]->shape[3], [&](const Index& i) {
+          return code.at(qkv[0], {at[0], at[1], at[2], i}) *
+                 code.at(qkv[1], {at[0], at[1], key, i});
+        });
     code.substitute(self.scores, code.name(dot * self.score_scale));
     return code.at(self.logits, {at[0], at[1], at[2], key});
   };
@@ -83,13 +92,16 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values) {
   while (!softmax->logits && (softmax->reshapes || is_cast(softmax))) softmax = softmax->sources[0];
   if (!softmax->logits || !is_half(values->type)) return nullptr;
   std::set<const Array*> seen;
-  Product product{.call = {Call::Kind::Attention}, .scores = find_scores(softmax->logits, seen), .zeroes_nan = softmax->zeroes_nan};
+  Product product{.call = {Call::Kind::Attention},
+                  .scores = find_scores(softmax->logits, seen),
+                  .zeroes_nan = softmax->zeroes_nan};
   const Shape& shape = probabilities->shape;
   const int64_t queries = shape.end()[-2];
   const int64_t keys = shape.back();
   seen.clear();
-  if (!product.scores || product.scores->type != values->type || product.scores->shape.back() != keys ||
-      product.scores->shape.end()[-2] != queries || softmax->shape.back() != keys || !find_masks(softmax->logits, product, seen))
+  if (!product.scores || product.scores->type != values->type ||
+      product.scores->shape.back() != keys || product.scores->shape.end()[-2] != queries ||
+      softmax->shape.back() != keys || !find_masks(softmax->logits, product, seen))
     return nullptr;
   const Arrays& factors = product.scores->product->factors;
   const int64_t depth = factors[0]->shape.back();
@@ -105,14 +117,18 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values) {
   product.logits = reshape(softmax->logits, {batch, heads, queries, keys});
   product.score_scale = scale;
   ArrayPtr link = softmax->logits;
-  for (; link->factor || link->reshapes || is_cast(link); link = link->sources[0]) scale *= link->factor.value_or(1);
+  for (; link->factor || link->reshapes || is_cast(link); link = link->sources[0])
+    scale *= link->factor.value_or(1);
   product.plain = link == product.scores;
   product.call.scale = static_cast<float>(scale);
-  product.flops = 2.0 * static_cast<double>(probabilities->size()) * static_cast<double>(depth + width);
+  product.flops =
+      2.0 * static_cast<double>(probabilities->size()) * static_cast<double>(depth + width);
   product.sum = attend_plainly;
   Shape result = shape;
   result.back() = width;
-  return reshape(product_array(values->type, {batch, heads, queries, width}, {0, 2, 1, 3}, product, std::nullopt), result);
+  return reshape(product_array(values->type, {batch, heads, queries, width}, {0, 2, 1, 3}, product,
+                               std::nullopt),
+                 result);
 }
 
 }  // namespace hone::compiler

@@ -18,7 +18,9 @@ Scalar element_of(const Tensor& tensor, int64_t position) {
   const Tensor one = tensor.reshaped({static_cast<int64_t>(tensor.size())}).rows(position, 1);
   if (type == DType::UInt64) return {static_cast<Number>(one.values<uint64_t>()[0]), type};
   if (type == DType::Float64) return {static_cast<Number>(one.values<double>()[0]), type};
-  return {is_float(type) ? static_cast<Number>(to_floats(one)[0]) : static_cast<Number>(to_integers(one)[0]), type};
+  return {is_float(type) ? static_cast<Number>(to_floats(one)[0])
+                         : static_cast<Number>(to_integers(one)[0]),
+          type};
 }
 
 bool is_name(const std::string& text) { return text.find_first_of("( !") == std::string::npos; }
@@ -39,11 +41,12 @@ const Scalar* Code::recall(const std::string& key) const {
 }
 
 void Code::line(const std::string& text) {
- lines_.push_back(std::string(2 * scopes_.size(), ' ') + text);
- ++unrolled_lines_;
+  lines_.push_back(std::string(2 * scopes_.size(), ' ') + text);
+  ++unrolled_lines_;
 }
 
-void Code::lambda(const std::string& name, const std::string& parameters, const std::function<std::string()>& body) {
+void Code::lambda(const std::string& name, const std::string& parameters,
+                  const std::function<std::string()>& body) {
   line(fmt::format("const auto {} = [&]({}) {{", name, parameters));
   scopes_.emplace_back();
   line("return " + body() + ";");
@@ -63,7 +66,8 @@ Scalar Code::name(const Scalar& x) {
   if (const Scalar* known = recall(text)) return *known;
   const std::string variable = fresh('v');
   const bool by_lane = (x.varies & kByLane) != 0;
-  line(fmt::format(fmt::runtime(by_lane ? "LANES({}, {}, {});" : "const {} {} = {};"), type_name(x.type), variable, text));
+  line(fmt::format(fmt::runtime(by_lane ? "LANES({}, {}, {});" : "const {} {} = {};"),
+                   type_name(x.type), variable, text));
   return scopes_.back()[text] = Scalar(variable + (by_lane ? "[l]" : ""), x.type, x.varies);
 }
 
@@ -90,7 +94,8 @@ Index Code::index(const Scalar& position, int64_t size) {
   const Scalar inside = clamp(position, 0, static_cast<double>(std::max<int64_t>(size - 1, 0)));
   if (inside.known) return static_cast<int64_t>(*inside.known);
   if (size <= 1) return 0;
-  return Index::variable(name(as(inside, size <= INT32_MAX ? DType::Int32 : DType::Int64)).text(), size, inside.varies);
+  return Index::variable(name(as(inside, size <= INT32_MAX ? DType::Int32 : DType::Int64)).text(),
+                         size, inside.varies);
 }
 
 Scalar Code::within(const Index& index, int64_t size) {
@@ -119,10 +124,13 @@ Scalar Code::load(const ArrayPtr& array, const Index& offset) {
   const std::string guard = wanted_.known ? "" : ", " + wanted_.text();
   const unsigned varies = offset.varies() | wanted_.varies;
   const Index first = offset - lane();
-  if (team_.lanes == 1 || ((first.varies() | wanted_.varies) & kByLane) != 0 || first.alignment() % team_.lanes != 0) {
-    return {fmt::format("load({} + {}{})", pointer(array), value(offset).text(), guard), type, varies};
+  if (team_.lanes == 1 || ((first.varies() | wanted_.varies) & kByLane) != 0 ||
+      first.alignment() % team_.lanes != 0) {
+    return {fmt::format("load({} + {}{})", pointer(array), value(offset).text(), guard), type,
+            varies};
   }
-  const std::string text = fmt::format("load_pack<L>({} + {}{})", pointer(array), value(first).text(), guard);
+  const std::string text =
+      fmt::format("load_pack<L>({} + {}{})", pointer(array), value(first).text(), guard);
   if (const Scalar* known = recall(text)) return *known;
   const std::string variable = fresh('v');
   line(fmt::format("const auto {} = {};", variable, text));
@@ -135,13 +143,15 @@ Scalar Code::compute(const ArrayPtr& array, const Coordinates& at) {
   if (array->reduction && !folding_) {
     unsigned varies = wanted_.varies;
     for (const Index& index : at) varies |= index.varies();
-    if (loops_ > 0 || (varies & (kByMember | (team_.lanes_reduce ? kByLane : 0U))) != 0) throw MustStore{array};
+    if (loops_ > 0 || (varies & (kByMember | (team_.lanes_reduce ? kByLane : 0U))) != 0)
+      throw MustStore{array};
   }
   return as(array->element(*this, at), array->type);
 }
 
 Scalar Code::at(const ArrayPtr& array, const Coordinates& at) {
-  if (const auto found = substitutes_.find(array.get()); found != substitutes_.end()) return found->second;
+  if (const auto found = substitutes_.find(array.get()); found != substitutes_.end())
+    return found->second;
   std::string key = fmt::format("{} {}", fmt::ptr(array.get()), wanted_.text());
   for (const Index& index : at) key += "," + index.key();
   if (const Scalar* known = recall(key)) return *known;
@@ -149,7 +159,8 @@ Scalar Code::at(const ArrayPtr& array, const Coordinates& at) {
   return scopes_.back()[key] = result;
 }
 
-Scalar Code::at_if(const Scalar& condition, const ArrayPtr& array, const Coordinates& at, const Scalar& otherwise) {
+Scalar Code::at_if(const Scalar& condition, const ArrayPtr& array, const Coordinates& at,
+                   const Scalar& otherwise) {
   if (condition.known == 0 || array->size() == 0) return otherwise;
   const Scalar before = std::exchange(wanted_, name(wanted_ && condition));
   const Scalar result = this->at(array, at);
@@ -170,7 +181,8 @@ Scalar Code::accumulate(Reducer reducer, DType type, const std::string& loop, bo
   for (const Scalar& term : terms) varies |= term.varies;
   const bool by_lane = !across_lanes && (varies & kByLane) != 0;
   const std::string variable = fresh('r');
-  const Scalar total(variable + (by_lane ? "[l]" : "[0]"), type, by_lane ? varies : varies & ~kByLane);
+  const Scalar total(variable + (by_lane ? "[l]" : "[0]"), type,
+                     by_lane ? varies : varies & ~kByLane);
   for (const Scalar& term : terms) {
     line(fmt::format("{}{} = {};", by_lane || across_lanes ? "EACH_LANE " : "", total.text(),
                      call(function_of(reducer), {total, as(term, type)}).text()));
@@ -181,8 +193,8 @@ Scalar Code::accumulate(Reducer reducer, DType type, const std::string& loop, bo
     line("}");
   }
   // Only now is it known whether each lane needs a total of its own.
-  line(fmt::format(fmt::runtime(by_lane ? "LANES({}, {}, {});" : "{} {}[1] = {{{}}};"), type_name(type), variable,
-                   neutral(reducer, type).text()));
+  line(fmt::format(fmt::runtime(by_lane ? "LANES({}, {}, {});" : "{} {}[1] = {{{}}};"),
+                   type_name(type), variable, neutral(reducer, type).text()));
   std::rotate(lines_.begin() + start, lines_.end() - 1, lines_.end());
   return total;
 }
@@ -199,10 +211,12 @@ Scalar Code::fold(Reducer reducer, DType type, int64_t length, const Body& body)
   }
   const std::string step = fresh('k');
   const bool brief = length <= 16;
-  const std::string loop = fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", step, brief ? std::to_string(length) : marked(length));
+  const std::string loop = fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", step,
+                                       brief ? std::to_string(length) : marked(length));
   const size_t start = lines_.size();
   const size_t before = unrolled_lines_;
-  Scalar total = accumulate(reducer, type, loop, false, [&] { return Scalars{body(Index::variable(step, length))}; });
+  Scalar total = accumulate(reducer, type, loop, false,
+                            [&] { return Scalars{body(Index::variable(step, length))}; });
   // Nested loops that are all unrolled would take minutes to compile.
   const size_t unrolled = (unrolled_lines_ - before) * length;
   const bool unrolls = brief && unrolled <= kMostUnrolledLines;
@@ -220,15 +234,19 @@ std::pair<Index, Scalar> Code::piece(int64_t number, int64_t pieces) {
 
 Scalar Code::reduce(Reducer reducer, DType type, int64_t length, const Body& body) {
   type = computed_as(type);
-  if (folding_ || (team_.members == 1 && !team_.lanes_reduce)) return fold(reducer, type, length, body);
+  if (folding_ || (team_.members == 1 && !team_.lanes_reduce))
+    return fold(reducer, type, length, body);
   const bool across = team_.lanes_reduce && length % team_.lanes == 0;
   const int64_t pieces = across ? length / team_.lanes : length;
-  const auto step_at = [&](const Index& place) { return across ? place * team_.lanes + lane() : place; };
+  const auto step_at = [&](const Index& place) {
+    return across ? place * team_.lanes + lane() : place;
+  };
   const int64_t rounds = ceil_div(pieces, team_.members);
   std::string loop;
   const std::string step = fresh('k');
   if (rounds > kMostPieces) {
-    loop = fmt::format("UNROLL_BY_4 for (int {0} = member; {0} < {1}; {0} += {2})", step, marked(pieces), team_.members);
+    loop = fmt::format("UNROLL_BY_4 for (int {0} = member; {0} < {1}; {0} += {2})", step,
+                       marked(pieces), team_.members);
   }
   Scalar total = accumulate(reducer, type, loop, across, [&] {
     if (!loop.empty()) return Scalars{body(step_at(Index::variable(step, pieces, kByMember)))};
@@ -241,8 +259,8 @@ Scalar Code::reduce(Reducer reducer, DType type, int64_t length, const Body& bod
   });
   if (team_.members > 1) {
     const std::string text = total.text();
-    line(fmt::format("share<{}, {}>({}, [](auto x, auto y) {{ return {}(x, y); }});", team_.members, team_.spacing,
-                     text.substr(0, text.find('[')), function_of(reducer)));
+    line(fmt::format("share<{}, {}>({}, [](auto x, auto y) {{ return {}(x, y); }});", team_.members,
+                     team_.spacing, text.substr(0, text.find('[')), function_of(reducer)));
   }
   total.varies &= ~kByMember;
   return total;

@@ -37,7 +37,8 @@ class Code {
   /// The element, loaded if the array is stored.
   Scalar at(const ArrayPtr& array, const Coordinates& at);
   /// Loads nothing where `condition` is false, so `at` may lie outside the array there.
-  Scalar at_if(const Scalar& condition, const ArrayPtr& array, const Coordinates& at, const Scalar& otherwise);
+  Scalar at_if(const Scalar& condition, const ArrayPtr& array, const Coordinates& at,
+               const Scalar& otherwise);
   /// From here on, every element of `array` is `value`.
   void substitute(const ArrayPtr& array, const Scalar& value) { substitutes_[array.get()] = value; }
 
@@ -60,7 +61,8 @@ class Code {
   std::pair<Index, Scalar> piece(int64_t number, int64_t pieces);
   void line(const std::string& text);
   /// Declares a lambda, which returns the text that `body` gives.
-  void lambda(const std::string& name, const std::string& parameters, const std::function<std::string()>& body);
+  void lambda(const std::string& name, const std::string& parameters,
+              const std::function<std::string()>& body);
   /// The name of the pointer to a stored array.
   std::string pointer(const ArrayPtr& array);
 

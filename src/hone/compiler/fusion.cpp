@@ -55,7 +55,8 @@ void choose_stored(const Arrays& outputs) {
   for (Array* array : std::views::reverse(order)) {
     Readers own = readers[array];
     const bool free = array->locate || array->cheap || (array->fixed && array->size() == 1);
-    if (!free && (own.several || own.distance > kLongestChain || (array->fixed && own.every_run))) array->stored = true;
+    if (!free && (own.several || own.distance > kLongestChain || (array->fixed && own.every_run)))
+      array->stored = true;
     if (array->stored) own = {array, false, !array->fixed, 0};
     for (const ArrayPtr& source : array->sources) {
       Readers& theirs = readers[source.get()];

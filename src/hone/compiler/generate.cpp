@@ -16,7 +16,9 @@ constexpr int64_t kManyThreads = 1 << 16;
 // A kernel's arguments may take 4 KiB.
 constexpr size_t kArgumentBytes = 4000;
 
-int64_t power_of_two_above(int64_t count) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count))); }
+int64_t power_of_two_above(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
+}
 
 // What a kernel for an array would fuse.
 struct Survey {
@@ -35,7 +37,9 @@ struct Survey {
     for (const ArrayPtr& source : array->sources) visit(source);
   }
 
-  int64_t lanes(int64_t count) const { return std::gcd<int64_t>(128 / std::max(narrowest, 16), count); }
+  int64_t lanes(int64_t count) const {
+    return std::gcd<int64_t>(128 / std::max(narrowest, 16), count);
+  }
 
   int narrowest;
   Arrays reductions;
@@ -57,17 +61,21 @@ Team row_team(const Survey& survey, int64_t length, int64_t run) {
 Division divide(const ArrayPtr& root) {
   const Survey survey(root);
   const int64_t size = root->size();
-  const auto spans_rows = [&](const ArrayPtr& x) { return x->size() != size && x->size() * x->reduction->length == size; };
+  const auto spans_rows = [&](const ArrayPtr& x) {
+    return x->size() != size && x->size() * x->reduction->length == size;
+  };
   for (const ArrayPtr& x : survey.reductions) {
     if (x->size() != size && (root->reduction || !spans_rows(x))) throw MustStore{x};
   }
-  if (const auto rows = std::ranges::find_if(survey.reductions, spans_rows); rows != survey.reductions.end()) {
+  if (const auto rows = std::ranges::find_if(survey.reductions, spans_rows);
+      rows != survey.reductions.end()) {
     const int64_t length = (*rows)->reduction->length;
     const Team team = row_team(survey, length, length);
     if (length > team.lanes * team.members * kMostPieces) throw MustStore{*rows};
     return {team, size / length, length};
   }
-  const Reduction reduction = survey.reductions.empty() ? Reduction() : *survey.reductions[0]->reduction;
+  const Reduction reduction =
+      survey.reductions.empty() ? Reduction() : *survey.reductions[0]->reduction;
   if (reduction.run > 1) {
     Team team = row_team(survey, reduction.length, reduction.run);
     while (team.members > 8 && size * team.members > 8 * kManyThreads) team.members /= 2;
@@ -79,7 +87,8 @@ Division divide(const ArrayPtr& root) {
   Team team{survey.lanes(inner % 2 == 0 && inner > 8 ? inner : size)};
   const int64_t items = size / team.lanes;
   const int64_t spacing = std::min<int64_t>(power_of_two_above(items), 8);
-  while (items * team.members < kManyThreads && 4 * team.members <= reduction.length && team.members * spacing < 256)
+  while (items * team.members < kManyThreads && 4 * team.members <= reduction.length &&
+         team.members * spacing < 256)
     team.members *= 2;
   if (team.members > 1) team.spacing = spacing;
   return {team, items};
@@ -88,12 +97,15 @@ Division divide(const ArrayPtr& root) {
 // Opens the kernel, and gives the item of the thread.
 Index open_kernel(Code& code, const Division& division, Kernel& kernel) {
   const auto& [lanes, members, spacing, lanes_reduce] = division.team;
-  const int64_t block = members * spacing > 32 ? members * spacing : (division.items * members < kManyThreads ? 64 : 256);
+  const int64_t block = members * spacing > 32
+                            ? members * spacing
+                            : (division.items * members < kManyThreads ? 64 : 256);
   kernel.threads = static_cast<int>(block);
   kernel.blocks = ceil_div(division.items, block / members);
   const char* type = division.items + block > INT32_MAX ? "i64" : "int";
   code.line(fmt::format("constexpr int L = {};", lanes));
-  code.line(fmt::format("const {0} slot = slot_of<{0}, {1}, {2}, {3}>();", type, block, members, spacing));
+  code.line(fmt::format("const {0} slot = slot_of<{0}, {1}, {2}, {3}>();", type, block, members,
+                        spacing));
   code.line("follow();");
   if (members == 1) {
     code.line(fmt::format("if (slot >= {}) return;", marked(division.items)));
@@ -125,9 +137,12 @@ Draft draft(const ArrayPtr& root) {
   // Stores come last: the compiler may not move a load past one.
   std::vector<std::string> stores;
   const auto store = [&](const Index& first, bool lanes, const Scalar& wanted) {
-    const Scalar value = as(root->element(code, coordinates_at(lanes ? first + code.lane() : first, *root)), root->type);
-    stores.push_back(fmt::format("{}{}(a.out + {}, {});", wanted.known ? "" : "if (" + wanted.text() + ") ",
-                                 lanes ? "STORE_LANES" : "store", code.value(first).text(), code.name(value).text()));
+    const Scalar value =
+        as(root->element(code, coordinates_at(lanes ? first + code.lane() : first, *root)),
+           root->type);
+    stores.push_back(fmt::format(
+        "{}{}(a.out + {}, {});", wanted.known ? "" : "if (" + wanted.text() + ") ",
+        lanes ? "STORE_LANES" : "store", code.value(first).text(), code.name(value).text()));
   };
   if (division.row > 0) {
     const int64_t pieces = division.row / team.lanes;
@@ -166,25 +181,31 @@ Draft draft_scatter(const ArrayPtr& array) {
   const Scatter& scatter = array->scatter.value();
   Code code({});
   Kernel kernel{.label = "scatter"};
-  const Coordinates at = unflatten(open_kernel(code, {{}, scatter.updates->size()}, kernel), scatter.updates->shape);
+  const Coordinates at =
+      unflatten(open_kernel(code, {{}, scatter.updates->size()}, kernel), scatter.updates->shape);
   const std::string target = "a.out + " + code.value(array->offset(scatter.place(code, at))).text();
   const std::string value = code.at(scatter.updates, at).text();
-  code.line(scatter.reducer ? fmt::format("update({}, [&](auto old) {{ return {}(old, {}); }});", target, function_of(*scatter.reducer), value)
+  code.line(scatter.reducer ? fmt::format("update({}, [&](auto old) {{ return {}(old, {}); }});",
+                                          target, function_of(*scatter.reducer), value)
                             : fmt::format("store({}, {});", target, value));
   return declare(code, array->type, kernel);
 }
 
 Draft declare(const Code& code, DType output, Kernel kernel, const std::string& bounds) {
   std::string fields;
-  for (size_t i = 0; i < code.reads().size(); ++i) fields += fmt::format("  const {}* in{};\n", type_name(code.reads()[i]->type), i);
-  kernel.source = fmt::format("struct Arguments {{\n{}  {}* out;\n  const char* ahead;\n  u64 ahead_size;\n}};\nKERNEL({}{}) {{\n  prefetch(a.ahead, a.ahead_size);\n{}\n}}\n", fields, type_name(output),
-                              kernel.threads, bounds, fmt::join(code.lines(), "\n"));
+  for (size_t i = 0; i < code.reads().size(); ++i)
+    fields += fmt::format("  const {}* in{};\n", type_name(code.reads()[i]->type), i);
+  kernel.source = fmt::format(
+      "struct Arguments {{\n{}  {}* out;\n  const char* ahead;\n  u64 "
+      "ahead_size;\n}};\nKERNEL({}{}) {{\n  prefetch(a.ahead, a.ahead_size);\n{}\n}}\n",
+      fields, type_name(output), kernel.threads, bounds, fmt::join(code.lines(), "\n"));
   return {kernel, code.reads()};
 }
 
 void settle_numbers(Kernel& kernel, bool generic) {
   const std::string_view marked_source = kernel.source;
-  generic &= 4 * std::ranges::count(marked_source, kNumberStart) + 8 * kernel.buffers.size() <= kArgumentBytes;
+  generic &= 4 * std::ranges::count(marked_source, kNumberStart) + 8 * kernel.buffers.size() <=
+             kArgumentBytes;
   std::string source;
   size_t done = 0;
   for (size_t start = 0; (start = marked_source.find(kNumberStart, done)) != std::string::npos;) {
@@ -197,11 +218,14 @@ void settle_numbers(Kernel& kernel, bool generic) {
       continue;
     }
     const bool real = number.ends_with('f');
-    source += fmt::format(fmt::runtime(real ? "bits_as<float>(a.n[{}])" : "a.n[{}]"), kernel.numbers.size());
-    kernel.numbers.push_back(real ? std::bit_cast<int32_t>(parse_float(number)) : std::stoi(number));
+    source += fmt::format(fmt::runtime(real ? "bits_as<float>(a.n[{}])" : "a.n[{}]"),
+                          kernel.numbers.size());
+    kernel.numbers.push_back(real ? std::bit_cast<int32_t>(parse_float(number))
+                                  : std::stoi(number));
   }
   source += marked_source.substr(done);
-  if (!kernel.numbers.empty()) source.insert(source.find("};"), fmt::format("  int n[{}];\n", kernel.numbers.size()));
+  if (!kernel.numbers.empty())
+    source.insert(source.find("};"), fmt::format("  int n[{}];\n", kernel.numbers.size()));
   kernel.source = source;
 }
 

@@ -25,7 +25,8 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
   const Coordinates place = unflatten(Index::variable("block", element_count(grid)), grid);
   const auto matrix = [&](const std::string& pointer, const Strided& x) {
     const Index first = place[0] * x.strides[0] + place[1] * x.strides[1] + x.offset;
-    return fmt::format("matrix({} + {}, {})", pointer, code.value(first).text(), marked(x.strides[2]));
+    return fmt::format("matrix({} + {}, {})", pointer, code.value(first).text(),
+                       marked(x.strides[2]));
   };
   std::string matrices;
   for (const ArrayPtr& operand : product.operands) {
@@ -39,16 +40,23 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
     const Scalar dot("dot", DType::Float32);
     if (product.plain) return (dot * product.call.scale).text();
     code.substitute(product.scores, dot * product.score_scale);
-    return as(code.at(product.logits, {place[0], place[1], Index::variable("query", queries), Index::variable("key", keys)}), DType::Float32).text();
+    return as(code.at(product.logits, {place[0], place[1], Index::variable("query", queries),
+                                       Index::variable("key", keys)}),
+              DType::Float32)
+        .text();
   });
-  code.line(fmt::format("attend<{}, {}, {}, {}, {}>({}, {}, {}, {}, logit);", depth, width, warps, tiles, product.zeroes_nan, matrices,
-                        first_query, marked(queries), marked(keys)));
+  code.line(fmt::format("attend<{}, {}, {}, {}, {}>({}, {}, {}, {}, logit);", depth, width, warps,
+                        tiles, product.zeroes_nan, matrices, first_query, marked(queries),
+                        marked(keys)));
   // As attention.cuh lays it out: the queries, and two stages of 64 keys and values.
   const auto pitch = [](int64_t size) { return ceil_div(size, 16) * 16 + 8; };
-  const int64_t elements = rows * std::max(pitch(depth), pitch(width)) + (keys > 64 ? 128 : 64) * (pitch(depth) + pitch(width));
-  return declare(code, array->type, {.blocks = element_count(grid), .threads = static_cast<int>(32 * warps),
-                                     .shared_bytes = static_cast<size_t>(2 * elements),
-                                     .label = fmt::format("attention {}x{}", warps, 16 * tiles)});
+  const int64_t elements = rows * std::max(pitch(depth), pitch(width)) +
+                           (keys > 64 ? 128 : 64) * (pitch(depth) + pitch(width));
+  return declare(code, array->type,
+                 {.blocks = element_count(grid),
+                  .threads = static_cast<int>(32 * warps),
+                  .shared_bytes = static_cast<size_t>(2 * elements),
+                  .label = fmt::format("attention {}x{}", warps, 16 * tiles)});
 }
 
 }  // namespace
@@ -63,7 +71,9 @@ std::vector<Draft> draft_attention(const ArrayPtr& array) {
     for (const int64_t most : {2, 4, 8}) {
       if (tiles == 2 && wide) continue;
       Draft next = draft_tiled(array, ceil_div(needed, ceil_div(needed, most)), tiles);
-      if (std::ranges::none_of(drafts, [&](const Draft& d) { return d.kernel.label == next.kernel.label; })) drafts.push_back(std::move(next));
+      if (std::ranges::none_of(drafts,
+                               [&](const Draft& d) { return d.kernel.label == next.kernel.label; }))
+        drafts.push_back(std::move(next));
     }
   }
   return drafts;

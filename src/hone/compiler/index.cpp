@@ -13,13 +13,14 @@ int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 std::shared_ptr<const Atom> divided(Atom::Kind kind, const Index& dividend, int64_t divisor) {
   const bool quotient = kind == Atom::Kind::Quotient;
   const std::string key = dividend.key() + (quotient ? "/" : "%") + std::to_string(divisor);
-  return std::make_shared<const Atom>(Atom{.kind = kind,
-                                           .key = "(" + (key.size() > 32 ? hash_bytes(key) : key) + ")",
-                                           .low = quotient ? dividend.low() / divisor : 0,
-                                           .high = quotient ? dividend.high() / divisor : divisor - 1,
-                                           .varies = dividend.varies(),
-                                           .dividend = dividend,
-                                           .divisor = divisor});
+  return std::make_shared<const Atom>(
+      Atom{.kind = kind,
+           .key = "(" + (key.size() > 32 ? hash_bytes(key) : key) + ")",
+           .low = quotient ? dividend.low() / divisor : 0,
+           .high = quotient ? dividend.high() / divisor : divisor - 1,
+           .varies = dividend.varies(),
+           .dividend = dividend,
+           .divisor = divisor});
 }
 
 }  // namespace

@@ -17,8 +17,8 @@ namespace {
 const Rules& rules() {
   static const Rules all = [] {
     Rules merged;
-    for (const auto table : {pointwise_rules, movement_rules, indexing_rules, reduction_rules, sorting_rules, window_rules,
-                             sampling_rules, product_rules})
+    for (const auto table : {pointwise_rules, movement_rules, indexing_rules, reduction_rules,
+                             sorting_rules, window_rules, sampling_rules, product_rules})
       merged.merge(table());
     return merged;
   }();
@@ -26,12 +26,14 @@ const Rules& rules() {
 }
 
 std::optional<std::string> gap(const Node& node) {
-  if (!node.domain.empty() || !(node.is("If") || rules().contains(node.op))) return "it has no kernel for this operator";
+  if (!node.domain.empty() || !(node.is("If") || rules().contains(node.op)))
+    return "it has no kernel for this operator";
   for (const auto* values : {&node.inputs(), &node.outputs()}) {
     for (const Value* value : *values) {
       if (value == nullptr) continue;
       if (!value->opaque_type.empty()) return fmt::format("'{}' is no tensor", value->name());
-      if (value->type != DType::Undefined && !is_supported(value->type)) return "it has no kernels for " + to_string(value->type);
+      if (value->type != DType::Undefined && !is_supported(value->type))
+        return "it has no kernels for " + to_string(value->type);
     }
   }
   return std::nullopt;
@@ -53,7 +55,8 @@ class Lowering {
         run(*node);
       } catch (const Error& error) {
         if (!error.detail().node.empty()) throw;
-        if (error.code() == ErrorCode::Unsupported) throw Refusal{{node->name(), node->op, error.detail().cause}};
+        if (error.code() == ErrorCode::Unsupported)
+          throw Refusal{{node->name(), node->op, error.detail().cause}};
         throw Error(error.code(), {node->name(), error.detail().cause, error.detail().fix});
       }
     }
@@ -81,7 +84,8 @@ class Lowering {
     Arrays results = node.is("If") ? branch(op) : rules().at(node.op)(op).arrays;
     if (ArrayPtr fused = absorb(op, results.at(0))) results[0] = std::move(fused);
     for (size_t i = 0; i < results.size(); ++i) {
-      if (!is_supported(results[i]->type)) throw unsupported("it has no kernels for " + to_string(results[i]->type));
+      if (!is_supported(results[i]->type))
+        throw unsupported("it has no kernels for " + to_string(results[i]->type));
       name_new_arrays(results[i], node.name());
       if (node.output(i) != nullptr) bind(*node.output(i), results[i]);
     }
@@ -89,13 +93,17 @@ class Lowering {
 
   // A condition that depends on the data picks between the results of both branches.
   Arrays branch(const Op& op) {
-    const auto body = [&](bool taken) { return run(*op.node.bodies.at(taken ? "then_branch" : "else_branch")); };
+    const auto body = [&](bool taken) {
+      return run(*op.node.bodies.at(taken ? "then_branch" : "else_branch"));
+    };
     if (const auto condition = uniform_value(op[0])) return body(*condition != 0);
     Arrays results = body(true);
     const Arrays others = body(false);
     for (size_t i = 0; i < results.size(); ++i) {
-      if (results[i]->shape != others.at(i)->shape) throw unsupported("the shape of its result depends on data");
-      results[i] = map(results[i]->type, {reshape(op[0], {}), results[i], others[i]}, [](const Scalars& v) { return select(v[0], v[1], v[2]); });
+      if (results[i]->shape != others.at(i)->shape)
+        throw unsupported("the shape of its result depends on data");
+      results[i] = map(results[i]->type, {reshape(op[0], {}), results[i], others[i]},
+                       [](const Scalars& v) { return select(v[0], v[1], v[2]); });
     }
     return results;
   }
@@ -105,7 +113,8 @@ class Lowering {
 
 std::map<std::string, ArrayPtr> output_arrays(const Model& model, const ShapeMap& shapes) {
   Lowering lowering;
-  for (const Value* input : model.graph->inputs()) lowering.bind(*input, input_array(input->name(), input->type, shapes.at(input->name())));
+  for (const Value* input : model.graph->inputs())
+    lowering.bind(*input, input_array(input->name(), input->type, shapes.at(input->name())));
   const Arrays arrays = lowering.run(*model.graph);
   std::map<std::string, ArrayPtr> outputs;
   for (size_t i = 0; i < arrays.size(); ++i) outputs[model.graph->outputs()[i]->name()] = arrays[i];
@@ -156,7 +165,8 @@ std::vector<UnsupportedNode> find_unsupported(const Model& prepared) {
   ShapeMap shapes;
   for (const TensorSpec& input : prepared.inputs()) {
     Shape& shape = shapes[input.name];
-    for (const Dim& dim : input.dims.value_or(Dims(2))) shape.push_back(dim.fixed() ? dim.size : (shape.empty() ? 1 : 224));
+    for (const Dim& dim : input.dims.value_or(Dims(2)))
+      shape.push_back(dim.fixed() ? dim.size : (shape.empty() ? 1 : 224));
   }
   try {
     output_arrays(prepared, shapes);

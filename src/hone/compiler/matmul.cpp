@@ -24,8 +24,9 @@ ArrayPtr without_axis(const ArrayPtr& x, int64_t from_end) {
 
 ArrayPtr matmul(ArrayPtr a, ArrayPtr b) {
   const auto misfit = [&] {
-    return bad_input(fmt::format("{} and {} cannot be multiplied", to_string(a->shape), to_string(b->shape)),
-                     "check the input shapes");
+    return bad_input(
+        fmt::format("{} and {} cannot be multiplied", to_string(a->shape), to_string(b->shape)),
+        "check the input shapes");
   };
   if (a->rank() == 0 || b->rank() == 0) throw misfit();
   if (b->rank() == 1) return without_axis(matmul(a, reshape(b, {b->size(), 1})), 1);
@@ -40,19 +41,24 @@ ArrayPtr matmul(ArrayPtr a, ArrayPtr b) {
 
   const bool shared = b->size() == k * n;
   a = expand(a, joined(batch, {m, k}));
-  Product product{.call = {Call::Kind::Matmul}, .flops = 2.0 * static_cast<double>(element_count(shape) * k),
+  Product product{.call = {Call::Kind::Matmul},
+                  .flops = 2.0 * static_cast<double>(element_count(shape) * k),
                   .factors = {a, expand(b, joined(batch, {k, n}))}};
   if (ArrayPtr attention = fuse_attention(a, product.factors[1])) return attention;
-  const Shape flat = shared ? Shape{1, element_count(batch) * m, n} : Shape{element_count(batch), m, n};
-  product.operands = {reshape(a, {flat[0], flat[1], k}), reshape(shared ? b : product.factors[1], {flat[0], k, n})};
+  const Shape flat =
+      shared ? Shape{1, element_count(batch) * m, n} : Shape{element_count(batch), m, n};
+  product.operands = {reshape(a, {flat[0], flat[1], k}),
+                      reshape(shared ? b : product.factors[1], {flat[0], k, n})};
   product.sum = [=](Code& code, const Product& self, const Coordinates& at) {
     const Coordinates c = unflatten(flatten(at, shape), flat);
     return code.reduce(Reducer::Sum, self.call.type, k, [&](const Index& i) {
-      return code.at(self.operands[0], {c[0], c[1], i}) * code.at(self.operands[1], {c[0], i, c[2]});
+      return code.at(self.operands[0], {c[0], c[1], i}) *
+             code.at(self.operands[1], {c[0], i, c[2]});
     });
   };
   const bool contiguous = b->fixed || product.operands[1]->order.back() == 1;
-  return product_array(a->type, shape, row_major(shape.size()), product, Reduction{k, contiguous ? k : 1});
+  return product_array(a->type, shape, row_major(shape.size()), product,
+                       Reduction{k, contiguous ? k : 1});
 }
 
 }  // namespace hone::compiler

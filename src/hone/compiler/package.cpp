@@ -27,12 +27,15 @@ Blob write_package(const Package& package) {
 
 Package read_package(const Blob& bytes) {
   const size_t start = bytes.view().find('\n') + 1;
-  const Json header = parse_document(bytes.view().substr(0, start), kFormat, kVersion, "the engine");
+  const Json header =
+      parse_document(bytes.view().substr(0, start), kFormat, kVersion, "the engine");
   const Json size = header.value("model_bytes", Json());
-  if (!size.is_number_unsigned() || size.get<size_t>() > bytes.size() - start || !header.value("machine", Json()).is_string())
+  if (!size.is_number_unsigned() || size.get<size_t>() > bytes.size() - start ||
+      !header.value("machine", Json()).is_string())
     throw bad_input("the engine is damaged", "build it again");
   const size_t end = start + size.get<size_t>();
-  return {unpack_model(bytes.slice(start, end - start)), header["machine"], bytes.slice(end, bytes.size() - end)};
+  return {unpack_model(bytes.slice(start, end - start)), header["machine"],
+          bytes.slice(end, bytes.size() - end)};
 }
 
 }  // namespace hone::compiler

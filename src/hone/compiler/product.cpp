@@ -20,12 +20,15 @@ void adopt(Array& array, Product product) {
   }
   array.product = std::make_shared<Product>(std::move(product));
   array.element = [self = array.product](Code& code, const Coordinates& at) {
-    const auto whole = [&](const Coordinates& place) { return finish(code, *self, place, self->sum(code, *self, place)); };
+    const auto whole = [&](const Coordinates& place) {
+      return finish(code, *self, place, self->sum(code, *self, place));
+    };
     if (!self->stem || !self->stem->pool) return whole(at);
     const Shape& sums = self->stem->filter.output;
-    return over_window(code, *self->stem->pool, Reducer::Max, self->call.type, at, [&](const Coordinates& place) {
-      return whole(nearest_inside(code, place, {0, 0, sums[0], sums[1]}));
-    });
+    return over_window(code, *self->stem->pool, Reducer::Max, self->call.type, at,
+                       [&](const Coordinates& place) {
+                         return whole(nearest_inside(code, place, {0, 0, sums[0], sums[1]}));
+                       });
   };
 }
 
@@ -34,10 +37,14 @@ ArrayPtr extended(const Array& array, Product product) {
   return product_array(array.type, array.shape, array.order, std::move(product), array.reduction);
 }
 
-bool takes_epilogue(const ArrayPtr& x) { return x->product && x->product->call.kind != Call::Kind::Attention && !(x->product->stem && x->product->stem->pool); }
+bool takes_epilogue(const ArrayPtr& x) {
+  return x->product && x->product->call.kind != Call::Kind::Attention &&
+         !(x->product->stem && x->product->stem->pool);
+}
 
 // A part of something that is computed is computed alone; storing the whole would be waste.
-ArrayPtr place(const ArrayPtr& x, const Order& order, const std::function<bool(const Strided&)>& fits) {
+ArrayPtr place(const ArrayPtr& x, const Order& order,
+               const std::function<bool(const Strided&)>& fits) {
   const auto strided = as_strided(x);
   const bool aligned = strided && strided->offset * bit_width(x->type) % 128 == 0;
   if (aligned && fits(*strided) && (strided->base->stored || strided->base->size() <= x->size())) {
@@ -69,14 +76,16 @@ ArrayPtr place_matrix(const ArrayPtr& x, const Order& order) {
 ArrayPtr place_heads(const ArrayPtr& x) {
   return place(x, {0, 2, 1, 3}, [](const Strided& strided) {
     return strided.strides[3] == 1 &&
-           std::all_of(strided.strides.begin(), strided.strides.end() - 1, [](int64_t stride) { return stride >= 0 && stride % 8 == 0; });
+           std::all_of(strided.strides.begin(), strided.strides.end() - 1,
+                       [](int64_t stride) { return stride >= 0 && stride % 8 == 0; });
   });
 }
 
 }  // namespace
 
 ArrayPtr stored_copy(const ArrayPtr& x, const Order& order) {
-  ArrayPtr copy = computed(x->type, x->shape, {x}, [x](Code& code, const Coordinates& at) { return code.at(x, at); });
+  ArrayPtr copy = computed(x->type, x->shape, {x},
+                           [x](Code& code, const Coordinates& at) { return code.at(x, at); });
   copy->order = order;
   copy->stored = copy->copies = true;
   copy->name = x->name;
@@ -84,7 +93,8 @@ ArrayPtr stored_copy(const ArrayPtr& x, const Order& order) {
 }
 
 ArrayPtr packed(const ArrayPtr& x, const Order& order) {
-  return place(x, order, [&](const Strided& strided) { return is_packed(strided, x->shape, order); });
+  return place(x, order,
+               [&](const Strided& strided) { return is_packed(strided, x->shape, order); });
 }
 
 ArrayPtr product_array(DType type, const Shape& shape, const Order& order, Product product,
@@ -101,14 +111,15 @@ ArrayPtr product_array(DType type, const Shape& shape, const Order& order, Produ
 }
 
 ArrayPtr with_addend(const ArrayPtr& product, const ArrayPtr& addend, bool residual_too) {
-  if (!takes_epilogue(product) || product->product->residual || addend->type != product->type || product->rank() == 0 ||
-      broadcast_shape(product->shape, addend->shape) != product->shape)
+  if (!takes_epilogue(product) || product->product->residual || addend->type != product->type ||
+      product->rank() == 0 || broadcast_shape(product->shape, addend->shape) != product->shape)
     return nullptr;
   Product next = *product->product;
   const size_t axis = channel_axis(next, product->shape.size());
   const int64_t channels = product->shape[axis];
   const int64_t own_axis = static_cast<int64_t>(axis) - (product->rank() - addend->rank());
-  const bool per_channel = addend->size() == channels && own_axis >= 0 && addend->shape[own_axis] == channels;
+  const bool per_channel =
+      addend->size() == channels && own_axis >= 0 && addend->shape[own_axis] == channels;
   if (per_channel && addend->fixed && !next.bias && !next.activate) {
     next.bias = reshape(addend, {channels});
   } else if (residual_too && !next.stem && addend->shape == product->shape && !addend->broadcasts) {
@@ -120,7 +131,8 @@ ArrayPtr with_addend(const ArrayPtr& product, const ArrayPtr& addend, bool resid
   return extended(*product, std::move(next));
 }
 
-ArrayPtr with_activation(const ArrayPtr& product, const Formula& formula, Activation activation, float low, float high) {
+ArrayPtr with_activation(const ArrayPtr& product, const Formula& formula, Activation activation,
+                         float low, float high) {
   if (!takes_epilogue(product) || product->product->activate) return nullptr;
   Product next = *product->product;
   next.activate = formula;
@@ -146,7 +158,8 @@ void place_operands(Array& array) {
     for (ArrayPtr& operand : operands) operand = place_heads(operand);
     for (const ArrayPtr& mask : product.masks) settled(mask);
   } else {
-    for (size_t i = product.stem ? 1 : 0; i < 2; ++i) operands[i] = packed(operands[i], channels_last(array.shape.size()));
+    for (size_t i = product.stem ? 1 : 0; i < 2; ++i)
+      operands[i] = packed(operands[i], channels_last(array.shape.size()));
   }
   if (product.bias) product.bias = packed(product.bias, {0});
   if (product.residual) product.residual = packed(product.residual, array.order);

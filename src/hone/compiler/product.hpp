@@ -41,7 +41,7 @@ struct Product {
   ArrayPtr logits;
   Arrays masks;
   double score_scale = 1;  ///< What was taken out of q and k.
-  bool plain = true;  ///< Whether the logits are just the scores times call.scale.
+  bool plain = true;       ///< Whether the logits are just the scores times call.scale.
   bool zeroes_nan = false;
 };
 
@@ -56,17 +56,21 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values);
 
 using Tap = std::function<Scalar(const Coordinates&)>;
 /// Reduces `tap` over the places in the window of the result `at`.
-Scalar over_window(Code& code, const Window& window, Reducer reducer, DType type, Coordinates at, const Tap& tap, size_t axis = 0);
-/// The nearest place in `shape`. A max pool may read that for its padding: it is in the window already.
+Scalar over_window(Code& code, const Window& window, Reducer reducer, DType type, Coordinates at,
+                   const Tap& tap, size_t axis = 0);
+/// The nearest place in `shape`. A max pool may read that for its padding: it is in the window
+/// already.
 Coordinates nearest_inside(Code& code, Coordinates at, const Shape& shape);
 
 /// The bias may be null.
 ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, int64_t groups);
-ArrayPtr convolve_transposed(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias, const Window& window, int64_t groups);
+ArrayPtr convolve_transposed(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
+                             const Window& window, int64_t groups);
 
 // Each gives a product that also does the next node's work, or null if it cannot.
 ArrayPtr with_addend(const ArrayPtr& product, const ArrayPtr& addend, bool residual_too);
-ArrayPtr with_activation(const ArrayPtr& product, const Formula& formula, Activation activation, float low, float high);
+ArrayPtr with_activation(const ArrayPtr& product, const Formula& formula, Activation activation,
+                         float low, float high);
 ArrayPtr with_max_pool(const ArrayPtr& product, const Window& pool);
 
 /// Bias, residual and activation, applied to an element of the bare product.

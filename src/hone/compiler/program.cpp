@@ -14,7 +14,8 @@ namespace {
 template <typename T>
 void gather(const T* source, T*& target, std::span<const int64_t> sizes, const int64_t* strides) {
   if (sizes.size() > 2) {
-    for (int64_t i = 0; i < sizes[0]; ++i) gather(source + i * strides[0], target, sizes.subspan(1), strides + 1);
+    for (int64_t i = 0; i < sizes[0]; ++i)
+      gather(source + i * strides[0], target, sizes.subspan(1), strides + 1);
     return;
   }
   constexpr int64_t kTile = 32;
@@ -37,7 +38,8 @@ void gather(Weight weight, Tensor& result) {
     weight.strides.push_back(0);
   }
   T* target = result.writable<T>().data();
-  gather(weight.tensor.values<T>().data() + weight.offset, target, weight.sizes, weight.strides.data());
+  gather(weight.tensor.values<T>().data() + weight.offset, target, weight.sizes,
+         weight.strides.data());
 }
 
 // [batch, channels, space...] with channels last is [1, batch * space, channels].
@@ -53,10 +55,17 @@ Tensor Weight::contents() const {
   if (sizes.empty()) return tensor;
   Tensor result(tensor.type(), sizes);
   switch (bit_width(tensor.type())) {
-    case 8: gather<uint8_t>(*this, result); break;
-    case 16: gather<uint16_t>(*this, result); break;
-    case 32: gather<uint32_t>(*this, result); break;
-    default: gather<uint64_t>(*this, result);
+    case 8:
+      gather<uint8_t>(*this, result);
+      break;
+    case 16:
+      gather<uint16_t>(*this, result);
+      break;
+    case 32:
+      gather<uint32_t>(*this, result);
+      break;
+    default:
+      gather<uint64_t>(*this, result);
   }
   return result;
 }
@@ -84,15 +93,20 @@ Call Call::bare() const { return {kind, type, inputs, output, strides, dilations
 
 std::optional<Call> Call::as_matmul() const {
   if (kind == Kind::Matmul) return *this;
-  const auto all = [](const Shape& values, int64_t wanted) { return std::ranges::count(values, wanted) == std::ssize(values); };
+  const auto all = [](const Shape& values, int64_t wanted) {
+    return std::ranges::count(values, wanted) == std::ssize(values);
+  };
   if (kind != Kind::Convolution || !all(strides, 1) || !all(pads, 0)) return std::nullopt;
   const Operand& w = inputs[1];
   const int64_t channels = inputs[0].shape[1];
-  if (w.shape[1] != channels || element_count(w.shape) != w.shape[0] * channels) return std::nullopt;
+  if (w.shape[1] != channels || element_count(w.shape) != w.shape[0] * channels)
+    return std::nullopt;
   Call matmul = *this;
   matmul.kind = Kind::Matmul;
   matmul.strides = matmul.dilations = matmul.pads = {};
-  matmul.inputs = {as_rows(inputs[0]), {w.buffer, w.offset, {1, channels, w.shape[0]}, {channels * w.shape[0], 1, channels}}};
+  matmul.inputs = {
+      as_rows(inputs[0]),
+      {w.buffer, w.offset, {1, channels, w.shape[0]}, {channels * w.shape[0], 1, channels}}};
   matmul.output = as_rows(output);
   if (bias) matmul.bias = as_rows(*bias);
   if (residual) matmul.residual = as_rows(*residual);
@@ -100,10 +114,12 @@ std::optional<Call> Call::as_matmul() const {
 }
 
 std::string Call::signature() const {
-  std::string text = fmt::format("{} {} {} {} {} {} bias={} residual={}{} activation={} {} {}", static_cast<int>(kind),
-                                 to_string(type), strides, dilations, pads, scale, bias.has_value(), residual.has_value(),
-                                 residual_last ? " last" : "", static_cast<int>(activation), low, high);
-  for (const Operand& x : inputs) text += fmt::format(" {}{}+{}", x.shape, x.strides, x.offset % 128);
+  std::string text = fmt::format(
+      "{} {} {} {} {} {} bias={} residual={}{} activation={} {} {}", static_cast<int>(kind),
+      to_string(type), strides, dilations, pads, scale, bias.has_value(), residual.has_value(),
+      residual_last ? " last" : "", static_cast<int>(activation), low, high);
+  for (const Operand& x : inputs)
+    text += fmt::format(" {}{}+{}", x.shape, x.strides, x.offset % 128);
   return text + fmt::format(" {}{}", output.shape, output.strides);
 }
 

@@ -12,12 +12,15 @@ namespace {
 // Conversion may have kept a part of the pattern in FP32.
 Value* uncast(Value* value) {
   const Node* cast = produced_by(value, "Cast");
-  return cast != nullptr && is_float(cast->input(0)->type) && is_float(value->type) ? uncast(cast->input(0)) : value;
+  return cast != nullptr && is_float(cast->input(0)->type) && is_float(value->type)
+             ? uncast(cast->input(0))
+             : value;
 }
 
 // Constants have been rounded to the tensor's type.
 bool near(double value, double wanted, DType type) {
-  const double step = type == DType::BFloat16 ? 0x1p-8 : (type == DType::Float16 ? 0x1p-11 : 0x1p-20);
+  const double step =
+      type == DType::BFloat16 ? 0x1p-8 : (type == DType::Float16 ? 0x1p-11 : 0x1p-20);
   return std::abs(value - wanted) <= step * std::abs(wanted);
 }
 
@@ -32,7 +35,9 @@ struct Factors {
   void add(Value* value, const Value* x) {
     value = uncast(value);
     const Node* node = value != x && ++visited < 16 ? value->producer() : nullptr;
-    const float second = node != nullptr && node->is_any({"Div", "Pow"}) ? lone_scalar(node->input(1)).value_or(0) : 0;
+    const float second = node != nullptr && node->is_any({"Div", "Pow"})
+                             ? lone_scalar(node->input(1)).value_or(0)
+                             : 0;
     if (const auto scalar = lone_scalar(value)) {
       number *= *scalar;
     } else if (node != nullptr && node->is("Mul")) {
@@ -66,13 +71,17 @@ class Matcher {
     if (top.power != 1 || top.others.size() != 1) return std::nullopt;
     if (const Node* gate = top.others[0]->producer(); top.number == 1 && gate != nullptr) {
       if (gate->is("Sigmoid") && uncast(gate->input(0)) == x_) return {{"Swish", {}}};
-      if (gate->is("HardSigmoid") && uncast(gate->input(0)) == x_ && gate->get("beta", 0.5F) == 0.5F &&
+      if (gate->is("HardSigmoid") && uncast(gate->input(0)) == x_ &&
+          gate->get("beta", 0.5F) == 0.5F &&
           near(gate->get("alpha", 0.2F), 1.0 / 6, DType::Float32))
         return {{"HardSwish", {}}};
     }
     const Node* curve = top.number == 0.5 ? plus_one(top.others[0]) : nullptr;
-    if (curve != nullptr && curve->is("Erf") && is_multiple(curve->input(0), 1 / std::numbers::sqrt2, 1)) return {{"Gelu", {}}};
-    if (curve != nullptr && curve->is("Tanh") && is_cubic(curve->input(0))) return {{"Gelu", {{"approximate", std::string("tanh")}}}};
+    if (curve != nullptr && curve->is("Erf") &&
+        is_multiple(curve->input(0), 1 / std::numbers::sqrt2, 1))
+      return {{"Gelu", {}}};
+    if (curve != nullptr && curve->is("Tanh") && is_cubic(curve->input(0)))
+      return {{"Gelu", {{"approximate", std::string("tanh")}}}};
     return std::nullopt;
   }
 
@@ -94,9 +103,12 @@ class Matcher {
   bool is_cubic(Value* value) const {
     const Factors outer(value, x_);
     const Node* add = outer.others.size() == 1 ? produced_by(outer.others[0], "Add") : nullptr;
-    if (add == nullptr || outer.power > 1 || !near(outer.number, std::numbers::sqrt2 * std::numbers::inv_sqrtpi, type_)) return false;
+    if (add == nullptr || outer.power > 1 ||
+        !near(outer.number, std::numbers::sqrt2 * std::numbers::inv_sqrtpi, type_))
+      return false;
     const auto ordered = [&](size_t i) {
-      return is_multiple(add->input(i), 1, 1 - outer.power) && is_multiple(add->input(1 - i), 0.044715, 3 - outer.power);
+      return is_multiple(add->input(i), 1, 1 - outer.power) &&
+             is_multiple(add->input(1 - i), 0.044715, 3 - outer.power);
     };
     return ordered(0) || ordered(1);
   }
@@ -110,7 +122,8 @@ void collect_operands(Value* value, int reach, std::vector<Value*>& found) {
   value = uncast(value);
   found.push_back(value);
   const Node* node = produced_by(value, "Mul");
-  for (size_t i = 0; node != nullptr && reach > 0 && i < 2; ++i) collect_operands(node->input(i), reach - 1, found);
+  for (size_t i = 0; node != nullptr && reach > 0 && i < 2; ++i)
+    collect_operands(node->input(i), reach - 1, found);
 }
 
 }  // namespace
@@ -121,7 +134,8 @@ bool fuse_activations(Model& model) {
     std::vector<Value*> candidates;
     for (Value* input : node.inputs()) collect_operands(input, 1, candidates);
     for (Value* x : candidates) {
-      const auto found = Matcher(x, is_half(x->type) ? x->type : node.output()->type).match(node.output());
+      const auto found =
+          Matcher(x, is_half(x->type) ? x->type : node.output()->type).match(node.output());
       if (!found) continue;
       const DType type = node.output()->type;
       node.set_input(0, x->type == type ? x : Cursor::before(node).cast(x, type));
@@ -136,7 +150,9 @@ bool fuse_activations(Model& model) {
 size_t approximate_gelu(Model& model) {
   size_t count = 0;
   for (Node* node : model.graph->all_nodes()) {
-    if (!node->is("Gelu") || !is_half(node->input(0)->type) || node->get<std::string>("approximate", "none") == "tanh") continue;
+    if (!node->is("Gelu") || !is_half(node->input(0)->type) ||
+        node->get<std::string>("approximate", "none") == "tanh")
+      continue;
     node->attributes["approximate"] = std::string("tanh");
     ++count;
   }

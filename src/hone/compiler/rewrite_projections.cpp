@@ -19,17 +19,23 @@ struct Projection {
 // Only a product whose result is moved or scaled next: any other has work of its own to fuse.
 std::optional<Projection> as_projection(Node& node) {
   const Tensor* weights = node.is("MatMul") ? node.constant(1) : nullptr;
-  if (weights == nullptr || weights->rank() != 2 || weights->shape()[1] % 8 != 0) return std::nullopt;
+  if (weights == nullptr || weights->rank() != 2 || weights->shape()[1] % 8 != 0)
+    return std::nullopt;
   const Shape columns{weights->shape()[1]};
-  Projection projection{&node, node.output(), Tensor(weights->type(), columns, Blob(std::string(byte_size(weights->type(), columns), '\0')))};
+  Projection projection{&node, node.output(),
+                        Tensor(weights->type(), columns,
+                               Blob(std::string(byte_size(weights->type(), columns), '\0')))};
   const Node* add = node.output()->only_reader();
   for (size_t i = 0; add != nullptr && add->is("Add") && i < 2; ++i) {
-    if (add->constant(i) != nullptr && add->constant(i)->shape() == columns) projection = {&node, add->output(), *add->constant(i)};
+    if (add->constant(i) != nullptr && add->constant(i)->shape() == columns)
+      projection = {&node, add->output(), *add->constant(i)};
   }
   const bool passed_on = std::ranges::all_of(projection.result->uses(), [](const Use& use) {
     return is_movement(*use.node) || reads_shape_only(*use.node) || use.node->is("Mul");
   });
-  return passed_on && projection.result->is_used() && &projection.result->graph() == &node.graph() ? std::optional(projection) : std::nullopt;
+  return passed_on && projection.result->is_used() && &projection.result->graph() == &node.graph()
+             ? std::optional(projection)
+             : std::nullopt;
 }
 
 Tensor side_by_side(const std::vector<Projection>& parts, int64_t columns) {
@@ -37,7 +43,8 @@ Tensor side_by_side(const std::vector<Projection>& parts, int64_t columns) {
   Tensor merged(first.type(), {first.shape()[0], columns});
   auto target = merged.writable<char>().begin();
   for (int64_t row = 0; row < first.shape()[0]; ++row) {
-    for (const Projection& part : parts) target = std::ranges::copy(part.weights().rows(row, 1).bytes(), target).out;
+    for (const Projection& part : parts)
+      target = std::ranges::copy(part.weights().rows(row, 1).bytes(), target).out;
   }
   return merged;
 }
@@ -52,7 +59,9 @@ bool merge_projections(Model& model) {
     std::vector<Tensor> biases;
     Shape sizes;
     for (const Use& use : x->uses()) {
-      const auto part = use.index == 0 && &use.node->graph() == &node.graph() ? as_projection(*use.node) : std::nullopt;
+      const auto part = use.index == 0 && &use.node->graph() == &node.graph()
+                            ? as_projection(*use.node)
+                            : std::nullopt;
       if (!part || part->weights().shape()[0] != node.constant(1)->shape()[0]) continue;
       parts.push_back(*part);
       biases.push_back(part->bias);
@@ -62,7 +71,8 @@ bool merge_projections(Model& model) {
     const Cursor at = Cursor::before(node);
     const std::string name = node.name() + "/merged";
     const Tensor bias = concatenate(biases);
-    Value* merged = at.emit(name, "MatMul", {x, at.constant(name + "/weights", side_by_side(parts, bias.shape()[0]))});
+    Value* merged = at.emit(
+        name, "MatMul", {x, at.constant(name + "/weights", side_by_side(parts, bias.shape()[0]))});
     merged = at.emit(name + "/add", "Add", {merged, at.constant(name + "/bias", bias)});
     Node* split = node.graph().add_node(name + "/split", "Split", {merged}, &node);
     split->attributes = {{"axis", int64_t{-1}}, {"split", sizes}};

@@ -14,8 +14,10 @@ namespace {
 // Whether each row of the result needs only that row of the inputs. Rows are along the last axis.
 bool works_on_rows(const Node& node) {
   if (node.is("MatMul")) return node.constant(1) != nullptr && node.constant(1)->rank() == 2;
-  if (node.is_any({"LayerNormalization", "RMSNormalization"})) return node.get<int64_t>("axis", -1) == -1 && node.outputs().size() == 1;
-  return node.is_any({"Add", "Sub", "Mul", "Div", "Cast", "Gelu", "Swish", "Relu", "Sigmoid", "Tanh"});
+  if (node.is_any({"LayerNormalization", "RMSNormalization"}))
+    return node.get<int64_t>("axis", -1) == -1 && node.outputs().size() == 1;
+  return node.is_any(
+      {"Add", "Sub", "Mul", "Div", "Cast", "Gelu", "Swish", "Relu", "Sigmoid", "Tanh"});
 }
 
 // The nodes that feed nothing but the Gather, last first. Their other inputs must be of known rank.
@@ -25,14 +27,19 @@ std::vector<Node*> private_nodes(Node& gather) {
   const std::vector<Node*> all = gather.graph().nodes();
   for (Node* node : std::views::reverse(all)) {
     const Value* result = node->output();
-    if (result == nullptr || result->is_output() || !works_on_rows(*node) || result->uses().empty()) continue;
-    const auto as_rows = [&](const Use& use) { return found.contains(use.node) && (use.node != &gather || use.index == 0); };
+    if (result == nullptr || result->is_output() || !works_on_rows(*node) || result->uses().empty())
+      continue;
+    const auto as_rows = [&](const Use& use) {
+      return found.contains(use.node) && (use.node != &gather || use.index == 0);
+    };
     // An operand is the same for all rows, or has them all.
     const auto fits = [&](const Value* x) {
-      if (x == nullptr || (x->constant && (x->constant->rank() <= 1 || node->is("MatMul")))) return true;
+      if (x == nullptr || (x->constant && (x->constant->rank() <= 1 || node->is("MatMul"))))
+        return true;
       return !x->constant && x->dims && x->dims->size() == 3;
     };
-    if (!std::ranges::all_of(result->uses(), as_rows) || !std::ranges::all_of(node->inputs(), fits)) continue;
+    if (!std::ranges::all_of(result->uses(), as_rows) || !std::ranges::all_of(node->inputs(), fits))
+      continue;
     found.insert(node);
     nodes.push_back(node);
   }
@@ -54,8 +61,10 @@ bool skip_unread_rows(Model& model) {
         Value* x = node->input(i);
         if (x == nullptr || x->constant || std::ranges::count(nodes, x->producer()) > 0) continue;
         const Cursor at = Cursor::before(*node);
-        Value* one = at.constant(x->name() + "/row", Tensor::integers({1}, {static_cast<int64_t>(*row)}));
-        node->set_input(i, at.emit(x->name() + "/one_row", "Gather", {x, one}, {{"axis", int64_t{1}}}));
+        Value* one =
+            at.constant(x->name() + "/row", Tensor::integers({1}, {static_cast<int64_t>(*row)}));
+        node->set_input(
+            i, at.emit(x->name() + "/one_row", "Gather", {x, one}, {{"axis", int64_t{1}}}));
       }
     }
     return !nodes.empty();

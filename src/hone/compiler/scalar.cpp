@@ -14,10 +14,10 @@ namespace hone::compiler {
 namespace {
 
 constexpr Named<DType> kTypeNames[] = {
-    {"float", DType::Float32}, {"double", DType::Float64}, {"half", DType::Float16},
-    {"bfloat", DType::BFloat16}, {"bool", DType::Bool},    {"i8", DType::Int8},
-    {"i16", DType::Int16},     {"int", DType::Int32},      {"i64", DType::Int64},
-    {"u8", DType::UInt8},      {"u16", DType::UInt16},     {"u32", DType::UInt32},
+    {"float", DType::Float32},   {"double", DType::Float64}, {"half", DType::Float16},
+    {"bfloat", DType::BFloat16}, {"bool", DType::Bool},      {"i8", DType::Int8},
+    {"i16", DType::Int16},       {"int", DType::Int32},      {"i64", DType::Int64},
+    {"u8", DType::UInt8},        {"u16", DType::UInt16},     {"u32", DType::UInt32},
     {"u64", DType::UInt64},
 };
 
@@ -75,7 +75,8 @@ Scalars unify(Scalars operands) {
   const auto rank = [](DType type) {
     return type == DType::Undefined ? 0 : (is_float(type) ? 100 : 1) + bit_width(type);
   };
-  const DType type = std::ranges::max(operands, {}, [&](const Scalar& x) { return rank(x.type); }).type;
+  const DType type =
+      std::ranges::max(operands, {}, [&](const Scalar& x) { return rank(x.type); }).type;
   for (Scalar& operand : operands) operand = as(operand, type);
   return operands;
 }
@@ -104,7 +105,8 @@ std::string type_name(DType type) { return name_of(kTypeNames, type); }
 Scalar::Scalar(Number number, DType type) : type(computed_as(type)), known(fit(number, type)) {}
 
 std::string marked(int64_t number) {
-  if (number != static_cast<int32_t>(number)) return fmt::format("i64({}ULL)", static_cast<uint64_t>(number));
+  if (number != static_cast<int32_t>(number))
+    return fmt::format("i64({}ULL)", static_cast<uint64_t>(number));
   return fmt::format("{}{}{}", kNumberStart, number, kNumberEnd);
 }
 
@@ -113,8 +115,8 @@ std::string Scalar::text() const {
   const Number x = *known;
   if (type == DType::Bool) return x != 0 ? "true" : "false";
   if (is_integer(type)) {
-    const std::string number =
-        x > 0x1p62L ? fmt::format("{}ULL", static_cast<uint64_t>(x)) : marked(static_cast<int64_t>(x));
+    const std::string number = x > 0x1p62L ? fmt::format("{}ULL", static_cast<uint64_t>(x))
+                                           : marked(static_cast<int64_t>(x));
     return type == DType::Int32 ? number : fmt::format("{}({})", type_name(type), number);
   }
   if (!std::isfinite(x)) {
@@ -127,7 +129,8 @@ std::string Scalar::text() const {
 
 Scalar lowest(DType type) {
   if (is_float(type)) return {-std::numeric_limits<Number>::infinity(), type};
-  return {type == DType::Bool || is_unsigned(type) ? 0 : -std::ldexp(1.0L, bit_width(type) - 1), type};
+  return {type == DType::Bool || is_unsigned(type) ? 0 : -std::ldexp(1.0L, bit_width(type) - 1),
+          type};
 }
 
 Scalar highest(DType type) {
@@ -145,7 +148,8 @@ Scalar as(const Scalar& x, DType type) {
 Scalar convert(const Scalar& x, DType type) {
   if (!is_half(type)) return as(x, type);
   if (x.known) return {*x.known, type};
-  return {fmt::format("rounded<{}>({})", type_name(type), as(x, type).text()), DType::Float32, x.varies};
+  return {fmt::format("rounded<{}>({})", type_name(type), as(x, type).text()), DType::Float32,
+          x.varies};
 }
 
 Scalar call(const std::string& function, const Scalars& arguments) {
@@ -162,7 +166,8 @@ Scalar infix(const Scalar& a, const std::string& symbol, const Scalar& b) {
   if (const auto known = fold(symbol, x)) return {*known, type};
   if (symbol == "*" && (a.known == 1 || b.known == 1)) return x[a.known == 1 ? 1 : 0];
   // C++ would widen a narrow integer.
-  return {fmt::format("{}({} {} {})", bit_width(type) < 32 ? type_name(type) : "", x[0].text(), symbol, x[1].text()),
+  return {fmt::format("{}({} {} {})", bit_width(type) < 32 ? type_name(type) : "", x[0].text(),
+                      symbol, x[1].text()),
           type, variation(x)};
 }
 
@@ -176,7 +181,9 @@ Scalar select(const Scalar& condition, const Scalar& yes, const Scalar& no) {
 Scalar operator-(const Scalar& x) { return x * -1; }
 Scalar operator/(const Scalar& a, const Scalar& b) { return call("divide", {a, b}); }
 Scalar operator<(const Scalar& a, const Scalar& b) { return compare(a, "<", b, std::less()); }
-Scalar operator<=(const Scalar& a, const Scalar& b) { return compare(a, "<=", b, std::less_equal()); }
+Scalar operator<=(const Scalar& a, const Scalar& b) {
+  return compare(a, "<=", b, std::less_equal());
+}
 Scalar equal(const Scalar& a, const Scalar& b) { return compare(a, "==", b, std::equal_to()); }
 
 Scalar operator!(const Scalar& x) {

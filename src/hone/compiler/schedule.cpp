@@ -35,7 +35,8 @@ std::optional<Buffer> as_weight(const Array& array) {
     buffer.weight.sizes.push_back(array.shape[axis]);
     buffer.weight.strides.push_back(strided->strides[axis]);
   }
-  buffer.name += fmt::format("{}{}+{}", buffer.weight.sizes, buffer.weight.strides, strided->offset);
+  buffer.name +=
+      fmt::format("{}{}+{}", buffer.weight.sizes, buffer.weight.strides, strided->offset);
   return buffer;
 }
 
@@ -46,8 +47,10 @@ class Scheduler {
   // An output that is all of a stored array, in the right order, needs no copy.
   ArrayPtr claim(const std::string& name, const ArrayPtr& output) {
     const Order order = row_major(output->shape.size());
-    ArrayPtr array = output->fixed ? stored_copy(output, order) : as_strided(packed(output, order)).value().base;
-    if (!array->element || array->size() != output->size() || outputs_.contains(array.get())) array = stored_copy(output, order);
+    ArrayPtr array =
+        output->fixed ? stored_copy(output, order) : as_strided(packed(output, order)).value().base;
+    if (!array->element || array->size() != output->size() || outputs_.contains(array.get()))
+      array = stored_copy(output, order);
     array->fixed = false;  // the caller's memory is written on every run
     outputs_[array.get()] = name;
     program_.output_shapes[name] = output->shape;
@@ -67,9 +70,11 @@ class Scheduler {
         add_steps(array, drafts.mapped());
       } else {
         Arrays reads;
-        for (const Draft& draft : waiting[array] = draft_steps(array)) reads.insert(reads.end(), draft.reads.begin(), draft.reads.end());
+        for (const Draft& draft : waiting[array] = draft_steps(array))
+          reads.insert(reads.end(), draft.reads.begin(), draft.reads.end());
         if (array->product) {
-          for (const ArrayPtr& source : library_operands(*array->product)) reads.push_back(as_strided(source).value().base);
+          for (const ArrayPtr& source : library_operands(*array->product))
+            reads.push_back(as_strided(source).value().base);
         }
         // Short branches first: they can then run beside the long one without sharing its memory.
         std::ranges::stable_sort(reads, std::greater(), &Array::depth);
@@ -99,7 +104,8 @@ class Scheduler {
   bool add_ready(const ArrayPtr& array) {
     if (outputs_.contains(array.get())) return false;
     auto buffer = as_weight(*array);
-    if (!buffer && !array->element) buffer = {Buffer::Role::Input, array->name, array->type, array->shape};
+    if (!buffer && !array->element)
+      buffer = {Buffer::Role::Input, array->name, array->type, array->shape};
     if (buffer) add_buffer(array, *buffer);
     return buffer.has_value();
   }
@@ -127,14 +133,21 @@ class Scheduler {
   void add_steps(const ArrayPtr& array, const std::vector<Draft>& drafts) {
     const auto output = outputs_.find(array.get());
     const Buffer::Role role = array->fixed ? Buffer::Role::Prepared : Buffer::Role::Scratch;
-    const size_t buffer = add_buffer(array, output != outputs_.end() ? Buffer{Buffer::Role::Output, output->second, array->type, array->shape}
-                                                                     : Buffer{role, array->name, array->type, array->shape});
+    const size_t buffer = add_buffer(
+        array, output != outputs_.end()
+                   ? Buffer{Buffer::Role::Output, output->second, array->type, array->shape}
+                   : Buffer{role, array->name, array->type, array->shape});
     for (const Draft& draft : drafts) {
-      Step step{.name = array->name, .kind = draft.kernel.label, .type = array->type, .writes = buffer, .kernel = finished(draft, buffer)};
+      Step step{.name = array->name,
+                .kind = draft.kernel.label,
+                .type = array->type,
+                .writes = buffer,
+                .kernel = finished(draft, buffer)};
       std::set reads(step.kernel.buffers.begin(), step.kernel.buffers.end() - 1);
       if (array->product) {
         describe_product(array, step);
-        for (const ArrayPtr& x : library_operands(*array->product)) reads.insert(operand(x, x->shape).buffer);
+        for (const ArrayPtr& x : library_operands(*array->product))
+          reads.insert(operand(x, x->shape).buffer);
       }
       step.reads = {reads.begin(), reads.end()};
       (array->fixed ? program_.preparation : program_.steps).push_back(std::move(step));
@@ -144,19 +157,25 @@ class Scheduler {
   void describe_product(const ArrayPtr& array, Step& step) {
     const Product& product = *array->product;
     Call call = product.call;
-    constexpr const char* kKinds[] = {"convolution", "transposed convolution", "matrix product", "attention"};
+    constexpr const char* kKinds[] = {"convolution", "transposed convolution", "matrix product",
+                                      "attention"};
     step.kind = kKinds[static_cast<int>(call.kind)];
     step.flops = product.flops;
     if (call.kind == Call::Kind::Attention || product.stem) {
-      for (Draft& draft : product.stem ? draft_stem(array) : draft_attention(array)) step.rivals.push_back(finished(std::move(draft), step.writes));
+      for (Draft& draft : product.stem ? draft_stem(array) : draft_attention(array))
+        step.rivals.push_back(finished(std::move(draft), step.writes));
     }
     // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.
-    if (product.stem || !product.plain || (array->type != DType::Float32 && !is_half(array->type))) return;
+    if (product.stem || !product.plain || (array->type != DType::Float32 && !is_half(array->type)))
+      return;
 
     const Arrays& operands = product.operands;
-    for (size_t i = 0; i < (call.kind == Call::Kind::Attention ? 3 : 2); ++i) call.inputs.push_back(operand(operands[i], operands[i]->shape));
+    for (size_t i = 0; i < (call.kind == Call::Kind::Attention ? 3 : 2); ++i)
+      call.inputs.push_back(operand(operands[i], operands[i]->shape));
     const bool matrices = call.kind == Call::Kind::Matmul;
-    const Shape shape = matrices ? Shape{operands[0]->shape[0], operands[0]->shape[1], operands[1]->shape[2]} : array->shape;
+    const Shape shape =
+        matrices ? Shape{operands[0]->shape[0], operands[0]->shape[1], operands[1]->shape[2]}
+                 : array->shape;
     call.output = operand(array, shape);
     if (product.residual) call.residual = operand(product.residual, shape);
     if (product.bias) {
@@ -165,16 +184,20 @@ class Scheduler {
       call.bias = operand(product.bias, channels);
     }
     step.call = call;
-    if (product.bias || product.residual || product.activate) step.finish = finishing_kernel(array, step.writes);
+    if (product.bias || product.residual || product.activate)
+      step.finish = finishing_kernel(array, step.writes);
   }
 
   Kernel finishing_kernel(const ArrayPtr& array, size_t buffer) {
     const ArrayPtr bare = input_array("", array->type, array->shape);
     bare->order = array->order;
     buffers_[bare] = buffer;
-    return finished(draft_kernel(computed(array->type, array->shape, {bare}, [&](Code& code, const Coordinates& at) {
-      return finish(code, *array->product, at, code.at(bare, at));
-    })), buffer);
+    return finished(draft_kernel(computed(array->type, array->shape, {bare},
+                                          [&](Code& code, const Coordinates& at) {
+                                            return finish(code, *array->product, at,
+                                                          code.at(bare, at));
+                                          })),
+                    buffer);
   }
 
   bool generic_;

@@ -12,7 +12,8 @@ void add(std::vector<ShapeMap>& all, const Profile& profile, const Size& size) {
   ShapeMap shapes;
   for (const auto& [name, range] : profile) {
     Shape& shape = shapes[name];
-    for (size_t axis = 0; axis < range.opt.size(); ++axis) shape.push_back(std::clamp(size(range, axis), range.min[axis], range.max[axis]));
+    for (size_t axis = 0; axis < range.opt.size(); ++axis)
+      shape.push_back(std::clamp(size(range, axis), range.min[axis], range.max[axis]));
   }
   if (std::ranges::count(all, shapes) == 0) all.push_back(shapes);
 }
@@ -23,7 +24,9 @@ std::vector<ShapeMap> tuned_shapes(const std::vector<Profile>& profiles) {
   std::vector<ShapeMap> all;
   for (const Profile& profile : profiles) {
     for (const auto batch : {&ShapeRange::opt, &ShapeRange::min, &ShapeRange::max})
-      add(all, profile, [&](const ShapeRange& range, size_t axis) { return (axis == 0 ? range.*batch : range.opt)[axis]; });
+      add(all, profile, [&](const ShapeRange& range, size_t axis) {
+        return (axis == 0 ? range.*batch : range.opt)[axis];
+      });
   }
   return all;
 }
@@ -34,10 +37,14 @@ std::vector<ShapeMap> sample_shapes(const std::vector<Profile>& profiles) {
   for (const Profile& profile : profiles) {
     for (const int64_t halvings : {0, 1, 2, 3, 4, 30}) {
       for (const int64_t less : {0, 1, 2, 4, 8}) {
-        const auto size = [&](const ShapeRange& range, size_t axis) { return (range.max[axis] >> halvings) - less; };
+        const auto size = [&](const ShapeRange& range, size_t axis) {
+          return (range.max[axis] >> halvings) - less;
+        };
         add(all, profile, size);
         for (const auto batch : {&ShapeRange::opt, &ShapeRange::min})
-          add(all, profile, [&](const ShapeRange& range, size_t axis) { return axis == 0 ? (range.*batch)[0] : size(range, axis); });
+          add(all, profile, [&](const ShapeRange& range, size_t axis) {
+            return axis == 0 ? (range.*batch)[0] : size(range, axis);
+          });
       }
     }
   }

@@ -15,10 +15,13 @@ constexpr uint32_t kVersion = 1;
 constexpr size_t kHeaderSize = 44;
 
 void append(std::string& bytes, std::initializer_list<std::string_view> fields) {
-  for (const std::string_view field : fields) bytes.append(bytes_of(uint64_t{field.size()})).append(field);
+  for (const std::string_view field : fields)
+    bytes.append(bytes_of(uint64_t{field.size()})).append(field);
 }
 
-std::string with_header(const std::string& body) { return fmt::format("{}{}{}{}", kMagic, bytes_of(kVersion), hash_bytes(body), body); }
+std::string with_header(const std::string& body) {
+  return fmt::format("{}{}{}{}", kMagic, bytes_of(kVersion), hash_bytes(body), body);
+}
 
 }  // namespace
 
@@ -56,9 +59,12 @@ std::string Store::find_or_make(const std::string& key, const std::function<std:
 
 void Store::merge(std::string_view bytes) {
   const auto damaged = [] { return bad_input("its tuning results are damaged", "build it again"); };
-  if (bytes.size() < kHeaderSize || !bytes.starts_with(kMagic)) throw bad_input("it holds no tuning results", "name another file");
+  if (bytes.size() < kHeaderSize || !bytes.starts_with(kMagic))
+    throw bad_input("it holds no tuning results", "name another file");
   if (const auto version = read_number<uint32_t>(bytes, 8); version > kVersion)
-    throw bad_input(fmt::format("it has format version {}, and this Hone reads up to {}", version, kVersion), "upgrade Hone");
+    throw bad_input(
+        fmt::format("it has format version {}, and this Hone reads up to {}", version, kVersion),
+        "upgrade Hone");
   std::string_view rest = bytes.substr(kHeaderSize);
   if (hash_bytes(rest) != bytes.substr(12, 32)) throw damaged();
   const auto field = [&] {
@@ -102,7 +108,8 @@ void Store::write_cache(const Path& path) {
     std::filesystem::create_directories(path.parent_path(), ignored);
     const FileLock turn(with_suffix(path, ".lock"));
     // What others have added meanwhile stays, and a file that is not ours is not replaced.
-    if (std::filesystem::is_regular_file(path) && std::filesystem::file_size(path) > 0) merge(map_file(path).view());
+    if (std::filesystem::is_regular_file(path) && std::filesystem::file_size(path) > 0)
+      merge(map_file(path).view());
     const std::scoped_lock lock(mutex_);
     std::string body;
     for (const auto& [machine, entries] : entries_) {
@@ -111,7 +118,8 @@ void Store::write_cache(const Path& path) {
     write_file(path, with_header(body));
     changed_ = false;
   } catch (const Error& error) {
-    log_warning("the tuning cache '{}' was not saved: {}; delete it, or name another", path.string(), error.summary());
+    log_warning("the tuning cache '{}' was not saved: {}; delete it, or name another",
+                path.string(), error.summary());
   }
 }
 

@@ -53,8 +53,11 @@ Shape broadcast_shape(const Shape& a, const Shape& b) {
   return shape;
 }
 
-ArrayPtr view(const ArrayPtr& x, const Shape& shape, const std::function<Coordinates(const Coordinates&)>& locate) {
-  ArrayPtr result = computed(x->type, shape, {x}, [=](Code& code, const Coordinates& at) { return code.at(x, locate(at)); });
+ArrayPtr view(const ArrayPtr& x, const Shape& shape,
+              const std::function<Coordinates(const Coordinates&)>& locate) {
+  ArrayPtr result = computed(x->type, shape, {x}, [=](Code& code, const Coordinates& at) {
+    return code.at(x, locate(at));
+  });
   result->locate = locate;
   if (const auto strided = result->size() > 0 ? as_strided(result) : std::nullopt) {
     follow_strides(*result, strided->strides);
@@ -139,7 +142,8 @@ ArrayPtr concat(const Arrays& parts, size_t axis) {
     Shape expected = shape;
     if (next->rank() == parts[0]->rank()) expected[axis] = next->shape[axis];
     if (next->shape != expected)
-      throw misfit(fmt::format("{} and {} cannot be joined", to_string(parts[0]->shape), to_string(next->shape)));
+      throw misfit(fmt::format("{} and {} cannot be joined", to_string(parts[0]->shape),
+                               to_string(next->shape)));
     shape[axis] += next->shape[axis];
     if (next->shape[axis] > 0) filled_parts.push_back(next);
   }
@@ -157,7 +161,8 @@ ArrayPtr concat(const Arrays& parts, size_t axis) {
 ArrayPtr pad(const ArrayPtr& x, const std::vector<int64_t>& pads, const ArrayPtr& value) {
   if (std::ranges::count(pads, 0) == std::ssize(pads)) return x;
   Shape shape = x->shape;
-  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] += pads[axis] + pads[axis + shape.size()];
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    shape[axis] += pads[axis] + pads[axis + shape.size()];
   const ArrayPtr scalar = reshape(value, {});
   return computed(x->type, shape, {x, scalar}, [=](Code& code, Coordinates at) {
     for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = at[axis] - pads[axis];
@@ -167,7 +172,8 @@ ArrayPtr pad(const ArrayPtr& x, const std::vector<int64_t>& pads, const ArrayPtr
 
 std::optional<Strided> as_strided(const ArrayPtr& x) {
   Coordinates at;
-  for (size_t axis = 0; axis < x->shape.size(); ++axis) at.push_back(Index::variable(std::to_string(axis), x->shape[axis]));
+  for (size_t axis = 0; axis < x->shape.size(); ++axis)
+    at.push_back(Index::variable(std::to_string(axis), x->shape[axis]));
   Strided strided{x, 0, std::vector<int64_t>(at.size())};
   for (; strided.base->locate && !strided.base->stored; strided.base = strided.base->sources[0])
     at = strided.base->locate(at);

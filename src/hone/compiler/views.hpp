@@ -9,7 +9,8 @@ namespace hone::compiler {
 /// Throws if the shapes do not broadcast.
 Shape broadcast_shape(const Shape& a, const Shape& b);
 
-ArrayPtr view(const ArrayPtr& x, const Shape& shape, const std::function<Coordinates(const Coordinates&)>& locate);
+ArrayPtr view(const ArrayPtr& x, const Shape& shape,
+              const std::function<Coordinates(const Coordinates&)>& locate);
 ArrayPtr reshape(const ArrayPtr& x, const Shape& shape);
 ArrayPtr transpose(const ArrayPtr& x, const std::vector<size_t>& permutation);
 /// Swaps the last two axes.

@@ -115,7 +115,9 @@ Timing time_engine(const std::shared_ptr<const Engine>& engine, const TensorMap&
   return timing;
 }
 
-MixedTiming time_mixed(const std::shared_ptr<const Engine>& engine, const std::function<TensorMap()>& next_inputs, const TimingOptions& options) {
+MixedTiming time_mixed(const std::shared_ptr<const Engine>& engine,
+                       const std::function<TensorMap()>& next_inputs,
+                       const TimingOptions& options) {
   Session session(engine, options.cuda_graph);
   Progress progress("Timing mixed shapes", options.mixed_runs);
   std::set<ShapeMap> seen;

@@ -62,6 +62,7 @@ struct MixedTiming {
 };
 
 /// Times whole runs on the host's clock, with whatever the engine does for a new shape.
-MixedTiming time_mixed(const std::shared_ptr<const Engine>& engine, const std::function<TensorMap()>& next_inputs, const TimingOptions& options);
+MixedTiming time_mixed(const std::shared_ptr<const Engine>& engine,
+                       const std::function<TensorMap()>& next_inputs, const TimingOptions& options);
 
 }  // namespace hone

@@ -56,13 +56,22 @@ void add_accuracy(Json& sections, const Accuracy& accuracy) {
 
 Json phase_row(const std::string& name, const Phase& phase) {
   const Distribution& t = phase.latency;
-  return {{"phase", name}, {"runs", t.count}, {"min_ms", t.min}, {"mean_ms", t.mean}, {"deviation_ms", t.deviation}, {"p50_ms", t.p50},
-          {"p90_ms", t.p90}, {"p95_ms", t.p95}, {"p99_ms", t.p99}, {"batches_per_second", phase.batches_per_second}};
+  return {{"phase", name},
+          {"runs", t.count},
+          {"min_ms", t.min},
+          {"mean_ms", t.mean},
+          {"deviation_ms", t.deviation},
+          {"p50_ms", t.p50},
+          {"p90_ms", t.p90},
+          {"p95_ms", t.p95},
+          {"p99_ms", t.p99},
+          {"batches_per_second", phase.batches_per_second}};
 }
 
 Json timing_table(const Timing& timing, int64_t batch) {
   Json table = Json::array();
-  for (const auto& [name, phase] : {std::pair{"compute", timing.compute}, {"end_to_end", timing.end_to_end}}) {
+  for (const auto& [name, phase] :
+       {std::pair{"compute", timing.compute}, {"end_to_end", timing.end_to_end}}) {
     table.push_back(phase_row(name, phase));
     table.back()["samples_per_second"] = phase.batches_per_second * static_cast<double>(batch);
   }

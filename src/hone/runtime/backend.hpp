@@ -13,7 +13,8 @@
 namespace hone {
 
 struct BackendOptions {
-  /// "auto", "tensorrt", "cuda", "ort", or "ort:" and providers in order of priority, parted by commas.
+  /// "auto", "tensorrt", "cuda", "ort", or "ort:" and providers in order of priority, parted by
+  /// commas.
   std::string name = "auto";
   int device = 0;
   /// Open a back end that can build for other machines even if this one has no GPU.

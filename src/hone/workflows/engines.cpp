@@ -43,7 +43,7 @@ std::string cache_key(const Project& project, const Job& job, const BuildOptions
                                      to_string(job.data.accuracy.task),
                                      or_null(job.data.accuracy.row_axis),
                                      job.verify,
- job.approximate});
+                                     job.approximate});
   Hasher hasher;
   hasher.add(project.hash()).add(project.fingerprint()).add(to_text(settings));
   for (const Path& path : {c.int8_cache, companion_path(c.int8_cache)}) {
@@ -109,9 +109,11 @@ EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& bui
     const auto obstacle = run_obstacle(info, build);
     verification = obstacle && !conversion.timing_only
                        ? unverified(*obstacle)
-                       : verify(project, job, conversion, {backend, manifest.options, project.engine_batching(), load});
+                       : verify(project, job, conversion,
+                                {backend, manifest.options, project.engine_batching(), load});
   };
-  attempt(job.approximate && info.approximates && job.verify && !conversion.timing_only && !project.check_obstacle());
+  attempt(job.approximate && info.approximates && job.verify && !conversion.timing_only &&
+          !project.check_obstacle());
   if (verification.miss && !built.engine->info().approximations.empty()) {
     log_info("Building again with exact formulas, as {}", verification.miss->summary());
     attempt(false);

@@ -141,6 +141,11 @@ class Race {
             {.cause = "no engine was verified within the budget",
              .fix = "see each candidate's reason, or state a looser budget"}};
   }
+  bool needs_the_cpu() const {
+    return first_error_ && first_error_->code() == ErrorCode::Unsupported &&
+           std::ranges::none_of(entries_,
+                                [](const Entry& e) { return e.timing || e.backend == "ort"; });
+  }
   int64_t batch() const { return batch_; }
 
  private:
@@ -220,8 +225,15 @@ Report optimize(const Job& job, const std::vector<std::string>& backends,
   shared.convert.budget = default_budget(project, job);
 
   Race race(project, shared, timing);
-  for (const auto& backend : open_contenders(job.backend, backends)) {
-    for (const Precision precision : raced) race.enter(*backend, precision, !precisions.empty());
+  const auto enter_all = [&](const std::vector<std::string>& names) {
+    for (const auto& backend : open_contenders(job.backend, names)) {
+      for (const Precision precision : raced) race.enter(*backend, precision, !precisions.empty());
+    }
+  };
+  enter_all(backends);
+  if (backends.empty() && race.needs_the_cpu()) {
+    log_warning("no GPU back end can run this model, so the CPU races too");
+    enter_all({"ort"});
   }
   const Entry* winner = race.decide();
   Report report("optimize");

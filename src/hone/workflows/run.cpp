@@ -59,7 +59,8 @@ Json layer_table(const Subject& subject, const TensorMap& inputs) {
 }
 
 // Axes with one name, or with none and one range, get one size.
-ShapeMap random_shapes(const std::vector<TensorSpec>& inputs, const Profile& profile, Random& random) {
+ShapeMap random_shapes(const std::vector<TensorSpec>& inputs, const Profile& profile,
+                       Random& random) {
   std::map<std::string, int64_t> sizes;
   ShapeMap shapes;
   for (const TensorSpec& input : inputs) {
@@ -67,8 +68,10 @@ ShapeMap random_shapes(const std::vector<TensorSpec>& inputs, const Profile& pro
     Shape& shape = shapes[input.name];
     for (size_t axis = 0; axis < range.min.size(); ++axis) {
       const int64_t least = range.min[axis];
-      const std::string key = fmt::format("{} {} {}", input.dims ? (*input.dims)[axis].name : "", least, range.max[axis]);
-      shape.push_back(sizes.try_emplace(key, least + random.below(range.max[axis] - least + 1)).first->second);
+      const std::string key = fmt::format("{} {} {}", input.dims ? (*input.dims)[axis].name : "",
+                                          least, range.max[axis]);
+      shape.push_back(
+          sizes.try_emplace(key, least + random.below(range.max[axis] - least + 1)).first->second);
     }
   }
   return shapes;
@@ -77,9 +80,13 @@ ShapeMap random_shapes(const std::vector<TensorSpec>& inputs, const Profile& pro
 Json mixed_table(const Job& job, const Subject& subject, const TimingOptions& timing) {
   const std::vector<TensorSpec>& specs = subject.engine->info().inputs;
   Random random(job.data.seed);
-  const auto next_inputs = [&] { return seeded_inputs(specs, random_shapes(specs, subject.profiles.at(0), random), subject.domains, job.data.seed); };
+  const auto next_inputs = [&] {
+    return seeded_inputs(specs, random_shapes(specs, subject.profiles.at(0), random),
+                         subject.domains, job.data.seed);
+  };
   const MixedTiming measured = time_mixed(subject.engine, next_inputs, timing);
-  return {phase_row("first_of_a_shape", measured.first), phase_row("repeated_shape", measured.repeated), phase_row("all", measured.all)};
+  return {phase_row("first_of_a_shape", measured.first),
+          phase_row("repeated_shape", measured.repeated), phase_row("all", measured.all)};
 }
 
 Json shape_table(const TensorMap& tensors, const std::vector<TensorSpec>& order) {

@@ -11,12 +11,15 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(BackendOptions options) : options_(std::move(options)) {
-    info_ = {.name = "cuda", .version = library_versions(), .targets_gpu = true, .approximates = true};
+    info_ = {
+        .name = "cuda", .version = library_versions(), .targets_gpu = true, .approximates = true};
     try {
       const auto device = open_gpu(options_.device);
       if (device->info().compute_capability < 80) {
-        throw Error(ErrorCode::Unavailable, {.cause = fmt::format("the {} is older than compute capability 8.0", device->info().name),
-                                             .fix = "use --backend tensorrt or ort:cuda"});
+        throw Error(ErrorCode::Unavailable,
+                    {.cause = fmt::format("the {} is older than compute capability 8.0",
+                                          device->info().name),
+                     .fix = "use --backend tensorrt or ort:cuda"});
       }
       device_ = device;
       info_.device = device->info();
@@ -37,8 +40,10 @@ class CudaBackend final : public Backend {
 
   Blob build(const Model& model, const BuildOptions& options) const override {
     if (options.hardware_compatible || options.version_compatible || !options.targets.empty()) {
-      throw bad_input("--hardware-compatible, --version-compatible and --target-arch are for TensorRT, and the back end is cuda",
-                      "leave them out: a cuda engine tunes itself anew on another GPU");
+      throw bad_input(
+          "--hardware-compatible, --version-compatible and --target-arch are for TensorRT, and the "
+          "back end is cuda",
+          "leave them out: a cuda engine tunes itself anew on another GPU");
     }
     CudaEngine tuner(model, options, device());
     tuner.store().read_cache(cache_path());
@@ -60,11 +65,18 @@ class CudaBackend final : public Backend {
     const std::string machine = machine_of(*device_);
     const bool moved = package.machine != machine;
     if (moved) {
-      log_warning("the engine was tuned on {}, and is tuned again for {}; build it here to have it checked here", package.machine, machine);
+      log_warning(
+          "the engine was tuned on {}, and is tuned again for {}; build it here to have it checked "
+          "here",
+          package.machine, machine);
       engine->store().read_cache(cache_path());
     }
     const size_t raced = engine->tune();
-    if (raced > 0 && !moved) log_warning("{} layers were tuned again, as another version of Hone built the engine; build it again to load faster", raced);
+    if (raced > 0 && !moved)
+      log_warning(
+          "{} layers were tuned again, as another version of Hone built the engine; build it again "
+          "to load faster",
+          raced);
     if (moved) engine->store().write_cache(cache_path());
     return engine;
   }
@@ -80,7 +92,9 @@ class CudaBackend final : public Backend {
   }
 
   Path cache_path() const {
-    return !options_.kernel_cache.empty() ? options_.kernel_cache : EngineCache(options_.cache_folder).kernel_cache(hash_bytes(machine_of(*device_)));
+    return !options_.kernel_cache.empty()
+               ? options_.kernel_cache
+               : EngineCache(options_.cache_folder).kernel_cache(hash_bytes(machine_of(*device_)));
   }
 
   BackendOptions options_;
@@ -89,7 +103,9 @@ class CudaBackend final : public Backend {
   ErrorDetail no_gpu_;
 };
 
-std::shared_ptr<Backend> open(const BackendOptions& options) { return std::make_shared<CudaBackend>(options); }
+std::shared_ptr<Backend> open(const BackendOptions& options) {
+  return std::make_shared<CudaBackend>(options);
+}
 
 }  // namespace
 }  // namespace hone::cuda

@@ -49,7 +49,9 @@ KERNEL(256) {
 
 Kernel kernel_over(const compiler::Buffer& buffer, const char* text, int32_t seed) {
   const int64_t count = element_count(buffer.shape);
-  return {.source = fmt::format("using T = {};\nconstexpr bool kReal = {};{}{}", compiler::type_name(buffer.type), is_float(buffer.type), kEachElement, text),
+  return {.source = fmt::format("using T = {};\nconstexpr bool kReal = {};{}{}",
+                                compiler::type_name(buffer.type), is_float(buffer.type),
+                                kEachElement, text),
           .numbers = {static_cast<int32_t>(count), static_cast<int32_t>(count >> 32), seed},
           .blocks = std::min<int64_t>(count / 256 + 1, 2048),
           .threads = 256,
@@ -72,7 +74,9 @@ Buffer Bench::noise(const compiler::Buffer& buffer) {
   return memory;
 }
 
-void Bench::poison(const Buffer& memory) { check(cudaMemsetAsync(memory.data(), 0xff, memory.size, native()), "filling memory"); }
+void Bench::poison(const Buffer& memory) {
+  check(cudaMemsetAsync(memory.data(), 0xff, memory.size, native()), "filling memory");
+}
 
 double Bench::error(const compiler::Buffer& buffer, void* actual, void* expected) {
   std::array<float, 4> found{};

@@ -7,7 +7,10 @@ namespace hone::cuda {
 /// What tuning does on the GPU: make inputs, compare results and time. For one thread.
 class Bench {
  public:
-  explicit Bench(Workshop& workshop) : workshop_(workshop), stream_(workshop.device->create_stream()), timer_(stream_->create_timer()) {}
+  explicit Bench(Workshop& workshop)
+      : workshop_(workshop),
+        stream_(workshop.device->create_stream()),
+        timer_(stream_->create_timer()) {}
 
   Stream& stream() { return *stream_; }
   cudaStream_t native() const { return static_cast<cudaStream_t>(stream_->handle()); }

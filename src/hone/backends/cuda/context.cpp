@@ -13,13 +13,16 @@ struct Binding {
   std::shared_ptr<const Plan> plan;
   std::vector<void*> addresses;
   Stream::Replay replay;
-  bool ran = false;
+  /// Not at first if only the addresses are new: a caller may bring new ones for every run.
+  bool worth_recording = false;
 };
 
 class CudaContext final : public Context {
  public:
   CudaContext(const CudaEngine& engine, const ContextOptions& options)
-      : Context(engine.shared_from_this(), options), owner_(engine), arena_(engine.device().allocate(engine.info().context_memory.value_or(0))) {}
+      : Context(engine.shared_from_this(), options),
+        owner_(engine),
+        arena_(engine.device().allocate(engine.info().context_memory.value_or(0))) {}
 
   DeviceTensor output(const std::string& name) const override { return results_.at(name); }
 
@@ -29,9 +32,14 @@ class CudaContext final : public Context {
     for (const auto& [name, input] : inputs_) shapes[name] = input.shape;
     Binding next{owner_.plan_for(shapes)};
     reserve(arena_, next.plan->memory().size, stream);
-    next.addresses = next.plan->addresses(arena_.data(), [&](const compiler::Buffer& buffer) { return locate(buffer, *next.plan, stream); });
-    const auto found = std::ranges::find_if(bindings_, [&](const Binding& old) { return old.plan == next.plan && old.addresses == next.addresses; });
+    next.addresses = next.plan->addresses(arena_.data(), [&](const compiler::Buffer& buffer) {
+      return locate(buffer, *next.plan, stream);
+    });
+    const auto found = std::ranges::find_if(bindings_, [&](const Binding& old) {
+      return old.plan == next.plan && old.addresses == next.addresses;
+    });
     if (found != bindings_.end()) return bindings_.splice(bindings_.begin(), bindings_, found);
+    next.worth_recording = std::ranges::count(bindings_, next.plan, &Binding::plan) == 0;
     bindings_.push_front(std::move(next));
     if (bindings_.size() <= CudaEngine::kRemembered) return;
     stream.synchronize();  // it may hold the last copy of a plan that is still running
@@ -48,9 +56,11 @@ class CudaContext final : public Context {
 
   void* locate(const compiler::Buffer& buffer, const Plan& plan, Stream& stream) {
     const bool is_input = buffer.role == compiler::Buffer::Role::Input;
-    void* address = is_input ? const_cast<void*>(inputs_.at(buffer.name).data) : caller_memory(buffer.name, buffer.bytes());
+    void* address = is_input ? const_cast<void*>(inputs_.at(buffer.name).data)
+                             : caller_memory(buffer.name, buffer.bytes());
     if (reinterpret_cast<uintptr_t>(address) % 16 != 0)
-      throw bad_input(fmt::format("the memory of '{}' is not aligned", buffer.name), "align it to 16 bytes");
+      throw bad_input(fmt::format("the memory of '{}' is not aligned", buffer.name),
+                      "align it to 16 bytes");
     if (is_input) return address;
     if (address == nullptr) {
       reserve(own_outputs_[buffer.name], buffer.bytes(), stream);
@@ -60,12 +70,13 @@ class CudaContext final : public Context {
     return address;
   }
 
-  // A shape may never come again, so its first run does not wait for a graph.
+  // The first run does not wait for its graph, which is recorded while the GPU is busy with it.
   void launch(Stream& stream) override {
     Binding& binding = bindings_.front();
-    if (options_.cuda_graph && !binding.replay && std::exchange(binding.ran, true))
+    if (binding.replay) return binding.replay(stream);
+    binding.plan->enqueue(stream, binding.addresses, arena_.data());
+    if (options_.cuda_graph && std::exchange(binding.worth_recording, true))
       binding.replay = binding.plan->record(stream, binding.addresses, arena_.data());
-    binding.replay ? binding.replay(stream) : binding.plan->enqueue(stream, binding.addresses, arena_.data());
   }
 
   // Each step is replayed several times in a graph of its own, which hides the cost of launching.
@@ -75,7 +86,8 @@ class CudaContext final : public Context {
     std::vector<LayerTime> times;
     for (size_t step = 0; step < binding.plan->methods().size(); ++step) {
       const Stream::Replay replay = record(stream, [&] {
-        for (int i = 0; i < runs; ++i) binding.plan->enqueue_step(step, stream, binding.addresses, arena_.data());
+        for (int i = 0; i < runs; ++i)
+          binding.plan->enqueue_step(step, stream, binding.addresses, arena_.data());
       });
       replay(stream);
       timer->start();

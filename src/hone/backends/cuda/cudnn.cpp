@@ -27,8 +27,8 @@ enum Uid : int64_t { kOutput = 1, kBias, kResidual, kOnes, kInput };
 
 // Which of cuDNN's engines take a convolution depends on how its epilogue is spelled.
 enum class Form : char {
-  Usual = 'u',    // the residual before the bias, for the precompiled engines
-  Scaled = 's',   // times one first, for those that compile
+  Usual = 'u',   // the residual before the bias, for the precompiled engines
+  Scaled = 's',  // times one first, for those that compile
 };
 
 constexpr int64_t kMostChannels = 1 << 14;
@@ -52,7 +52,9 @@ class Shared {
   Shared() {
     const std::vector<float> values(kMostChannels, 1);
     cuda::check(cudaMalloc(&ones, sizeof(float) * kMostChannels), "allocating");
-    cuda::check(cudaMemcpy(ones, values.data(), sizeof(float) * kMostChannels, cudaMemcpyHostToDevice), "copying");
+    cuda::check(
+        cudaMemcpy(ones, values.data(), sizeof(float) * kMostChannels, cudaMemcpyHostToDevice),
+        "copying");
   }
 
   /// For one thread, until the last copy is gone.
@@ -62,9 +64,11 @@ class Shared {
       handle = idle_.back();
       idle_.pop_back();
     }
-    if (const auto status = handle == nullptr ? cudnnCreate(&handle) : CUDNN_STATUS_SUCCESS; status != CUDNN_STATUS_SUCCESS)
-      throw Error(ErrorCode::Unavailable, {.cause = fmt::format("cuDNN does not start: {}", cudnnGetErrorString(status)),
-                                           .fix = "put all of cuDNN's libraries on the loader's path"});
+    if (const auto status = handle == nullptr ? cudnnCreate(&handle) : CUDNN_STATUS_SUCCESS;
+        status != CUDNN_STATUS_SUCCESS)
+      throw Error(ErrorCode::Unavailable,
+                  {.cause = fmt::format("cuDNN does not start: {}", cudnnGetErrorString(status)),
+                   .fix = "put all of cuDNN's libraries on the loader's path"});
     return {handle, [this](cudnnHandle_t used) {
               cudnnSetStream(used, nullptr);
               const std::scoped_lock lock(mutex_);
@@ -82,13 +86,19 @@ class Shared {
 class Builder {
  public:
   Builder(const Call& call, Form form) : call_(call) {
-    const auto type = call.type == DType::Float32 ? fe::DataType_t::FLOAT : (call.type == DType::Float16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16);
-    graph->set_io_data_type(type).set_intermediate_data_type(fe::DataType_t::FLOAT).set_compute_data_type(fe::DataType_t::FLOAT);
+    const auto type =
+        call.type == DType::Float32
+            ? fe::DataType_t::FLOAT
+            : (call.type == DType::Float16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16);
+    graph->set_io_data_type(type)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
     Value y = product();
     if (form == Form::Scaled) {
       Operand ones{.shape = Shape(call.output.shape.size(), 1)};
       ones.shape[1] = call.output.shape[1];
-      y = combine(Mode::MUL, y, graph->tensor(describe(ones, kOnes).set_data_type(fe::DataType_t::FLOAT)));
+      y = combine(Mode::MUL, y,
+                  graph->tensor(describe(ones, kOnes).set_data_type(fe::DataType_t::FLOAT)));
     }
     const auto add = [&](const std::optional<Operand>& x, Uid uid, bool now) {
       if (x && now) y = combine(Mode::ADD, y, graph->tensor(describe(*x, uid)));
@@ -100,7 +110,11 @@ class Builder {
     y = activated(y);
     add(call.residual, kResidual, call.residual_last);
     const auto output = describe(call.output, kOutput);
-    y->set_output(true).set_dim(output.get_dim()).set_stride(output.get_stride()).set_uid(kOutput).set_data_type(type);
+    y->set_output(true)
+        .set_dim(output.get_dim())
+        .set_stride(output.get_stride())
+        .set_uid(kOutput)
+        .set_data_type(type);
     check(graph->validate());
     check(graph->build_operation_graph(handle_.get()));
   }
@@ -114,8 +128,8 @@ class Builder {
     Shape strides = x.strides;
     if (call_.kind == Call::Kind::Matmul) {
       const MatrixLayout layout(x);
-      strides = {shape[0] > 1 ? strides[0] : layout.pitch * shape[layout.row_major ? 1 : 2], layout.row_major ? layout.pitch : 1,
-                 layout.row_major ? 1 : layout.pitch};
+      strides = {shape[0] > 1 ? strides[0] : layout.pitch * shape[layout.row_major ? 1 : 2],
+                 layout.row_major ? layout.pitch : 1, layout.row_major ? 1 : layout.pitch};
     } else if (call_.kind == Call::Kind::Attention) {
       int64_t beyond = 0;
       for (size_t i = 0; i < 4; ++i) beyond = std::max(beyond, shape[i] * strides[i]);
@@ -144,7 +158,8 @@ class Builder {
 
   Value product() const {
     std::vector<Value> x;
-    for (const Operand& input : call_.inputs) x.push_back(graph->tensor(describe(input, kInput + std::ssize(x))));
+    for (const Operand& input : call_.inputs)
+      x.push_back(graph->tensor(describe(input, kInput + std::ssize(x))));
     switch (call_.kind) {
       case Call::Kind::Convolution:
         return graph->conv_fprop(x[0], x[1], window<fe::graph::Conv_fprop_attributes>());
@@ -156,7 +171,9 @@ class Builder {
       case Call::Kind::Matmul:
         return graph->matmul(x[0], x[1], fe::graph::Matmul_attributes());
       default:
-        return graph->sdpa(x[0], x[1], x[2], fe::graph::SDPA_attributes().set_generate_stats(false).set_attn_scale(call_.scale))[0];
+        return graph->sdpa(
+            x[0], x[1], x[2],
+            fe::graph::SDPA_attributes().set_generate_stats(false).set_attn_scale(call_.scale))[0];
     }
   }
 
@@ -178,15 +195,28 @@ class Builder {
       return graph->tensor(fe::graph::Tensor_attributes(value).set_dim(ones).set_stride(ones));
     };
     switch (call_.activation) {
-      case Activation::None: return x;
-      case Activation::Clip: return clipped(x, call_.low, call_.high);
-      case Activation::LeakyRelu: return graph->pointwise(x, unary.set_mode(Mode::RELU_FWD).set_relu_lower_clip_slope(call_.low));
-      case Activation::Sigmoid: return graph->pointwise(x, unary.set_mode(Mode::SIGMOID_FWD));
-      case Activation::Tanh: return graph->pointwise(x, unary.set_mode(Mode::TANH_FWD));
-      case Activation::Silu: return graph->pointwise(x, unary.set_mode(Mode::SWISH_FWD));
-      case Activation::Gelu: return graph->pointwise(x, unary.set_mode(Mode::GELU_FWD));
-      case Activation::GeluTanh: return graph->pointwise(x, unary.set_mode(Mode::GELU_APPROX_TANH_FWD));
-      default: return combine(Mode::MUL, x, clipped(combine(Mode::ADD, combine(Mode::MUL, x, number(1.0F / 6)), number(0.5F)), 0, 1));
+      case Activation::None:
+        return x;
+      case Activation::Clip:
+        return clipped(x, call_.low, call_.high);
+      case Activation::LeakyRelu:
+        return graph->pointwise(
+            x, unary.set_mode(Mode::RELU_FWD).set_relu_lower_clip_slope(call_.low));
+      case Activation::Sigmoid:
+        return graph->pointwise(x, unary.set_mode(Mode::SIGMOID_FWD));
+      case Activation::Tanh:
+        return graph->pointwise(x, unary.set_mode(Mode::TANH_FWD));
+      case Activation::Silu:
+        return graph->pointwise(x, unary.set_mode(Mode::SWISH_FWD));
+      case Activation::Gelu:
+        return graph->pointwise(x, unary.set_mode(Mode::GELU_FWD));
+      case Activation::GeluTanh:
+        return graph->pointwise(x, unary.set_mode(Mode::GELU_APPROX_TANH_FWD));
+      default:
+        return combine(
+            Mode::MUL, x,
+            clipped(combine(Mode::ADD, combine(Mode::MUL, x, number(1.0F / 6)), number(0.5F)), 0,
+                    1));
     }
   }
 
@@ -197,10 +227,12 @@ class Builder {
 Routine routine_of(const std::shared_ptr<Graph>& graph, Form form, const std::string& label) {
   int64_t workspace = 0;
   check(graph->get_workspace_size(workspace));
-  const auto run = [=, mutex = std::make_shared<std::mutex>()](const Call& call, const Launch& launch) {
+  const auto run = [=, mutex = std::make_shared<std::mutex>()](const Call& call,
+                                                               const Launch& launch) {
     Shared& shared = Shared::current();
     std::unordered_map<int64_t, void*> addresses{{kOutput, launch.address(call.output, call.type)}};
-    for (int64_t i = 0; i < std::ssize(call.inputs); ++i) addresses[kInput + i] = launch.address(call.inputs[i], call.type);
+    for (int64_t i = 0; i < std::ssize(call.inputs); ++i)
+      addresses[kInput + i] = launch.address(call.inputs[i], call.type);
     if (call.bias) addresses[kBias] = launch.address(*call.bias, call.type);
     if (call.residual) addresses[kResidual] = launch.address(*call.residual, call.type);
     if (form == Form::Scaled) addresses[kOnes] = shared.ones;
@@ -231,9 +263,12 @@ auto guarded(const Work& work) {
 
 void exclude_inexact(Graph& graph, const Call& call, const Search& search) {
   using Note = fe::NumericalNote_t;
-  std::vector notes{Note::NONDETERMINISTIC, Note::REDUCED_PRECISION_REDUCTION, Note::FFT, Note::WINOGRAD};
-  if (call.type == DType::Float32 && !search.tf32) notes.insert(notes.end(), {Note::TENSOR_CORE, Note::DOWN_CONVERT_INPUTS});
-  graph.deselect_numeric_notes(notes).deselect_workspace_greater_than(static_cast<int64_t>(search.workspace));
+  std::vector notes{Note::NONDETERMINISTIC, Note::REDUCED_PRECISION_REDUCTION, Note::FFT,
+                    Note::WINOGRAD};
+  if (call.type == DType::Float32 && !search.tf32)
+    notes.insert(notes.end(), {Note::TENSOR_CORE, Note::DOWN_CONVERT_INPUTS});
+  graph.deselect_numeric_notes(notes).deselect_workspace_greater_than(
+      static_cast<int64_t>(search.workspace));
 }
 
 struct Configuration {
@@ -242,7 +277,8 @@ struct Configuration {
 
   std::string label(Form form) const {
     std::string text = fmt::format("cuDNN {}{}", static_cast<char>(form), engine);
-    for (const auto& [knob, value] : std::map(knobs.begin(), knobs.end())) text += fmt::format(" k{}={}", static_cast<int>(knob), value);
+    for (const auto& [knob, value] : std::map(knobs.begin(), knobs.end()))
+      text += fmt::format(" k{}={}", static_cast<int>(knob), value);
     return text;
   }
 };
@@ -258,7 +294,8 @@ std::vector<Configuration> configurations(const Call& call, Form form, const Sea
   for (int64_t i = 0; i < graph->get_execution_plan_count(); ++i) {
     Configuration next;
     std::vector<fe::BehaviorNote_t> notes;
-    if (graph->get_engine_and_knobs_at_index(i, next.engine, next.knobs).is_bad() || graph->get_behavior_notes_for_plan_at_index(i, notes).is_bad())
+    if (graph->get_engine_and_knobs_at_index(i, next.engine, next.knobs).is_bad() ||
+        graph->get_behavior_notes_for_plan_at_index(i, notes).is_bad())
       continue;
     if (std::ranges::count(notes, fe::BehaviorNote_t::RUNTIME_COMPILATION) > 0) {
       if (++compiled > kMostCompiled[search.effort]) continue;
@@ -271,7 +308,8 @@ std::vector<Configuration> configurations(const Call& call, Form form, const Sea
     std::vector<fe::Knob> knobs;
     check(graph->get_knobs_for_engine(engine, knobs));
     const auto tiles = std::ranges::find(knobs, fe::KnobType_t::KERNEL_CFG, &fe::Knob::type);
-    for (int64_t tile = 0; tiles != knobs.end() && tile <= tiles->maxValue; ++tile) found.push_back({engine, {{tiles->type, tile}}});
+    for (int64_t tile = 0; tiles != knobs.end() && tile <= tiles->maxValue; ++tile)
+      found.push_back({engine, {{tiles->type, tile}}});
   }
   return found;
 }
@@ -279,14 +317,17 @@ std::vector<Configuration> configurations(const Call& call, Form form, const Sea
 }  // namespace
 
 std::vector<Candidate> cudnn_candidates(const Call& call, const Search& search) {
-  const bool has_usual_engines = call.kind == Call::Kind::Convolution && call.output.shape[1] <= kMostChannels && !call.residual_last &&
-                                 (call.activation == Activation::None || call.activation == Activation::Clip) && call.bias;
+  const bool has_usual_engines =
+      call.kind == Call::Kind::Convolution && call.output.shape[1] <= kMostChannels &&
+      !call.residual_last &&
+      (call.activation == Activation::None || call.activation == Activation::Clip) && call.bias;
   std::vector<Candidate> candidates;
   std::set<std::string> labels;
   for (const Form form : {Form::Usual, Form::Scaled}) {
     if (form == Form::Scaled && (!has_usual_engines || search.effort == 0)) break;
     try {
-      for (const Configuration& choice : guarded([&] { return configurations(call, form, search); })) {
+      for (const Configuration& choice :
+           guarded([&] { return configurations(call, form, search); })) {
         if (!labels.insert(choice.label(form)).second) continue;
         candidates.emplace_back([=] {
           return guarded([&] {
@@ -312,7 +353,8 @@ Routine restore_cudnn(const Call& /*call*/, const Search& /*search*/, const std:
     const size_t end = saved.find('\n');
     ensure(end != std::string::npos, "a saved cuDNN plan has no label");
     const auto graph = std::make_shared<Graph>();
-    check(graph->deserialize(Shared::current().handle().get(), std::vector<uint8_t>(saved.begin() + end + 1, saved.end()),
+    check(graph->deserialize(Shared::current().handle().get(),
+                             std::vector<uint8_t>(saved.begin() + end + 1, saved.end()),
                              /*enforce_precompiled=*/false, /*run_warmup=*/false));
     return routine_of(graph, static_cast<Form>(saved[0]), saved.substr(1, end - 1));
   });

@@ -27,28 +27,37 @@ const Kernel* likely_kernel(const Step& step) {
 
 }  // namespace
 
-CudaEngine::CudaEngine(const Model& model, const BuildOptions& options, const std::shared_ptr<Device>& device)
+CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
+                       const std::shared_ptr<Device>& device)
     : Engine(device),
-      workshop_(device, {options.effort.value_or(kDefaultEffort), options.tf32, options.workspace.value_or(kDefaultWorkspace)}),
+      workshop_(device, {options.effort.value_or(kDefaultEffort), options.tf32,
+                         options.workspace.value_or(kDefaultWorkspace)}),
       prepared_(compiler::prepare_for_lowering(model, options.approximate)) {
-  if (const auto nodes = compiler::find_gaps(prepared_.model); !nodes.empty()) throw unsupported_error("cuda", nodes);
-  info_ = {model.inputs(), model.outputs(), options.profiles, std::nullopt, prepared_.approximations};
+  if (const auto nodes = compiler::find_gaps(prepared_.model); !nodes.empty())
+    throw unsupported_error("cuda", nodes);
+  info_ = {model.inputs(), model.outputs(), options.profiles, std::nullopt,
+           prepared_.approximations};
 }
 
 size_t CudaEngine::tune() {
   device().activate();
   const std::vector<ShapeMap> shapes = compiler::tuned_shapes(info_.profiles);
   std::vector<Program> programs(shapes.size());
-  parallel_for(shapes.size(), [&](size_t i) { programs[i] = compiler::lower(prepared_.model, shapes[i]); });
+  parallel_for(shapes.size(),
+               [&](size_t i) { programs[i] = compiler::lower(prepared_.model, shapes[i]); });
   std::vector<std::shared_ptr<Plan>> plans;
   for (size_t i = 0; i < shapes.size(); ++i) {
-    plans.push_back(tuned_[shapes[i]] = workshop_.search.effort == 0 ? untuned_plan(workshop_, std::move(programs[i]))
-                                                                      : std::make_shared<Plan>(workshop_, std::move(programs[i])));
+    plans.push_back(tuned_[shapes[i]] =
+                        workshop_.search.effort == 0
+                            ? untuned_plan(workshop_, std::move(programs[i]))
+                            : std::make_shared<Plan>(workshop_, std::move(programs[i])));
   }
   const size_t raced = workshop_.search.effort == 0 ? 0 : cuda::tune(workshop_, plans);
   for (const auto& plan : plans) {
-    info_.context_memory = std::max<uint64_t>(info_.context_memory.value_or(0), plan->memory().size);
-    log_debug("{} steps in {} bytes, of which at most {} are in use at once", plan->methods().size(), plan->memory().size, plan->memory().peak);
+    info_.context_memory =
+        std::max<uint64_t>(info_.context_memory.value_or(0), plan->memory().size);
+    log_debug("{} steps in {} bytes, of which at most {} are in use at once",
+              plan->methods().size(), plan->memory().size, plan->memory().peak);
   }
   return raced;
 }
@@ -86,7 +95,8 @@ std::shared_ptr<const Plan> CudaEngine::plan_for(const ShapeMap& shapes) const {
       return found->second;
     }
   }
-  std::shared_ptr<const Plan> plan = untuned_plan(workshop_, compiler::lower(prepared_.model, shapes, true));
+  std::shared_ptr<const Plan> plan =
+      untuned_plan(workshop_, compiler::lower(prepared_.model, shapes, true));
   const std::scoped_lock lock(mutex_);
   recent_.emplace_front(shapes, plan);
   if (recent_.size() > kRemembered) recent_.pop_back();
@@ -99,7 +109,9 @@ std::vector<Layer> CudaEngine::layers() const {
   const auto plan = plan_for(shapes_at(info_.profiles[0], &ShapeRange::opt));
   for (size_t i = 0; i < plan->methods().size(); ++i) {
     const Step& step = plan->program().steps[i];
-    layers.push_back({step.name, is_tunable(step) ? step.kind + ": " + plan->methods()[i].label() : step.kind, precision_of(step.type)});
+    layers.push_back({step.name,
+                      is_tunable(step) ? step.kind + ": " + plan->methods()[i].label() : step.kind,
+                      precision_of(step.type)});
   }
   return layers;
 }

@@ -10,7 +10,8 @@ namespace hone::cuda {
 class CudaEngine final : public Engine {
  public:
   /// It can run at once, on untuned plans.
-  CudaEngine(const Model& model, const BuildOptions& options, const std::shared_ptr<Device>& device);
+  CudaEngine(const Model& model, const BuildOptions& options,
+             const std::shared_ptr<Device>& device);
 
   compiler::Store& store() { return workshop_.store; }
   /// Makes the plans of the profiles' tuned shapes, and returns how many layers had to be raced.

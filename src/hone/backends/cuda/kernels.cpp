@@ -19,16 +19,19 @@ std::string key_of(const Kernel& kernel) {
 
 Function::Function(const std::string& code, int device) {
   cudaLibrary_t library = nullptr;
-  check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), "loading a kernel");
+  check(cudaLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "loading a kernel");
   library_.reset(library, cudaLibraryUnload);
   check(cudaLibraryGetKernel(&kernel_, library, "run"), "loading a kernel");
   cudaFuncAttributes attributes{};
   int most = 0;
   check(cudaFuncGetAttributes(&attributes, kernel_), "loading a kernel");
-  check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device), "describing the GPU");
-  check(cudaKernelSetAttributeForDevice(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        most - static_cast<int>(attributes.sharedSizeBytes), device),
-        "allowing a kernel its shared memory");
+  check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+        "describing the GPU");
+  check(
+      cudaKernelSetAttributeForDevice(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      most - static_cast<int>(attributes.sharedSizeBytes), device),
+      "allowing a kernel its shared memory");
 }
 
 void Function::launch(const Kernel& kernel, const Launch& launch) const {
@@ -36,7 +39,9 @@ void Function::launch(const Kernel& kernel, const Launch& launch) const {
   void* address = arguments.data();
   cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(kernel.blocks), dim3(kernel.threads), kernel.shared_bytes, launch.stream, &early, launch.early ? 1U : 0U};
+  const cudaLaunchConfig_t config{
+      dim3(kernel.blocks),   dim3(kernel.threads), kernel.shared_bytes, launch.stream, &early,
+      launch.early ? 1U : 0U};
   check(cudaLaunchKernelExC(&config, kernel_, &address), "launching a kernel");
 }
 

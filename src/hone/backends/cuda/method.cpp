@@ -27,21 +27,28 @@ Method Method::generated(Kernels& kernels, const Step& step, std::optional<size_
   return method;
 }
 
-std::vector<std::function<Method()>> Method::from_library(Kernels& kernels, const Step& step, const Search& search, Route route, bool bare) {
+std::vector<std::function<Method()>> Method::from_library(Kernels& kernels, const Step& step,
+                                                          const Search& search, Route route,
+                                                          bool bare) {
   std::vector<std::function<Method()>> makers;
   if (!step.call || (bare && !step.finish)) return makers;
   const Call call = bare ? step.call->bare() : *step.call;
-  for (const Candidate& candidate : (route == Route::Cublas ? cublas_candidates : cudnn_candidates)(call, search))
-    makers.emplace_back([&kernels, &step, route, bare, candidate] { return Method(kernels, step, route, bare, candidate()); });
+  for (const Candidate& candidate :
+       (route == Route::Cublas ? cublas_candidates : cudnn_candidates)(call, search))
+    makers.emplace_back([&kernels, &step, route, bare, candidate] {
+      return Method(kernels, step, route, bare, candidate());
+    });
   return makers;
 }
 
-std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, const Step& step, const Search& search) {
+std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, const Step& step,
+                                                            const Search& search) {
   std::vector<std::function<Method()>> makers;
   const auto add = [&](Route route, bool bare, int effort) {
     Search narrowed = search;
     narrowed.effort = std::min(effort, search.effort);
-    std::ranges::move(from_library(kernels, step, narrowed, route, bare), std::back_inserter(makers));
+    std::ranges::move(from_library(kernels, step, narrowed, route, bare),
+                      std::back_inserter(makers));
   };
   add(Route::Cublas, false, 3);
   const bool has_blas = !makers.empty();
@@ -75,21 +82,25 @@ Method Method::at_once(Kernels& kernels, const Step& step, Search search) {
 // The route, whether the call is bare, and what the route needs.
 std::string Method::save() const {
   const bool library = !is_generated();
-  return fmt::format("{}{}{}", static_cast<char>(route_), library && function_ ? 'b' : 'w', library ? routine_.save() : std::to_string(rival_));
+  return fmt::format("{}{}{}", static_cast<char>(route_), library && function_ ? 'b' : 'w',
+                     library ? routine_.save() : std::to_string(rival_));
 }
 
-Method Method::restore(Kernels& kernels, const Step& step, const Search& search, const std::string& saved) {
+Method Method::restore(Kernels& kernels, const Step& step, const Search& search,
+                       const std::string& saved) {
   const auto route = static_cast<Route>(saved.at(0));
   const std::string rest = saved.substr(2);
   if (route == Route::Kernel) return generated(kernels, step);
   if (route == Route::Rival) return generated(kernels, step, std::stoul(rest));
   const bool bare = saved[1] == 'b';
   const Call call = bare ? step.call.value().bare() : step.call.value();
-  return {kernels, step, route, bare, (route == Route::Cublas ? restore_cublas : restore_cudnn)(call, search, rest)};
+  return {kernels, step, route, bare,
+          (route == Route::Cublas ? restore_cublas : restore_cudnn)(call, search, rest)};
 }
 
 void Method::run(const Step& step, const Launch& launch) const {
-  if (is_generated()) return function_->launch(route_ == Route::Rival ? step.rivals[rival_] : step.kernel, launch);
+  if (is_generated())
+    return function_->launch(route_ == Route::Rival ? step.rivals[rival_] : step.kernel, launch);
   routine_.run(function_ ? step.call->bare() : *step.call, launch);
   if (function_) function_->launch(*step.finish, launch);
 }

@@ -10,12 +10,15 @@ namespace hone::cuda {
 class Method {
  public:
   /// The step's own kernel, or its rival with that number.
-  static Method generated(Kernels& kernels, const Step& step, std::optional<size_t> rival = std::nullopt);
+  static Method generated(Kernels& kernels, const Step& step,
+                          std::optional<size_t> rival = std::nullopt);
   /// Those of the libraries, most promising first. Each throws Error if it cannot be built.
-  static std::vector<std::function<Method()>> from_libraries(Kernels& kernels, const Step& step, const Search& search);
+  static std::vector<std::function<Method()>> from_libraries(Kernels& kernels, const Step& step,
+                                                             const Search& search);
   /// A good one that needs neither tuning nor a library's compiler.
   static Method at_once(Kernels& kernels, const Step& step, Search search);
-  static Method restore(Kernels& kernels, const Step& step, const Search& search, const std::string& saved);
+  static Method restore(Kernels& kernels, const Step& step, const Search& search,
+                        const std::string& saved);
 
   std::string save() const;
   void run(const Step& step, const Launch& launch) const;
@@ -28,7 +31,9 @@ class Method {
 
   Method() = default;
   Method(Kernels& kernels, const Step& step, Route route, bool bare, Routine routine);
-  static std::vector<std::function<Method()>> from_library(Kernels& kernels, const Step& step, const Search& search, Route route, bool bare);
+  static std::vector<std::function<Method()>> from_library(Kernels& kernels, const Step& step,
+                                                           const Search& search, Route route,
+                                                           bool bare);
 
   Route route_ = Route::Kernel;
   size_t rival_ = 0;

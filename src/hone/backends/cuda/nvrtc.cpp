@@ -11,7 +11,8 @@ namespace hone::cuda {
 namespace {
 
 void check(nvrtcResult status) {
-  if (status != NVRTC_SUCCESS) throw failure(fmt::format("NVRTC failed: {}", nvrtcGetErrorString(status)));
+  if (status != NVRTC_SUCCESS)
+    throw failure(fmt::format("NVRTC failed: {}", nvrtcGetErrorString(status)));
 }
 
 }  // namespace
@@ -22,13 +23,15 @@ std::string compile_kernel(const std::string& source, int compute_capability) {
   check(nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::shared_ptr<void> owner(nullptr, [&](void*) { nvrtcDestroyProgram(&program); });
   const std::string target = fmt::format("--gpu-architecture=sm_{}", compute_capability);
-  const std::array options = {target.c_str(), "--std=c++17", "--device-as-default-execution-space", "-w"};
+  const std::array options = {target.c_str(), "--std=c++17", "--device-as-default-execution-space",
+                              "-w"};
   size_t size = 0;
   if (nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {
     check(nvrtcGetProgramLogSize(program, &size));
     std::string log(size, '\0');
     check(nvrtcGetProgramLog(program, log.data()));
-    throw failure(fmt::format("a generated kernel does not compile: {}\n{}", log.c_str(), source), "report this as a bug in Hone");
+    throw failure(fmt::format("a generated kernel does not compile: {}\n{}", log.c_str(), source),
+                  "report this as a bug in Hone");
   }
   check(nvrtcGetCUBINSize(program, &size));
   std::string code(size, '\0');

@@ -17,7 +17,9 @@ constexpr size_t kStepsAhead = 4;
 cudaStream_t native(const Stream& stream) { return static_cast<cudaStream_t>(stream.handle()); }
 
 void wait_for(cudaStream_t stream, std::vector<cudaGraphNode_t> nodes) {
-  check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, nodes.size(), cudaStreamSetCaptureDependencies), "recording a graph");
+  check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, nodes.size(),
+                                            cudaStreamSetCaptureDependencies),
+        "recording a graph");
 }
 
 std::vector<cudaGraphNode_t> last_nodes(cudaStream_t stream) {
@@ -25,13 +27,15 @@ std::vector<cudaGraphNode_t> last_nodes(cudaStream_t stream) {
   const cudaGraphNode_t* nodes = nullptr;
   const cudaGraphEdgeData* edges = nullptr;
   size_t count = 0;
-  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count), "recording a graph");
+  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
+        "recording a graph");
   return {nodes, nodes + count};
 }
 
 }  // namespace
 
-std::vector<Method> methods_for(Workshop& workshop, const std::vector<Step>& steps, const std::function<Method(const Step&)>& make) {
+std::vector<Method> methods_for(Workshop& workshop, const std::vector<Step>& steps,
+                                const std::function<Method(const Step&)>& make) {
   std::map<std::string, size_t> numbers;
   std::vector<const Step*> distinct;
   std::vector<size_t> kinds;
@@ -65,28 +69,35 @@ Stream::Replay record(Stream& stream, const std::function<void()>& work) {
   return replay;
 }
 
-Plan::Plan(Workshop& workshop, Program program) : program_(std::move(program)), resident_(program_.buffers.size()) {
+Plan::Plan(Workshop& workshop, Program program)
+    : program_(std::move(program)), resident_(program_.buffers.size()) {
   std::vector<const compiler::Buffer*> weights;
   for (const auto* list : {&program_.preparation, &program_.steps}) {
     for (const Step& step : *list) {
       for (const size_t read : step.reads) {
         if (program_.buffers[read].role == Role::Weight) weights.push_back(&program_.buffers[read]);
       }
-      if (const compiler::Buffer& result = program_.buffers[step.writes]; result.role == Role::Prepared)
+      if (const compiler::Buffer& result = program_.buffers[step.writes];
+          result.role == Role::Prepared)
         resident_[step.writes] = workshop.device->allocate(result.bytes()).memory;
     }
   }
   const auto uploaded = workshop.upload(weights);
-  for (size_t i = 0; i < weights.size(); ++i) resident_[weights[i] - program_.buffers.data()] = uploaded[i];
+  for (size_t i = 0; i < weights.size(); ++i)
+    resident_[weights[i] - program_.buffers.data()] = uploaded[i];
 
   const std::vector<Step>& steps = program_.preparation;
   if (steps.empty()) return;
-  const auto methods = methods_for(workshop, steps, [&](const Step& step) { return Method::at_once(workshop.kernels, step, workshop.search); });
+  const auto methods = methods_for(workshop, steps, [&](const Step& step) {
+    return Method::at_once(workshop.kernels, step, workshop.search);
+  });
   std::vector<void*> buffers;
   for (const auto& memory : resident_) buffers.push_back(memory.get());
-  const Buffer workspace = workshop.device->allocate(std::ranges::max(methods, {}, &Method::workspace).workspace());
+  const Buffer workspace =
+      workshop.device->allocate(std::ranges::max(methods, {}, &Method::workspace).workspace());
   const auto stream = workshop.device->create_stream();
-  for (size_t i = 0; i < steps.size(); ++i) methods[i].run(steps[i], {native(*stream), buffers, workspace.data()});
+  for (size_t i = 0; i < steps.size(); ++i)
+    methods[i].run(steps[i], {native(*stream), buffers, workspace.data()});
   stream->synchronize();
 }
 
@@ -105,14 +116,17 @@ void Plan::plan_prefetches() {
   for (size_t step = 0; step < methods_.size(); ++step) {
     if (!methods_[step].is_generated()) continue;
     std::span<const char>& range = ahead_[step];
-    for (next = std::max(next, step + 1); next < methods_.size() && next <= step + kStepsAhead; ++next) {
+    for (next = std::max(next, step + 1); next < methods_.size() && next <= step + kStepsAhead;
+         ++next) {
       std::span<const char> wider = range;
       for (const size_t read : program_.steps[next].reads) {
         const char* first = static_cast<const char*>(resident(read));
         const size_t size = round_up(program_.buffers[read].bytes(), Workshop::kAlignment);
         if (program_.buffers[read].role != Role::Weight) continue;
-        if (wider.empty()) wider = {first, size};
-        else if (first == wider.data() + wider.size()) wider = {wider.data(), wider.size() + size};
+        if (wider.empty())
+          wider = {first, size};
+        else if (first == wider.data() + wider.size())
+          wider = {wider.data(), wider.size() + size};
       }
       if (wider.size() > kBytesAhead) break;
       range = wider;
@@ -133,20 +147,27 @@ std::vector<void*> Plan::addresses(void* arena, const Locate& outside) const {
   return all;
 }
 
-void Plan::enqueue_step(size_t step, Stream& stream, const std::vector<void*>& addresses, void* arena) const {
-  methods_[step].run(program_.steps[step], {native(stream), addresses, static_cast<char*>(arena) + memory_.workspaces[step], style.early, style.prefetch ? ahead_[step] : std::span<const char>()});
+void Plan::enqueue_step(size_t step, Stream& stream, const std::vector<void*>& addresses,
+                        void* arena) const {
+  methods_[step].run(
+      program_.steps[step],
+      {native(stream), addresses, static_cast<char*>(arena) + memory_.workspaces[step], style.early,
+       style.prefetch ? ahead_[step] : std::span<const char>()});
 }
 
 void Plan::enqueue(Stream& stream, const std::vector<void*>& addresses, void* arena) const {
-  for (size_t step = 0; step < methods_.size(); ++step) enqueue_step(step, stream, addresses, arena);
+  for (size_t step = 0; step < methods_.size(); ++step)
+    enqueue_step(step, stream, addresses, arena);
 }
 
-void Plan::enqueue_branches(Stream& stream, const std::vector<void*>& addresses, void* arena) const {
+void Plan::enqueue_branches(Stream& stream, const std::vector<void*>& addresses,
+                            void* arena) const {
   std::vector<std::vector<cudaGraphNode_t>> ends;
   std::vector<cudaGraphNode_t> all;
   for (size_t step = 0; step < methods_.size(); ++step) {
     std::vector<cudaGraphNode_t> before;
-    for (const size_t other : memory_.waits[step]) before.insert(before.end(), ends[other].begin(), ends[other].end());
+    for (const size_t other : memory_.waits[step])
+      before.insert(before.end(), ends[other].begin(), ends[other].end());
     wait_for(native(stream), before);
     enqueue_step(step, stream, addresses, arena);
     ends.push_back(last_nodes(native(stream)));
@@ -155,8 +176,11 @@ void Plan::enqueue_branches(Stream& stream, const std::vector<void*>& addresses,
   wait_for(native(stream), all);  // a recording must end with every branch joined
 }
 
-Stream::Replay Plan::record(Stream& stream, const std::vector<void*>& addresses, void* arena) const {
-  return cuda::record(stream, [&] { style.branches ? enqueue_branches(stream, addresses, arena) : enqueue(stream, addresses, arena); });
+Stream::Replay Plan::record(Stream& stream, const std::vector<void*>& addresses,
+                            void* arena) const {
+  return cuda::record(stream, [&] {
+    style.branches ? enqueue_branches(stream, addresses, arena) : enqueue(stream, addresses, arena);
+  });
 }
 
 }  // namespace hone::cuda

@@ -33,7 +33,8 @@ class Plan {
   void* resident(size_t buffer) const { return resident_[buffer].get(); }
 
   void enqueue(Stream& stream, const std::vector<void*>& addresses, void* arena) const;
-  void enqueue_step(size_t step, Stream& stream, const std::vector<void*>& addresses, void* arena) const;
+  void enqueue_step(size_t step, Stream& stream, const std::vector<void*>& addresses,
+                    void* arena) const;
   /// Throws what enqueue() throws, and if CUDA cannot record it.
   Stream::Replay record(Stream& stream, const std::vector<void*>& addresses, void* arena) const;
 
@@ -51,7 +52,8 @@ class Plan {
 };
 
 /// Makes one method for each distinct step, on all cores.
-std::vector<Method> methods_for(Workshop& workshop, const std::vector<Step>& steps, const std::function<Method(const Step&)>& make);
+std::vector<Method> methods_for(Workshop& workshop, const std::vector<Step>& steps,
+                                const std::function<Method(const Step&)>& make);
 /// As Stream::capture, for work that throws.
 Stream::Replay record(Stream& stream, const std::function<void()>& work);
 

@@ -20,15 +20,18 @@ double tolerance(DType type, bool tf32) {
 }
 
 // The first of each heat is the step's own kernel.
-std::vector<std::vector<Method>> build_entrants(Workshop& workshop, const std::vector<Heat>& heats) {
+std::vector<std::vector<Method>> build_entrants(Workshop& workshop,
+                                                const std::vector<Heat>& heats) {
   std::vector<std::vector<std::function<Method()>>> makers(heats.size());
   parallel_for(heats.size(), [&](size_t i) {
     workshop.device->activate();
     const Step& step = *heats[i].step;
     makers[i] = {[&] { return Method::generated(workshop.kernels, step); }};
     for (size_t rival = 0; rival < step.rivals.size(); ++rival)
-      makers[i].emplace_back([&, rival] { return Method::generated(workshop.kernels, step, rival); });
-    std::ranges::move(Method::from_libraries(workshop.kernels, step, workshop.search), std::back_inserter(makers[i]));
+      makers[i].emplace_back(
+          [&, rival] { return Method::generated(workshop.kernels, step, rival); });
+    std::ranges::move(Method::from_libraries(workshop.kernels, step, workshop.search),
+                      std::back_inserter(makers[i]));
   });
   std::vector<std::pair<size_t, size_t>> jobs;
   for (size_t heat = 0; heat < heats.size(); ++heat) {
@@ -60,14 +63,20 @@ std::vector<std::vector<Method>> build_entrants(Workshop& workshop, const std::v
 class Track {
  public:
   Track(Workshop& workshop, Bench& bench, const Heat& heat, const std::vector<Method>& entrants)
-      : bench_(bench), step_(*heat.step), output_(heat.plan->program().buffers[step_.writes]),
+      : bench_(bench),
+        step_(*heat.step),
+        output_(heat.plan->program().buffers[step_.writes]),
         limit_(tolerance(step_.type, workshop.search.tf32)),
-        workspace_(workshop.device->allocate(std::ranges::max(entrants, {}, &Method::workspace).workspace())),
-        expected_(workshop.device->allocate(output_.bytes())), actual_(workshop.device->allocate(output_.bytes())),
+        workspace_(workshop.device->allocate(
+            std::ranges::max(entrants, {}, &Method::workspace).workspace())),
+        expected_(workshop.device->allocate(output_.bytes())),
+        actual_(workshop.device->allocate(output_.bytes())),
         addresses_(heat.plan->program().buffers.size()) {
     for (const size_t read : step_.reads) {
       addresses_[read] = heat.plan->resident(read);
-      if (addresses_[read] == nullptr) addresses_[read] = inputs_.emplace_back(bench.noise(heat.plan->program().buffers[read])).data();
+      if (addresses_[read] == nullptr)
+        addresses_[read] =
+            inputs_.emplace_back(bench.noise(heat.plan->program().buffers[read])).data();
     }
     addresses_[step_.writes] = expected_.data();
     run(entrants[0]);
@@ -79,14 +88,20 @@ class Track {
     try {
       bench_.poison(actual_);
       run(method);
-      if (const double error = bench_.error(output_, actual_.data(), expected_.data()); !(error <= limit_)) {
+      if (const double error = bench_.error(output_, actual_.data(), expected_.data());
+          !(error <= limit_)) {
         log_debug("  {} is wrong: error {:.2g}", method.label(), error);
         return std::nullopt;
       }
       const double once = bench_.time([&] { run(method); });
       if (once > 3 * best + 0.05) return once;
       const int repeats = std::clamp(static_cast<int>(0.2 / once), 1, 8);
-      return bench_.median(record(bench_.stream(), [&] { for (int i = 0; i < repeats; ++i) run(method); }), 3) / repeats;
+      return bench_.median(record(bench_.stream(),
+                                  [&] {
+                                    for (int i = 0; i < repeats; ++i) run(method);
+                                  }),
+                           3) /
+             repeats;
     } catch (const Error& error) {
       bench_.stream().synchronize();  // throws if the GPU cannot go on
       log_debug("  {} does not run: {}", method.label(), error.summary());
@@ -95,7 +110,9 @@ class Track {
   }
 
  private:
-  void run(const Method& method) { method.run(step_, {bench_.native(), addresses_, workspace_.data()}); }
+  void run(const Method& method) {
+    method.run(step_, {bench_.native(), addresses_, workspace_.data()});
+  }
 
   Bench& bench_;
   const Step& step_;
@@ -106,19 +123,23 @@ class Track {
   std::vector<void*> addresses_;
 };
 
-std::vector<Method> run_heat(Workshop& workshop, Bench& bench, const Heat& heat, const std::vector<Method>& entrants) {
-  log_debug("racing {} methods for '{}': {}", entrants.size(), heat.step->name, heat.step->call ? heat.step->call->signature() : heat.step->kind);
+std::vector<Method> run_heat(Workshop& workshop, Bench& bench, const Heat& heat,
+                             const std::vector<Method>& entrants) {
+  log_debug("racing {} methods for '{}': {}", entrants.size(), heat.step->name,
+            heat.step->call ? heat.step->call->signature() : heat.step->kind);
   Track track(workshop, bench, heat, entrants);
   std::multimap<double, const Method*> times;
   // The step's own kernel comes last: it is mostly slow, and then one run tells so.
   for (size_t i = 1; i <= entrants.size(); ++i) {
     const Method& method = entrants[i % entrants.size()];
-    if (const auto time = track.time(method, times.empty() ? 1e9 : times.begin()->first)) times.emplace(*time, &method);
+    if (const auto time = track.time(method, times.empty() ? 1e9 : times.begin()->first))
+      times.emplace(*time, &method);
   }
   ensure(!times.empty(), "a kernel differs from itself");
   std::vector<Method> finalists;
   for (const auto& [time, method] : times) {
-    if (finalists.size() < kFinalists && time <= kFinalistRatio * times.begin()->first) finalists.push_back(*method);
+    if (finalists.size() < kFinalists && time <= kFinalistRatio * times.begin()->first)
+      finalists.push_back(*method);
     log_debug("  {:9.2f} us  {}", 1000 * time, method->label());
   }
   return finalists;
@@ -126,7 +147,8 @@ std::vector<Method> run_heat(Workshop& workshop, Bench& bench, const Heat& heat,
 
 }  // namespace
 
-std::vector<std::vector<Method>> race(Workshop& workshop, Bench& bench, const std::vector<Heat>& heats) {
+std::vector<std::vector<Method>> race(Workshop& workshop, Bench& bench,
+                                      const std::vector<Heat>& heats) {
   const Stopwatch clock;
   std::vector<std::vector<Method>> entrants = build_entrants(workshop, heats);
   log_debug("building the methods took {:.1f} s", clock.seconds());

@@ -12,6 +12,7 @@ struct Heat {
 
 /// Builds every method for each step, on all cores, and times those whose results are right.
 /// Returns the fastest few for each, in order.
-std::vector<std::vector<Method>> race(Workshop& workshop, Bench& bench, const std::vector<Heat>& heats);
+std::vector<std::vector<Method>> race(Workshop& workshop, Bench& bench,
+                                      const std::vector<Heat>& heats);
 
 }  // namespace hone::cuda

@@ -12,12 +12,15 @@ namespace {
 
 using Finalists = std::map<std::string, std::vector<Method>>;
 
-bool is_hopper_or_newer(const Workshop& workshop) { return workshop.device->info().compute_capability >= 90; }
+bool is_hopper_or_newer(const Workshop& workshop) {
+  return workshop.device->info().compute_capability >= 90;
+}
 
 // Times the whole plan. Alone, a step finds its weights in the cache and overlaps with no other.
 class Rehearsal {
  public:
-  Rehearsal(Workshop& workshop, Bench& bench, Plan& plan) : workshop_(workshop), bench_(bench), plan_(plan) {
+  Rehearsal(Workshop& workshop, Bench& bench, Plan& plan)
+      : workshop_(workshop), bench_(bench), plan_(plan) {
     current_ = record();
     runs_ = std::clamp(static_cast<int>(4 / bench_.median(current_, 1)), 3, 15);
   }
@@ -38,7 +41,8 @@ class Rehearsal {
 
  private:
   Stream::Replay record() {
-    if (arenas_.empty() || arenas_.back().size < plan_.memory().size) arenas_.push_back(workshop_.device->allocate(plan_.memory().size));
+    if (arenas_.empty() || arenas_.back().size < plan_.memory().size)
+      arenas_.push_back(workshop_.device->allocate(plan_.memory().size));
     const auto outside = [&](const compiler::Buffer& buffer) {
       Buffer& memory = tensors_[&buffer];
       if (!memory.memory) memory = bench_.noise(buffer);
@@ -57,7 +61,8 @@ class Rehearsal {
   int runs_ = 0;
 };
 
-constexpr std::pair<const char*, bool Style::*> kOptions[] = {{"early", &Style::early}, {"prefetch", &Style::prefetch}, {"branches", &Style::branches}};
+constexpr std::pair<const char*, bool Style::*> kOptions[] = {
+    {"early", &Style::early}, {"prefetch", &Style::prefetch}, {"branches", &Style::branches}};
 
 // Returns the names of the options that it leaves on.
 std::string choose_style(Workshop& workshop, Plan& plan, Rehearsal& rehearsal) {
@@ -72,7 +77,8 @@ std::string choose_style(Workshop& workshop, Plan& plan, Rehearsal& rehearsal) {
 }
 
 // Tries each runner-up in the whole plan, and leaves the winner as the only finalist.
-void choose_methods(Plan& plan, const std::vector<std::string>& keys, Finalists& finalists, Rehearsal& rehearsal) {
+void choose_methods(Plan& plan, const std::vector<std::string>& keys, Finalists& finalists,
+                    Rehearsal& rehearsal) {
   for (auto& [key, methods] : finalists) {
     if (std::ranges::count(keys, key) == 0) continue;
     const auto use = [&](const Method& method) {
@@ -99,14 +105,16 @@ size_t tune(Workshop& workshop, const std::vector<std::shared_ptr<Plan>>& plans)
   for (const auto& plan : plans) {
     for (const Step& step : plan->program().steps) {
       const std::string key = key_of(step, workshop.search);
-      if (is_tunable(step) && !store.find("method " + key) && finalists.try_emplace(key).second) heats.push_back({plan.get(), &step});
+      if (is_tunable(step) && !store.find("method " + key) && finalists.try_emplace(key).second)
+        heats.push_back({plan.get(), &step});
     }
   }
   Bench bench(workshop);
   if (!heats.empty()) {
     log_info("Tuning {} distinct layers", heats.size());
     auto results = race(workshop, bench, heats);
-    for (size_t i = 0; i < heats.size(); ++i) finalists[key_of(*heats[i].step, workshop.search)] = std::move(results[i]);
+    for (size_t i = 0; i < heats.size(); ++i)
+      finalists[key_of(*heats[i].step, workshop.search)] = std::move(results[i]);
   }
   const Stopwatch clock;
   for (const auto& plan : plans) {
@@ -115,7 +123,8 @@ size_t tune(Workshop& workshop, const std::vector<std::shared_ptr<Plan>>& plans)
       if (!is_tunable(step)) return Method::generated(workshop.kernels, step);
       const std::string key = key_of(step, workshop.search);
       if (const auto found = finalists.find(key); found != finalists.end()) return found->second[0];
-      return Method::restore(workshop.kernels, step, workshop.search, store.find("method " + key).value());
+      return Method::restore(workshop.kernels, step, workshop.search,
+                             store.find("method " + key).value());
     }));
     std::vector<std::string> keys;
     Hasher all;
@@ -128,7 +137,8 @@ size_t tune(Workshop& workshop, const std::vector<std::shared_ptr<Plan>>& plans)
       return chosen;
     });
     log_debug("launch style: '{}', after {:.1f} s", style, clock.seconds());
-    for (const auto& [name, option] : kOptions) plan->style.*option = style.find(name) != std::string::npos;
+    for (const auto& [name, option] : kOptions)
+      plan->style.*option = style.find(name) != std::string::npos;
   }
   for (const auto& [key, methods] : finalists) store.put("method " + key, methods[0].save());
   return heats.size();
@@ -136,7 +146,9 @@ size_t tune(Workshop& workshop, const std::vector<std::shared_ptr<Plan>>& plans)
 
 std::shared_ptr<Plan> untuned_plan(Workshop& workshop, Program program) {
   auto plan = std::make_shared<Plan>(workshop, std::move(program));
-  plan->set_methods(methods_for(workshop, plan->program().steps, [&](const Step& step) { return Method::at_once(workshop.kernels, step, workshop.search); }));
+  plan->set_methods(methods_for(workshop, plan->program().steps, [&](const Step& step) {
+    return Method::at_once(workshop.kernels, step, workshop.search);
+  }));
   plan->style.early = is_hopper_or_newer(workshop);
   return plan;
 }

@@ -12,9 +12,11 @@
 
 namespace hone::cuda {
 
-Workshop::Workshop(std::shared_ptr<Device> gpu, const Search& search) : device(std::move(gpu)), search(search), store(machine_of(*device)) {}
+Workshop::Workshop(std::shared_ptr<Device> gpu, const Search& search)
+    : device(std::move(gpu)), search(search), store(machine_of(*device)) {}
 
-std::vector<std::shared_ptr<void>> Workshop::upload(const std::vector<const compiler::Buffer*>& weights) {
+std::vector<std::shared_ptr<void>> Workshop::upload(
+    const std::vector<const compiler::Buffer*>& weights) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(weights_, [](const auto& entry) { return entry.second.expired(); });
   std::map<std::string, std::shared_ptr<void>> held;
@@ -22,24 +24,33 @@ std::vector<std::shared_ptr<void>> Workshop::upload(const std::vector<const comp
   size_t size = 0;
   for (const compiler::Buffer* weight : weights) {
     const auto [entry, added] = held.emplace(weight->name, weights_[weight->name].lock());
-    if (added && !entry->second) missing.emplace_back(weight, std::exchange(size, size + round_up(weight->bytes(), kAlignment)));
+    if (added && !entry->second)
+      missing.emplace_back(weight,
+                           std::exchange(size, size + round_up(weight->bytes(), kAlignment)));
   }
   const Buffer block = missing.empty() ? Buffer() : device->allocate(size);
   parallel_for(missing.size(), [&](size_t i) {
     const Tensor contents = missing[i].first->weight.contents();
     const auto stream = device->borrow_stream(cudaStreamPerThread);
-    stream->copy(static_cast<char*>(block.data()) + missing[i].second, contents.bytes().data(), contents.bytes().size());
+    stream->copy(static_cast<char*>(block.data()) + missing[i].second, contents.bytes().data(),
+                 contents.bytes().size());
     stream->synchronize();
   });
   for (const auto& [weight, offset] : missing)
-    weights_[weight->name] = held[weight->name] = std::shared_ptr<void>(block.memory, static_cast<char*>(block.data()) + offset);
+    weights_[weight->name] = held[weight->name] =
+        std::shared_ptr<void>(block.memory, static_cast<char*>(block.data()) + offset);
   std::vector<std::shared_ptr<void>> memory;
   for (const compiler::Buffer* weight : weights) memory.push_back(held[weight->name]);
   return memory;
 }
 
-std::string library_versions() { return fmt::format("cuDNN {}, cuBLASLt {}, NVRTC {}", cudnn_version(), cublas_version(), nvrtc_version()); }
+std::string library_versions() {
+  return fmt::format("cuDNN {}, cuBLASLt {}, NVRTC {}", cudnn_version(), cublas_version(),
+                     nvrtc_version());
+}
 
-std::string machine_of(const Device& device) { return fmt::format("{} with {}", device.info().name, library_versions()); }
+std::string machine_of(const Device& device) {
+  return fmt::format("{} with {}", device.info().name, library_versions());
+}
 
 }  // namespace hone::cuda

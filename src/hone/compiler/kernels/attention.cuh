@@ -8,7 +8,9 @@ struct Matrix {
 };
 
 template <class T>
-DEVICE Matrix<T> matrix(T* first, int pitch) { return {first, pitch}; }
+DEVICE Matrix<T> matrix(T* first, int pitch) {
+  return {first, pitch};
+}
 
 // Rows in shared memory are padded to whole tiles, and by 16 bytes more to spread them over banks.
 template <int Width>
@@ -25,7 +27,8 @@ DEVICE void fetch_rows(T* target, Matrix<const T> source, int first, int end) {
     const int row = i / kPieces, column = i % kPieces * 8;
     const bool wanted = first + row < end && column < Width;
     if (Rows * kPieces % Threads == 0 || row < Rows)
-      copy_async(target + row * kPitch<Width> + column, source.first + (wanted ? i64(first + row) * source.pitch + column : 0), wanted);
+      copy_async(target + row * kPitch<Width> + column,
+                 source.first + (wanted ? i64(first + row) * source.pitch + column : 0), wanted);
   }
 }
 
@@ -49,7 +52,8 @@ struct Rows {
       const float shrink = quick_exp2((peak[r] - base) * kLog2E);
       peak[r] = top;
       total[r] *= shrink;
-      UNROLL for (int n = 0; n < 2 * kTiles<Width>; ++n) out[n][2 * r] *= shrink, out[n][2 * r + 1] *= shrink;
+      UNROLL for (int n = 0; n < 2 * kTiles<Width>; ++n) out[n][2 * r] *= shrink,
+          out[n][2 * r + 1] *= shrink;
       UNROLL for (int n = 0; n < 8; ++n) {
         UNROLL for (int c = 2 * r; c < 2 * r + 2; ++c) {
           if (n / 2 < tiles) total[r] += s[n][c] = quick_exp2((s[n][c] - base) * kLog2E);
@@ -66,7 +70,8 @@ struct Rows {
       const float scale = 1 / all;
       UNROLL for (int n = 0; n < 2 * kTiles<Width>; ++n) {
         const u32 pair = narrow_pair(T(), out[n][2 * r] * scale, out[n][2 * r + 1] * scale);
-        *reinterpret_cast<u32*>(target + (lane / 4 + 8 * r) * kPitch<Width> + 8 * n + lane % 4 * 2) = ZeroNan && !(all > 0) ? 0 : pair;
+        *reinterpret_cast<u32*>(target + (lane / 4 + 8 * r) * kPitch<Width> + 8 * n +
+                                lane % 4 * 2) = ZeroNan && !(all > 0) ? 0 : pair;
       }
     }
   }
@@ -74,7 +79,8 @@ struct Rows {
 
 // A block takes the queries from `first` on, 16 * Tiles for each of its warps.
 template <int Depth, int Width, int Warps, int Tiles, bool ZeroNan, class T, class Logit>
-DEVICE void attend(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Matrix<T> out, int first, int queries, int keys, Logit logit) {
+DEVICE void attend(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Matrix<T> out,
+                   int first, int queries, int keys, Logit logit) {
   constexpr int kThreads = 32 * Warps, kOwn = 16 * Tiles;
   constexpr int kQueryPitch = kPitch<Depth> > kPitch<Width> ? kPitch<Depth> : kPitch<Width>;
   constexpr int kStage = 64 * (kPitch<Depth> + kPitch<Width>);
@@ -99,8 +105,9 @@ DEVICE void attend(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Matr
   __syncthreads();
   u32 own[Tiles][kTiles<Depth>][4];
   UNROLL for (int m = 0; m < Tiles; ++m) {
-    UNROLL for (int d = 0; d < kTiles<Depth>; ++d)
-      load_matrices<false>(own[m][d], query_tile + (warp * kOwn + 16 * m + lane % 16) * kPitch<Depth> + 16 * d + lane / 16 * 8);
+    UNROLL for (int d = 0; d < kTiles<Depth>; ++d) load_matrices<false>(
+        own[m][d],
+        query_tile + (warp * kOwn + 16 * m + lane % 16) * kPitch<Depth> + 16 * d + lane / 16 * 8);
   }
 
   Rows<Width> rows[Tiles];
@@ -114,7 +121,8 @@ DEVICE void attend(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Matr
     UNROLL for (int n = 0; n < 4; ++n) {
       UNROLL for (int d = 0; d < kTiles<Depth>; ++d) {
         if (n >= tiles) continue;
-        load_matrices<false>(b, key_tile + (16 * n + lane / 16 * 8 + lane % 8) * kPitch<Depth> + 16 * d + lane / 8 % 2 * 8);
+        load_matrices<false>(b, key_tile + (16 * n + lane / 16 * 8 + lane % 8) * kPitch<Depth> +
+                                    16 * d + lane / 8 % 2 * 8);
         UNROLL for (int m = 0; m < Tiles; ++m) {
           multiply_add(T(), s[m][2 * n], own[m][d], b[0], b[1]);
           multiply_add(T(), s[m][2 * n + 1], own[m][d], b[2], b[3]);
@@ -140,7 +148,8 @@ DEVICE void attend(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Matr
         p[i / 4][i % 4] = narrow_pair(T(), pair[0], pair[1]);
       }
       UNROLL for (int d = 0; d < kTiles<Width>; ++d) {
-        load_matrices<true>(b, value_tile + (16 * n + lane % 16) * kPitch<Width> + 16 * d + lane / 16 * 8);
+        load_matrices<true>(
+            b, value_tile + (16 * n + lane % 16) * kPitch<Width> + 16 * d + lane / 16 * 8);
         UNROLL for (int m = 0; m < Tiles; ++m) {
           multiply_add(T(), rows[m].out[2 * d], p[m], b[0], b[1]);
           multiply_add(T(), rows[m].out[2 * d + 1], p[m], b[2], b[3]);
@@ -163,12 +172,14 @@ DEVICE void attend(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Matr
   if (Depth != Width) __syncthreads();
   if (mine >= queries) return;
   T* const results = query_tile + warp * kOwn * kPitch<Width>;
-  UNROLL for (int m = 0; m < Tiles; ++m) rows[m].template write<ZeroNan>(results + 16 * m * kPitch<Width>, lane);
+  UNROLL for (int m = 0; m < Tiles; ++m) rows[m].template write<ZeroNan>(
+      results + 16 * m * kPitch<Width>, lane);
   __syncwarp();
   constexpr int kPieces = Width / 8;
   UNROLL for (int i = lane; i < kOwn * kPieces; i += 32) {
     const int row = i / kPieces, column = i % kPieces * 8;
     if (mine + row < queries)
-      *reinterpret_cast<Pack<T, 8>*>(out.first + i64(mine + row) * out.pitch + column) = load_pack<8>(results + row * kPitch<Width> + column);
+      *reinterpret_cast<Pack<T, 8>*>(out.first + i64(mine + row) * out.pitch + column) =
+          load_pack<8>(results + row * kPitch<Width> + column);
   }
 }

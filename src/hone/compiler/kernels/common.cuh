@@ -24,12 +24,17 @@ DEVICE To bits_as(const From& from) {
 DEVICE float infinity() { return bits_as<float>(0x7f800000); }
 DEVICE float not_a_number() { return bits_as<float>(0x7fc00000); }
 
-template <class T> constexpr bool kIsHalf = false;
-template <> inline constexpr bool kIsHalf<half> = true;
-template <> inline constexpr bool kIsHalf<bfloat> = true;
+template <class T>
+constexpr bool kIsHalf = false;
+template <>
+inline constexpr bool kIsHalf<half> = true;
+template <>
+inline constexpr bool kIsHalf<bfloat> = true;
 
 template <class T>
-DEVICE T widen(T x) { return x; }
+DEVICE T widen(T x) {
+  return x;
+}
 template <class T, class Wide>
 DEVICE T narrow(Wide x) {
   if constexpr (kIsHalf<T>) {
@@ -39,14 +44,22 @@ DEVICE T narrow(Wide x) {
   }
 }
 template <class T>
-DEVICE float rounded(float x) { return widen(narrow<T>(x)); }
+DEVICE float rounded(float x) {
+  return widen(narrow<T>(x));
+}
 
 // Neighbouring elements, held as whole words so that they move in one access.
 template <class T, int N>
 struct alignas(sizeof(T) * N > 16 ? 16 : sizeof(T) * N) Pack {
   static constexpr bool kPaired = kIsHalf<T> && N > 1;
-  template <bool Paired, class = void> struct Unit { using Type = T; };
-  template <class Void> struct Unit<true, Void> { using Type = u32; };
+  template <bool Paired, class = void>
+  struct Unit {
+    using Type = T;
+  };
+  template <class Void>
+  struct Unit<true, Void> {
+    using Type = u32;
+  };
 
   DEVICE auto operator[](int l) const {
     if constexpr (kPaired) {
@@ -70,7 +83,8 @@ template <int N, class T, class Lane>
 DEVICE void store_pack(T* target, Lane lane) {
   Pack<T, N> pack;
   if constexpr (Pack<T, N>::kPaired) {
-    UNROLL for (int l = 0; l < N; l += 2) pack.units[l / 2] = narrow_pair(T(), lane(l), lane(l + 1));
+    UNROLL for (int l = 0; l < N; l += 2) pack.units[l / 2] =
+        narrow_pair(T(), lane(l), lane(l + 1));
   } else {
     UNROLL for (int l = 0; l < N; ++l) pack.units[l] = narrow<T>(lane(l));
   }
@@ -78,9 +92,13 @@ DEVICE void store_pack(T* target, Lane lane) {
 }
 
 template <class T>
-DEVICE auto load(const T* source, bool wanted = true) { return load_pack<1>(source, wanted)[0]; }
+DEVICE auto load(const T* source, bool wanted = true) {
+  return load_pack<1>(source, wanted)[0];
+}
 template <class T, class Wide>
-DEVICE void store(T* target, Wide x) { *target = narrow<T>(x); }
+DEVICE void store(T* target, Wide x) {
+  *target = narrow<T>(x);
+}
 
 // Replaces *target with change(*target), whatever other threads do to it or to its neighbours.
 template <class T, class Change>
@@ -104,7 +122,8 @@ DEVICE void update(T* target, Change change) {
 // The item that this thread's team works on.
 template <class T, int Block, int Members, int Spacing>
 DEVICE T slot_of() {
-  return T(blockIdx.x) * (Block / Members) + threadIdx.x / (Members * Spacing) * Spacing + threadIdx.x % Spacing;
+  return T(blockIdx.x) * (Block / Members) + threadIdx.x / (Members * Spacing) * Spacing +
+         threadIdx.x % Spacing;
 }
 
 template <class T>
@@ -117,7 +136,8 @@ DEVICE T shuffle(T x, int distance) {
 // Gives every member of a team the combined totals. A team of several warps is a whole block.
 template <int Members, int Spacing, class T, int N, class Combine>
 DEVICE void share(T (&totals)[N], Combine combine) {
-  UNROLL for (int distance = Spacing; distance < Members * Spacing && distance < 32; distance *= 2) {
+  UNROLL for (int distance = Spacing; distance < Members * Spacing && distance < 32;
+              distance *= 2) {
     UNROLL for (int l = 0; l < N; ++l) totals[l] = combine(totals[l], shuffle(totals[l], distance));
   }
   if constexpr (constexpr int kWarps = Members * Spacing / 32; kWarps > 1) {
@@ -130,7 +150,8 @@ DEVICE void share(T (&totals)[N], Combine combine) {
     __syncthreads();
     UNROLL for (int l = 0; l < N; ++l) {
       totals[l] = partial[0][l][column];
-      UNROLL for (int warp = 1; warp < kWarps; ++warp) totals[l] = combine(totals[l], partial[warp][l][column]);
+      UNROLL for (int warp = 1; warp < kWarps; ++warp) totals[l] =
+          combine(totals[l], partial[warp][l][column]);
     }
   }
 }
@@ -141,15 +162,36 @@ DEVICE int residue(int x, int y) { return int(u32(x) % u32(y)); }
 DEVICE i64 quotient(i64 x, i64 y) { return i64(u64(x) / u64(y)); }
 DEVICE i64 residue(i64 x, i64 y) { return i64(u64(x) % u64(y)); }
 
-template <class T> DEVICE T sum(T x, T y) { return x + y; }
-template <class T> DEVICE T product(T x, T y) { return x * y; }
-template <class T> DEVICE T larger(T x, T y) { return x > y || x != x ? x : y; }
-template <class T> DEVICE T smaller(T x, T y) { return x < y || x != x ? x : y; }
-template <class T> DEVICE T magnitude(T x) { return x <= 0 ? T(0 - x) : x; }
+template <class T>
+DEVICE T sum(T x, T y) {
+  return x + y;
+}
+template <class T>
+DEVICE T product(T x, T y) {
+  return x * y;
+}
+template <class T>
+DEVICE T larger(T x, T y) {
+  return x > y || x != x ? x : y;
+}
+template <class T>
+DEVICE T smaller(T x, T y) {
+  return x < y || x != x ? x : y;
+}
+template <class T>
+DEVICE T magnitude(T x) {
+  return x <= 0 ? T(0 - x) : x;
+}
 
 // A load that is not wanted gives 0, which must not trap as a divisor.
-template <class T> DEVICE T divide(T x, T y) { return y == 0 ? 0 : x / y; }
-template <class T> DEVICE T modulo(T x, T y) { return y == 0 ? 0 : x % y; }
+template <class T>
+DEVICE T divide(T x, T y) {
+  return y == 0 ? 0 : x / y;
+}
+template <class T>
+DEVICE T modulo(T x, T y) {
+  return y == 0 ? 0 : x % y;
+}
 DEVICE float divide(float x, float y) { return x / y; }
 DEVICE double divide(double x, double y) { return x / y; }
 DEVICE float modulo(float x, float y) { return fmodf(x, y); }

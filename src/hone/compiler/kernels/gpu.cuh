@@ -69,28 +69,36 @@ DEVICE void follow() {
 #endif
 }
 
-// Starts to bring memory that later kernels will read into the L2 cache. `size` is a multiple of 16.
+// Starts to bring memory that later kernels will read into the L2 cache. `size` is a multiple
+// of 16.
 DEVICE void prefetch(const char* first, unsigned long long size) {
 #if __CUDA_ARCH__ >= 900
   constexpr unsigned kPiece = 1 << 14;
   if (threadIdx.x != 0) return;
   for (auto at = 1ULL * blockIdx.x * kPiece; at < size; at += 1ULL * gridDim.x * kPiece)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first + at), "r"(size - at < kPiece ? unsigned(size - at) : kPiece));
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first + at),
+                 "r"(size - at < kPiece ? unsigned(size - at) : kPiece));
 #endif
 }
 
-DEVICE unsigned shuffle_word(unsigned word, int distance) { return __shfl_xor_sync(~0U, word, distance); }
+DEVICE unsigned shuffle_word(unsigned word, int distance) {
+  return __shfl_xor_sync(~0U, word, distance);
+}
 
 DEVICE char* shared_memory() {
   extern __shared__ __align__(128) char memory[];
   return memory;
 }
 
-DEVICE unsigned shared_address(const void* pointer) { return unsigned(__cvta_generic_to_shared(pointer)); }
+DEVICE unsigned shared_address(const void* pointer) {
+  return unsigned(__cvta_generic_to_shared(pointer));
+}
 
 // Starts a copy of 16 bytes to shared memory, or of zeros if they are not wanted.
 DEVICE void copy_async(void* target, const void* source, bool wanted) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)), "l"(source), "r"(wanted ? 16 : 0) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
+               "l"(source), "r"(wanted ? 16 : 0)
+               : "memory");
 }
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int Pending>
@@ -103,20 +111,23 @@ template <bool Transposed>
 DEVICE void load_matrices(unsigned (&m)[4], const void* row) {
   if constexpr (Transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(shared_address(row)));
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(shared_address(row)));
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(shared_address(row)));
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(shared_address(row)));
   }
 }
 
 // c (16x8) += a (16x16) b (16x8), spread over a warp.
-#define MULTIPLY_ADD(type, name)                                                                 \
-  DEVICE void multiply_add(type, float(&c)[4], const unsigned(&a)[4], unsigned b0, unsigned b1) { \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name                                   \
-        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                         \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                         \
+#define MULTIPLY_ADD(type, name)                                                     \
+  DEVICE void multiply_add(type, float (&c)[4], const unsigned (&a)[4], unsigned b0, \
+                           unsigned b1) {                                            \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name                       \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                             \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));             \
   }
 MULTIPLY_ADD(half, "f16")
 MULTIPLY_ADD(bfloat, "bf16")

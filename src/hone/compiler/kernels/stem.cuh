@@ -4,7 +4,8 @@
 // Sizes and steps of a window, and the padding in front of it.
 template <int Height, int Width, int Down, int Across, int Top, int Left>
 struct Window {
-  static constexpr int kHeight = Height, kWidth = Width, kDown = Down, kAcross = Across, kTop = Top, kLeft = Left;
+  static constexpr int kHeight = Height, kWidth = Width, kDown = Down, kAcross = Across, kTop = Top,
+                       kLeft = Left;
 };
 
 struct Extent {
@@ -13,49 +14,62 @@ struct Extent {
 
 // A block takes tiles of Rows x Columns results in turn. `weights` is [channel, tap, 4], and
 // `pixel` gives the channels of one place in an image as two words.
-template <class Filter, class Pool, int Rows, int Columns, int Channels, int Warps, class T, class Pixel, class Bias, class Activate>
-DEVICE void convolve_stem(const T* weights, T* out, Extent image, Extent convolved, Extent pooled, int tiles, int blocks, Pixel pixel,
-                          Bias bias, Activate activate) {
-  constexpr int kRows = (Rows - 1) * Pool::kDown + Pool::kHeight, kColumns = (Columns - 1) * Pool::kAcross + Pool::kWidth;
-  constexpr int kInRows = (kRows - 1) * Filter::kDown + Filter::kHeight, kInColumns = (kColumns - 1) * Filter::kAcross + Filter::kWidth;
+template <class Filter, class Pool, int Rows, int Columns, int Channels, int Warps, class T,
+          class Pixel, class Bias, class Activate>
+DEVICE void convolve_stem(const T* weights, T* out, Extent image, Extent convolved, Extent pooled,
+                          int tiles, int blocks, Pixel pixel, Bias bias, Activate activate) {
+  constexpr int kRows = (Rows - 1) * Pool::kDown + Pool::kHeight,
+                kColumns = (Columns - 1) * Pool::kAcross + Pool::kWidth;
+  constexpr int kInRows = (kRows - 1) * Filter::kDown + Filter::kHeight,
+                kInColumns = (kColumns - 1) * Filter::kAcross + Filter::kWidth;
   constexpr int kTaps = Filter::kHeight * Filter::kWidth, kSteps = (kTaps + 3) / 4;
   constexpr int kOwn = (Channels < 32 ? Channels : 32) / 8, kGroups = Channels / (8 * kOwn);
-  constexpr int kStrips = (kRows * kColumns + 15) / 16, kPitch = Channels + 8, kThreads = 32 * Warps;
+  constexpr int kStrips = (kRows * kColumns + 15) / 16, kPitch = Channels + 8,
+                kThreads = 32 * Warps;
   using Words = Pack<u32, 2>;
   T* const sums = reinterpret_cast<T*>(shared_memory());
   Words* const patch = reinterpret_cast<Words*>(sums + 16 * kStrips * kPitch);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const int first_channel = warp % kGroups * 8 * kOwn;
 
-  // A step of the product takes 4 taps, one for each thread of a quad. The weights stay in registers.
+  // A step of the product takes 4 taps, one for each thread of a quad. The weights stay in
+  // registers.
   Words own[kSteps][kOwn];
   int offsets[kSteps];
   UNROLL for (int step = 0; step < kSteps; ++step) {
     const int tap = 4 * step + lane % 4;
     offsets[step] = tap < kTaps ? tap / Filter::kWidth * kInColumns + tap % Filter::kWidth : 0;
-    UNROLL for (int n = 0; n < kOwn; ++n)
-      own[step][n] = load_pack<2>(reinterpret_cast<const u32*>(weights) + 2 * ((first_channel + 8 * n + lane / 4) * kTaps + tap), tap < kTaps);
+    UNROLL for (int n = 0; n < kOwn; ++n) own[step][n] =
+        load_pack<2>(reinterpret_cast<const u32*>(weights) +
+                         2 * ((first_channel + 8 * n + lane / 4) * kTaps + tap),
+                     tap < kTaps);
   }
   follow();
   float start[kOwn][2];
-  UNROLL for (int i = 0; i < 2 * kOwn; ++i) start[i / 2][i % 2] = bias(first_channel + i / 2 * 8 + lane % 4 * 2 + i % 2);
+  UNROLL for (int i = 0; i < 2 * kOwn; ++i) start[i / 2][i % 2] =
+      bias(first_channel + i / 2 * 8 + lane % 4 * 2 + i % 2);
 
-  const int across = (pooled.width + Columns - 1) / Columns, down = (pooled.height + Rows - 1) / Rows;
+  const int across = (pooled.width + Columns - 1) / Columns,
+            down = (pooled.height + Rows - 1) / Rows;
   for (int tile = blockIdx.x; tile < tiles; tile += blocks) {
-    const int sample = tile / (across * down), first_row = tile / across % down * Rows, first_column = tile % across * Columns;
-    const int top = first_row * Pool::kDown - Pool::kTop, left = first_column * Pool::kAcross - Pool::kLeft;
+    const int sample = tile / (across * down), first_row = tile / across % down * Rows,
+              first_column = tile % across * Columns;
+    const int top = first_row * Pool::kDown - Pool::kTop,
+              left = first_column * Pool::kAcross - Pool::kLeft;
     // All loads are under way before the first is needed.
     constexpr int kRounds = (kInRows * kInColumns + kThreads - 1) / kThreads;
     Words fetched[kRounds];
     UNROLL for (int round = 0; round < kRounds; ++round) {
       const int i = round * kThreads + threadIdx.x;
-      const int y = top * Filter::kDown - Filter::kTop + i / kInColumns, x = left * Filter::kAcross - Filter::kLeft + i % kInColumns;
+      const int y = top * Filter::kDown - Filter::kTop + i / kInColumns,
+                x = left * Filter::kAcross - Filter::kLeft + i % kInColumns;
       const bool inside = u32(y) < u32(image.height) && u32(x) < u32(image.width);
       const Words words = pixel(sample, inside ? y : 0, inside ? x : 0);
       fetched[round] = {inside ? words[0] : 0, inside ? words[1] : 0};
     }
     UNROLL for (int round = 0; round < kRounds; ++round) {
-      if (const int i = round * kThreads + threadIdx.x; i < kInRows * kInColumns) patch[i] = fetched[round];
+      if (const int i = round * kThreads + threadIdx.x; i < kInRows * kInColumns)
+        patch[i] = fetched[round];
     }
     __syncthreads();
 
@@ -63,35 +77,43 @@ DEVICE void convolve_stem(const T* weights, T* out, Extent image, Extent convolv
       const Words* corners[2];
       UNROLL for (int r = 0; r < 2; ++r) {
         const int place = smaller(16 * strip + lane / 4 + 8 * r, kRows * kColumns - 1);
-        corners[r] = patch + place / kColumns * Filter::kDown * kInColumns + place % kColumns * Filter::kAcross;
+        corners[r] = patch + place / kColumns * Filter::kDown * kInColumns +
+                     place % kColumns * Filter::kAcross;
       }
       float c[kOwn][4];
       UNROLL for (int i = 0; i < 4 * kOwn; ++i) c[i / 4][i % 4] = start[i / 4][i % 2];
       UNROLL for (int step = 0; step < kSteps; ++step) {
         const Words upper = corners[0][offsets[step]], lower = corners[1][offsets[step]];
         const u32 a[4] = {upper[0], lower[0], upper[1], lower[1]};
-        UNROLL for (int n = 0; n < kOwn; ++n) multiply_add(T(), c[n], a, own[step][n][0], own[step][n][1]);
+        UNROLL for (int n = 0; n < kOwn; ++n)
+            multiply_add(T(), c[n], a, own[step][n][0], own[step][n][1]);
       }
       UNROLL for (int i = 0; i < 2 * kOwn; ++i) {
         const float* pair = &c[i / 2][i % 2 * 2];
-        *reinterpret_cast<u32*>(sums + (16 * strip + lane / 4 + i % 2 * 8) * kPitch + first_channel + i / 2 * 8 + lane % 4 * 2) =
+        *reinterpret_cast<u32*>(sums + (16 * strip + lane / 4 + i % 2 * 8) * kPitch +
+                                first_channel + i / 2 * 8 + lane % 4 * 2) =
             narrow_pair(T(), activate(pair[0]), activate(pair[1]));
       }
     }
     __syncthreads();
 
     for (int i = threadIdx.x; i < Rows * Columns * Channels / 8; i += kThreads) {
-      const int channel = i % (Channels / 8) * 8, column = i / (Channels / 8) % Columns, row = i / (Channels / 8 * Columns);
+      const int channel = i % (Channels / 8) * 8, column = i / (Channels / 8) % Columns,
+                row = i / (Channels / 8 * Columns);
       if (first_row + row >= pooled.height || first_column + column >= pooled.width) continue;
       Pack<T, 8> best;
       UNROLL for (int tap = 0; tap < Pool::kHeight * Pool::kWidth; ++tap) {
         // Beyond the edge, the edge is read again.
-        const int y = smaller(larger(row * Pool::kDown + tap / Pool::kWidth, -top), convolved.height - 1 - top);
-        const int x = smaller(larger(column * Pool::kAcross + tap % Pool::kWidth, -left), convolved.width - 1 - left);
+        const int y = smaller(larger(row * Pool::kDown + tap / Pool::kWidth, -top),
+                              convolved.height - 1 - top);
+        const int x = smaller(larger(column * Pool::kAcross + tap % Pool::kWidth, -left),
+                              convolved.width - 1 - left);
         const Pack<T, 8> next = load_pack<8>(sums + (y * kColumns + x) * kPitch + channel);
-        UNROLL for (int k = 0; k < 4; ++k) best.units[k] = tap == 0 ? next.units[k] : larger_pair(T(), best.units[k], next.units[k]);
+        UNROLL for (int k = 0; k < 4; ++k) best.units[k] =
+            tap == 0 ? next.units[k] : larger_pair(T(), best.units[k], next.units[k]);
       }
-      const i64 place = (i64(sample) * pooled.height + first_row + row) * pooled.width + first_column + column;
+      const i64 place =
+          (i64(sample) * pooled.height + first_row + row) * pooled.width + first_column + column;
       *reinterpret_cast<Pack<T, 8>*>(out + place * Channels + channel) = best;
     }
   }

@@ -16,8 +16,11 @@ Index position(Code& code, const ArrayPtr& indices, const Coordinates& at, int64
   return code.index(code.name(select(given < 0, given + static_cast<double>(size), given)), size);
 }
 
-ArrayPtr gathered(const ArrayPtr& x, const ArrayPtr& indices, const Shape& shape, const Place& place) {
-  ArrayPtr result = computed(x->type, shape, {x, indices}, [=](Code& code, const Coordinates& at) { return code.at(x, place(code, at)); });
+ArrayPtr gathered(const ArrayPtr& x, const ArrayPtr& indices, const Shape& shape,
+                  const Place& place) {
+  ArrayPtr result = computed(x->type, shape, {x, indices}, [=](Code& code, const Coordinates& at) {
+    return code.at(x, place(code, at));
+  });
   if (result->size() > x->size() && !x->fixed) settled(x);
   return result;
 }
@@ -46,7 +49,8 @@ Place along_axis(const Op& op) {
   const ArrayPtr indices = op[1];
   require(indices->rank() == op[0]->rank(), "data and positions differ in rank");
   for (size_t i = 0; i < indices->shape.size(); ++i)
-    require(i == axis || indices->shape[i] <= op[0]->shape[i], "the positions are larger than the data");
+    require(i == axis || indices->shape[i] <= op[0]->shape[i],
+            "the positions are larger than the data");
   return [=, size = op[0]->shape[axis]](Code& code, Coordinates at) {
     at[axis] = position(code, indices, at, size);
     return at;
@@ -78,13 +82,20 @@ std::pair<Shape, Place> by_tuples(const Op& op, int64_t batch) {
 }
 
 ArrayPtr scattered(const Op& op, const Shape& shape, const Place& place) {
-  constexpr Named<Reducer> kReducers[] = {{"add", Reducer::Sum}, {"mul", Reducer::Product}, {"max", Reducer::Max}, {"min", Reducer::Min}};
+  constexpr Named<Reducer> kReducers[] = {{"add", Reducer::Sum},
+                                          {"mul", Reducer::Product},
+                                          {"max", Reducer::Max},
+                                          {"min", Reducer::Min}};
   require(op[2]->shape == shape, "the updates do not fit the positions");
   const ArrayPtr x = op[0];
   if (op[2]->size() == 0 || x->size() == 0) return x;
-  ArrayPtr result = computed(x->type, x->shape, {x, op[1], op[2]}, [x](Code& code, const Coordinates& at) { return code.at(x, at); });
+  ArrayPtr result = computed(x->type, x->shape, {x, op[1], op[2]},
+                             [x](Code& code, const Coordinates& at) { return code.at(x, at); });
   const std::string reduction = op.text("reduction", "none");
-  result->scatter = {op[2], place, reduction == "none" ? std::nullopt : std::optional(parse_name(kReducers, reduction, "reduction"))};
+  result->scatter = {op[2], place,
+                     reduction == "none"
+                         ? std::nullopt
+                         : std::optional(parse_name(kReducers, reduction, "reduction"))};
   result->stored = true;
   return result;
 }
@@ -98,9 +109,12 @@ Results one_hot(const Op& op) {
   const ArrayPtr wanted = reshape(cast_array(op[0], DType::Int64), shape);
   shape[axis] = depth;
   const ArrayPtr values = reshape(op[2], {2});
-  return map(values->type, {wanted, positions(shape, axis), slice(values, 0, 0, 1), slice(values, 0, 1, 1)}, [=](const Scalars& v) {
-    return select(equal(v[0], v[1]) || equal(v[0] + static_cast<double>(depth), v[1]), v[3], v[2]);
-  });
+  return map(values->type,
+             {wanted, positions(shape, axis), slice(values, 0, 0, 1), slice(values, 0, 1, 1)},
+             [=](const Scalars& v) {
+               return select(equal(v[0], v[1]) || equal(v[0] + static_cast<double>(depth), v[1]),
+                             v[3], v[2]);
+             });
 }
 
 }  // namespace
@@ -108,14 +122,17 @@ Results one_hot(const Op& op) {
 Rules indexing_rules() {
   return {
       {"Gather", gather},
-      {"GatherElements", [](const Op& op) { return gathered(op[0], op[1], op[1]->shape, along_axis(op)); }},
-      {"GatherND", [](const Op& op) {
+      {"GatherElements",
+       [](const Op& op) { return gathered(op[0], op[1], op[1]->shape, along_axis(op)); }},
+      {"GatherND",
+       [](const Op& op) {
          const auto [shape, place] = by_tuples(op, op.integer("batch_dims", 0));
          return gathered(op[0], op[1], shape, place);
        }},
       {"OneHot", one_hot},
       {"ScatterElements", [](const Op& op) { return scattered(op, op[1]->shape, along_axis(op)); }},
-      {"ScatterND", [](const Op& op) {
+      {"ScatterND",
+       [](const Op& op) {
          const auto [shape, place] = by_tuples(op, 0);
          return scattered(op, shape, place);
        }},

@@ -9,13 +9,16 @@ const ArrayPtr& Op::operator[](size_t index) const {
   return inputs[index];
 }
 
-size_t Op::axis(int64_t fallback) const { return axis_in(integer("axis", fallback), (*this)[0]->rank()); }
+size_t Op::axis(int64_t fallback) const {
+  return axis_in(integer("axis", fallback), (*this)[0]->rank());
+}
 
 std::vector<Number> Op::numbers(size_t index) const {
   if (!optional(index) || inputs[index]->size() == 0) return {};
   const auto values = known_values(inputs[index]);
   if (!values)
-    throw unsupported(fmt::format("'{}' must follow from shapes and constants, and depends on data", node.input(index)->name()));
+    throw unsupported(fmt::format("'{}' must follow from shapes and constants, and depends on data",
+                                  node.input(index)->name()));
   return *values;
 }
 
@@ -24,7 +27,9 @@ Shape Op::integers(size_t index) const {
   return {values.begin(), values.end()};
 }
 
-Shape Op::integers(const std::string& name, size_t index) const { return node.get(name, integers(index)); }
+Shape Op::integers(const std::string& name, size_t index) const {
+  return node.get(name, integers(index));
+}
 
 Error unsupported(const std::string& what) { return {ErrorCode::Unsupported, {.cause = what}}; }
 
@@ -50,7 +55,9 @@ int64_t count_between(const Shape& shape, size_t begin, size_t end) {
 ArrayPtr positions(const Shape& shape, size_t axis) {
   Shape own(shape.size(), 1);
   own[axis] = shape[axis];
-  ArrayPtr result = computed(DType::Int64, own, {}, [=](Code& code, const Coordinates& at) { return code.value(at[axis]); });
+  ArrayPtr result = computed(DType::Int64, own, {}, [=](Code& code, const Coordinates& at) {
+    return code.value(at[axis]);
+  });
   result->cheap = true;
   return expand(result, shape);
 }

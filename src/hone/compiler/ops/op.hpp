@@ -19,12 +19,20 @@ struct Op {
 
   const ArrayPtr& operator[](size_t index) const;
   ArrayPtr optional(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
-  bool wants(size_t output) const { return node.output(output) != nullptr && node.output(output)->is_used(); }
+  bool wants(size_t output) const {
+    return node.output(output) != nullptr && node.output(output)->is_used();
+  }
 
-  int64_t integer(const std::string& name, int64_t fallback) const { return node.get(name, fallback); }
-  bool flag(const std::string& name, bool fallback = false) const { return integer(name, fallback ? 1 : 0) != 0; }
+  int64_t integer(const std::string& name, int64_t fallback) const {
+    return node.get(name, fallback);
+  }
+  bool flag(const std::string& name, bool fallback = false) const {
+    return integer(name, fallback ? 1 : 0) != 0;
+  }
   double real(const std::string& name, float fallback) const { return node.get(name, fallback); }
-  std::string text(const std::string& name, const std::string& fallback) const { return node.get(name, fallback); }
+  std::string text(const std::string& name, const std::string& fallback) const {
+    return node.get(name, fallback);
+  }
   /// The attribute "axis", counted from 0 in the first input.
   size_t axis(int64_t fallback) const;
 
@@ -71,7 +79,8 @@ ArrayPtr scaled(const ArrayPtr& x, double factor);
 ArrayPtr added(const ArrayPtr& a, const ArrayPtr& b);
 ArrayPtr softmax(const ArrayPtr& x, size_t axis);
 
-/// A product among the operands that has taken over the node, or null. `plain` is the node's result.
+/// A product among the operands that has taken over the node, or null. `plain` is the node's
+/// result.
 ArrayPtr absorb(const Op& op, const ArrayPtr& plain);
 
 }  // namespace hone::compiler

@@ -10,7 +10,8 @@ using X = const Scalar&;
 using Unary = std::function<Scalar(X)>;
 
 ArrayPtr each(const ArrayPtr& x, const Unary& f, DType type = DType::Undefined) {
-  return map(type != DType::Undefined ? type : x->type, {x}, [f](const Scalars& v) { return f(v[0]); });
+  return map(type != DType::Undefined ? type : x->type, {x},
+             [f](const Scalars& v) { return f(v[0]); });
 }
 
 Rule unary(const Unary& f) {
@@ -22,8 +23,12 @@ Rule function(const char* name) {
 }
 
 // With the attributes and their defaults; `f` gets their values after the element.
-Rule tunable(const char* first, float a, const char* second, float b, const std::function<Scalar(X, double, double)>& f) {
-  return [=](const Op& op) { return each(op[0], [f, p = op.real(first, a), q = op.real(second, b)](X x) { return f(x, p, q); }); };
+Rule tunable(const char* first, float a, const char* second, float b,
+             const std::function<Scalar(X, double, double)>& f) {
+  return [=](const Op& op) {
+    return each(op[0],
+                [f, p = op.real(first, a), q = op.real(second, b)](X x) { return f(x, p, q); });
+  };
 }
 
 Rule tunable(const char* name, float a, const std::function<Scalar(X, double)>& f) {
@@ -49,7 +54,9 @@ Rule bitwise(const char* symbol) {
 
 Scalar sigmoid(X x) { return call("sigmoid", {x}); }
 Scalar hard_sigmoid(X x, double slope, double shift) { return clamp(x * slope + shift, 0, 1); }
-Scalar softplus(X x) { return larger(x, 0) + call("log1p", {call("exp", {-call("magnitude", {x})})}); }
+Scalar softplus(X x) {
+  return larger(x, 0) + call("log1p", {call("exp", {-call("magnitude", {x})})});
+}
 Scalar elu(X x, double alpha) { return select(x < 0, alpha * call("expm1", {x}), x); }
 
 // The one value of `other`, if it is known and leaves the shape of `x` as it is.
@@ -82,7 +89,8 @@ Results divide(const Op& op) {
 
 Results power(const Op& op) {
   const Number exponent = scalar_beside(op[0], op[1]).value_or(0);
-  if (exponent == 2 || exponent == 3) return each(op[0], [=](X x) { return exponent == 2 ? x * x : x * x * x; });
+  if (exponent == 2 || exponent == 3)
+    return each(op[0], [=](X x) { return exponent == 2 ? x * x : x * x * x; });
   const bool single = computed_as(op[0]->type) == DType::Float32;
   const bool whole = !is_float(op[0]->type) && !is_float(op[1]->type);
   return binary([=](X a, X b) {
@@ -114,10 +122,12 @@ Results where(const Op& op) {
     const Shape shape = broadcast_shape(op[0]->shape, broadcast_shape(op[1]->shape, op[2]->shape));
     return expand(op[*condition != 0 ? 1 : 2], shape);
   }
-  ArrayPtr result = map(op[1]->type, op.inputs, [](const Scalars& v) { return select(v[0], v[1], v[2]); });
+  ArrayPtr result =
+      map(op[1]->type, op.inputs, [](const Scalars& v) { return select(v[0], v[1], v[2]); });
   // PyTorch guards its attention so against rows that are wholly masked.
   const Node* check = produced_by(op.node.input(0), "IsNaN");
-  if (check != nullptr && check->input(0) == op.node.input(2) && op[2]->logits && scalar_beside(op[2], op[1]) == 0) {
+  if (check != nullptr && check->input(0) == op.node.input(2) && op[2]->logits &&
+      scalar_beside(op[2], op[1]) == 0) {
     result->logits = op[2]->logits;
     result->zeroes_nan = true;
   }
@@ -129,17 +139,24 @@ Results gelu(const Op& op) {
     const double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
     return each(op[0], [=](X x) { return x * sigmoid(x * (slope + slope * 0.044715 * x * x)); });
   }
-  return each(op[0], [](X x) { return 0.5 * x * (1 + call("erf", {x * (1 / std::numbers::sqrt2)})); });
+  return each(op[0],
+              [](X x) { return 0.5 * x * (1 + call("erf", {x * (1 / std::numbers::sqrt2)})); });
 }
 
 Results is_infinite(const Op& op) {
   const Scalar above(op.flag("detect_positive", true) ? 1 : 0, DType::Bool);
   const Scalar below(op.flag("detect_negative", true) ? 1 : 0, DType::Bool);
-  return each(op[0], [=](X x) { return (above && equal(x, highest(x.type))) || (below && equal(x, lowest(x.type))); }, DType::Bool);
+  return each(
+      op[0],
+      [=](X x) {
+        return (above && equal(x, highest(x.type))) || (below && equal(x, lowest(x.type)));
+      },
+      DType::Bool);
 }
 
 Results mean(const Op& op) {
-  return scaled(binary([](X a, X b) { return a + b; })(op).arrays[0], 1.0 / static_cast<double>(op.inputs.size()));
+  return scaled(binary([](X a, X b) { return a + b; })(op).arrays[0],
+                1.0 / static_cast<double>(op.inputs.size()));
 }
 
 }  // namespace
@@ -153,7 +170,8 @@ ArrayPtr scaled(const ArrayPtr& x, double factor) {
 
 // A 16-bit sum is rounded even inside a kernel: a mask relies on swallowing the score.
 ArrayPtr added(const ArrayPtr& a, const ArrayPtr& b) {
-  return map(a->type, {a, b}, [type = a->type](const Scalars& v) { return convert(v[0] + v[1], type); });
+  return map(a->type, {a, b},
+             [type = a->type](const Scalars& v) { return convert(v[0] + v[1], type); });
 }
 
 Rules pointwise_rules() {
@@ -167,12 +185,14 @@ Rules pointwise_rules() {
       {"Asinh", function("asinh")},
       {"Atan", function("atan")},
       {"Atanh", function("atanh")},
-      {"BitShift", [](const Op& op) { return bitwise(op.text("direction", "") == "LEFT" ? "<<" : ">>")(op); }},
+      {"BitShift",
+       [](const Op& op) { return bitwise(op.text("direction", "") == "LEFT" ? "<<" : ">>")(op); }},
       {"BitwiseAnd", bitwise("&")},
       {"BitwiseNot", unary([](X x) { return infix(x, "^", -1); })},
       {"BitwiseOr", bitwise("|")},
       {"BitwiseXor", bitwise("^")},
-      {"Cast", [](const Op& op) { return cast_array(op[0], static_cast<DType>(op.integer("to", 0))); }},
+      {"Cast",
+       [](const Op& op) { return cast_array(op[0], static_cast<DType>(op.integer("to", 0))); }},
       {"CastLike", [](const Op& op) { return cast_array(op[0], op[1]->type); }},
       {"Ceil", function("ceil")},
       {"Celu", tunable("alpha", 1, [](X x, double a) { return a * elu(x / a, 1); })},
@@ -210,8 +230,12 @@ Rules pointwise_rules() {
       {"Reciprocal", unary([](X x) { return 1 / x; })},
       {"Relu", unary([](X x) { return larger(x, 0); })},
       {"Round", function("rint")},
-      {"Selu", tunable("alpha", 1.67326319F, "gamma", 1.05070102F, [](X x, double a, double g) { return g * elu(x, a); })},
-      {"Shrink", tunable("lambd", 0.5F, "bias", 0, [](X x, double l, double b) { return select(x < -l, x + b, select(l < x, x - b, 0)); })},
+      {"Selu", tunable("alpha", 1.67326319F, "gamma", 1.05070102F,
+                       [](X x, double a, double g) { return g * elu(x, a); })},
+      {"Shrink", tunable("lambd", 0.5F, "bias", 0,
+                         [](X x, double l, double b) {
+                           return select(x < -l, x + b, select(l < x, x - b, 0));
+                         })},
       {"Sigmoid", unary(sigmoid)},
       {"Sign", unary([](X x) { return select(x < 0, -1, select(0 < x, 1, x)); })},
       {"Sin", function("sin")},

@@ -10,9 +10,13 @@ namespace {
 
 // Keys' cubic, for distances up to 1 and from 1 to 2. T is a double or a Scalar.
 template <typename T>
-T cubic_near(const T& d, double a) { return ((a + 2) * d - (a + 3)) * d * d + 1; }
+T cubic_near(const T& d, double a) {
+  return ((a + 2) * d - (a + 3)) * d * d + 1;
+}
 template <typename T>
-T cubic_far(const T& d, double a) { return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a; }
+T cubic_far(const T& d, double a) {
+  return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a;
+}
 
 struct Stretch {
   size_t axis;
@@ -24,21 +28,26 @@ struct Stretch {
 std::vector<Stretch> stretches(const Op& op) {
   const Shape& shape = op[0]->shape;
   const Shape named = op.node.get("axes", Shape());
-  const std::vector<size_t> axes = named.empty() ? row_major(shape.size()) : axes_in(named, op[0]->rank());
+  const std::vector<size_t> axes =
+      named.empty() ? row_major(shape.size()) : axes_in(named, op[0]->rank());
   const Shape sizes = op.integers(3);
   std::vector<Number> scales = op.numbers(2);
-  require((sizes.empty() ? scales.size() : sizes.size()) == axes.size(), "there must be a scale or a size for each axis");
+  require((sizes.empty() ? scales.size() : sizes.size()) == axes.size(),
+          "there must be a scale or a size for each axis");
   const std::string policy = op.text("keep_aspect_ratio_policy", "stretch");
   if (!sizes.empty()) scales.clear();
-  for (size_t i = 0; i < sizes.size(); ++i) scales.push_back(static_cast<float>(sizes[i]) / static_cast<float>(shape[axes[i]]));
+  for (size_t i = 0; i < sizes.size(); ++i)
+    scales.push_back(static_cast<float>(sizes[i]) / static_cast<float>(shape[axes[i]]));
   if (!sizes.empty() && policy != "stretch")
-    std::ranges::fill(scales, policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
+    std::ranges::fill(scales,
+                      policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
   std::vector<Stretch> result;
   for (size_t i = 0; i < axes.size(); ++i) {
     const auto scale = static_cast<float>(scales[i]);
     const float length = scale * static_cast<float>(shape[axes[i]]);
     require(length >= 0 && length < 0x1p31F, "a scale is out of range");
-    const int64_t to = sizes.empty() ? static_cast<int64_t>(length) : (policy == "stretch" ? sizes[i] : std::lround(length));
+    const int64_t to = sizes.empty() ? static_cast<int64_t>(length)
+                                     : (policy == "stretch" ? sizes[i] : std::lround(length));
     if (to != shape[axes[i]] || scale != 1) result.push_back({axes[i], shape[axes[i]], to, scale});
   }
   return result;
@@ -76,9 +85,12 @@ Taps find_taps(const Op& op, const Stretch& s) {
   const double narrowing = op.flag("antialias") ? std::min(s.scale, 1.0F) : 1;
   const auto reach = static_cast<int64_t>(std::ceil((mode == "cubic" ? 2 : 1) / narrowing));
   Taps taps{mode == "nearest" ? 1 : 2 * reach};
-  const auto add_place = [&](int64_t place) { taps.places.push_back(static_cast<int32_t>(std::clamp<int64_t>(place, 0, s.from - 1))); };
+  const auto add_place = [&](int64_t place) {
+    taps.places.push_back(static_cast<int32_t>(std::clamp<int64_t>(place, 0, s.from - 1)));
+  };
   for (int64_t i = 0; i < s.to; ++i) {
-    const float x = source_position(op.text("coordinate_transformation_mode", "half_pixel"), s, static_cast<float>(i));
+    const float x = source_position(op.text("coordinate_transformation_mode", "half_pixel"), s,
+                                    static_cast<float>(i));
     if (mode == "nearest") {
       add_place(static_cast<int64_t>(nearest(op.text("nearest_mode", "round_prefer_floor"), x)));
       continue;
@@ -87,13 +99,15 @@ Taps find_taps(const Op& op, const Stretch& s) {
     for (int64_t tap = 0; tap < taps.count; ++tap) {
       const int64_t place = static_cast<int64_t>(std::floor(x)) - reach + 1 + tap;
       const double d = std::abs(static_cast<double>(place) - x) * narrowing;
-      double weight = mode == "cubic" ? (d <= 1 ? cubic_near(d, a) : cubic_far(std::min(d, 2.0), a)) : std::max(1 - d, 0.0);
+      double weight = mode == "cubic" ? (d <= 1 ? cubic_near(d, a) : cubic_far(std::min(d, 2.0), a))
+                                      : std::max(1 - d, 0.0);
       if (op.flag("exclude_outside") && (place < 0 || place >= s.from)) weight = 0;
       add_place(place);
       taps.weights.push_back(static_cast<float>(weight));
       total += weight;
     }
-    for (float& weight : std::span(taps.weights).last(taps.count)) weight = static_cast<float>(weight / total);
+    for (float& weight : std::span(taps.weights).last(taps.count))
+      weight = static_cast<float>(weight / total);
   }
   return taps;
 }
@@ -107,7 +121,8 @@ Results resize(const Op& op) {
     if (!taps.weights.empty() && !is_float(x->type)) throw unsupported("it interpolates integers");
     const Shape table{s.to * taps.count};
     const ArrayPtr places = constant_array(Tensor::from(DType::Int32, table, taps.places));
-    const ArrayPtr weights = taps.weights.empty() ? nullptr : constant_array(Tensor::floats(table, taps.weights));
+    const ArrayPtr weights =
+        taps.weights.empty() ? nullptr : constant_array(Tensor::floats(table, taps.weights));
     Shape shape = x->shape;
     shape[s.axis] = s.to;
     const Order order = x->order;
@@ -147,11 +162,14 @@ struct Sampling {
     const Scalar below = code.name(call("floor", {x}));
     const Scalar t = code.name(x - below);
     if (!cubic) return {{below, 1 - t}, {below + 1, t}};
-    return {{below - 1, cubic_far(t + 1, -0.75)}, {below, cubic_near(t, -0.75)},
-            {below + 1, cubic_near(1 - t, -0.75)}, {below + 2, cubic_far(2 - t, -0.75)}};
+    return {{below - 1, cubic_far(t + 1, -0.75)},
+            {below, cubic_near(t, -0.75)},
+            {below + 1, cubic_near(1 - t, -0.75)},
+            {below + 2, cubic_far(2 - t, -0.75)}};
   }
 
-  Scalar sample(Code& code, const ArrayPtr& image, const Scalars& point, Coordinates from, const Scalar& inside) const {
+  Scalar sample(Code& code, const ArrayPtr& image, const Scalars& point, Coordinates from,
+                const Scalar& inside) const {
     const size_t axis = from.size();
     if (axis == image->shape.size()) return code.at_if(inside, image, from, 0);
     const auto size = static_cast<double>(image->shape[axis]);
@@ -170,23 +188,26 @@ struct Sampling {
 Results grid_sample(const Op& op) {
   const ArrayPtr image = settled(op[0]);
   const ArrayPtr grid = op[1];
-  require(grid->rank() == image->rank() && image->rank() > 2 && grid->shape.back() == image->rank() - 2 && grid->shape[0] == image->shape[0],
+  require(grid->rank() == image->rank() && image->rank() > 2 &&
+              grid->shape.back() == image->rank() - 2 && grid->shape[0] == image->shape[0],
           "the grid does not fit the input");
   if (!is_float(image->type)) throw unsupported("it interpolates integers");
   Shape shape{image->shape[0], image->shape[1]};
   shape.insert(shape.end(), grid->shape.begin() + 1, grid->shape.end() - 1);
-  const Sampling sampling{op.text("mode", "linear"), op.text("padding_mode", "zeros"), op.flag("align_corners")};
-  ArrayPtr result = computed(image->type, shape, {image, grid}, [=](Code& code, const Coordinates& at) {
-    Coordinates entry = at;
-    entry.erase(entry.begin() + 1);
-    entry.emplace_back();
-    Scalars point;
-    for (int64_t i = 0; i < grid->shape.back(); ++i) {
-      entry.back() = i;
-      point.push_back(code.at(grid, entry));
-    }
-    return sampling.sample(code, image, point, {at[0], at[1]}, {1, DType::Bool});
-  });
+  const Sampling sampling{op.text("mode", "linear"), op.text("padding_mode", "zeros"),
+                          op.flag("align_corners")};
+  ArrayPtr result =
+      computed(image->type, shape, {image, grid}, [=](Code& code, const Coordinates& at) {
+        Coordinates entry = at;
+        entry.erase(entry.begin() + 1);
+        entry.emplace_back();
+        Scalars point;
+        for (int64_t i = 0; i < grid->shape.back(); ++i) {
+          entry.back() = i;
+          point.push_back(code.at(grid, entry));
+        }
+        return sampling.sample(code, image, point, {at[0], at[1]}, {1, DType::Bool});
+      });
   result->order = image->order;
   return result;
 }

@@ -17,13 +17,15 @@ Results cumulative_sum(const Op& op) {
   int64_t skip = op.flag("exclusive") ? 1 : 0;
   ArrayPtr x = op[0];
   for (int64_t reach = 1; reach == 1 || reach < size; reach *= 16, skip = 0) {
-    x = computed(computed_as(x->type), x->shape, {settled(x)}, [=](Code& code, const Coordinates& at) {
-      return code.fold(Reducer::Sum, x->type, std::min<int64_t>(ceil_div(size, reach), 16), [&](const Index& step) {
-        Coordinates from = at;
-        from[axis] = at[axis] + (step * reach + skip) * direction;
-        return code.at_if(code.within(from[axis], size), x, from, 0);
-      });
-    });
+    x = computed(
+        computed_as(x->type), x->shape, {settled(x)}, [=](Code& code, const Coordinates& at) {
+          return code.fold(Reducer::Sum, x->type, std::min<int64_t>(ceil_div(size, reach), 16),
+                           [&](const Index& step) {
+                             Coordinates from = at;
+                             from[axis] = at[axis] + (step * reach + skip) * direction;
+                             return code.at_if(code.within(from[axis], size), x, from, 0);
+                           });
+        });
   }
   return cast_array(x, op[0]->type);
 }
@@ -32,7 +34,8 @@ Results cumulative_sum(const Op& op) {
 // with -1 where a run is short.
 class Merge {
  public:
-  Merge(ArrayPtr values, ArrayPtr runs, bool largest) : values_(std::move(values)), runs_(std::move(runs)), largest_(largest) {}
+  Merge(ArrayPtr values, ArrayPtr runs, bool largest)
+      : values_(std::move(values)), runs_(std::move(runs)), largest_(largest) {}
 
   // Finds by bisection how many of the elements in front of this one come from the left run.
   Scalar operator()(Code& code, const Coordinates& at) const {
@@ -40,13 +43,17 @@ class Merge {
     const Scalar rank = code.value(at[2]);
     const auto entry = [&](int64_t side, const Scalar& i) {
       const Coordinates from{at[0], at[1] * 2 + side, code.index(i, length)};
-      return code.at_if(code.within(from[1], runs_->shape[1]) && i < static_cast<double>(length), runs_, from, -1);
+      return code.at_if(code.within(from[1], runs_->shape[1]) && i < static_cast<double>(length),
+                        runs_, from, -1);
     };
     const Scalar most = smaller(rank, static_cast<double>(length));
     Scalar taken = code.name(larger(rank - static_cast<double>(length), 0));
-    for (auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(length))); step > 0; step /= 2) {
+    for (auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(length))); step > 0;
+         step /= 2) {
       const Scalar more = code.name(taken + static_cast<double>(step));
-      taken = code.name(select(more <= most && leads(code, at[0], entry(0, more - 1), entry(1, rank - more)), more, taken));
+      taken = code.name(
+          select(more <= most && leads(code, at[0], entry(0, more - 1), entry(1, rank - more)),
+                 more, taken));
     }
     const Scalar left = entry(0, taken);
     const Scalar right = entry(1, code.name(rank - taken));
@@ -81,16 +88,19 @@ Results top_k(const Op& op) {
   const ArrayPtr values = reshape(moved, {rows, size});
   ArrayPtr runs = cast_array(positions({rows, size, 1}, 1), DType::Int32);
   while (runs->shape[1] > 1) {
-    runs = computed(DType::Int32, {rows, ceil_div(runs->shape[1], 2), std::min(2 * runs->shape[2], k)}, {runs, values},
-                    Merge(values, runs, op.flag("largest", true)));
+    runs =
+        computed(DType::Int32, {rows, ceil_div(runs->shape[1], 2), std::min(2 * runs->shape[2], k)},
+                 {runs, values}, Merge(values, runs, op.flag("largest", true)));
     runs->order = row_major(3);
     runs->stored = true;
   }
-  const ArrayPtr best = computed(values->type, {rows, k}, {values, runs}, [=](Code& code, const Coordinates& at) {
-    return code.at(values, {at[0], code.index(code.at(runs, {at[0], 0, at[1]}), size)});
-  });
+  const ArrayPtr best =
+      computed(values->type, {rows, k}, {values, runs}, [=](Code& code, const Coordinates& at) {
+        return code.at(values, {at[0], code.index(code.at(runs, {at[0], 0, at[1]}), size)});
+      });
   const ArrayPtr places = cast_array(slice(runs, 2, 0, k), DType::Int64);
-  return Arrays{transpose(reshape(best, shape), swapped), transpose(reshape(places, shape), swapped)};
+  return Arrays{transpose(reshape(best, shape), swapped),
+                transpose(reshape(places, shape), swapped)};
 }
 
 }  // namespace

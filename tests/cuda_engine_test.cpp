@@ -1,0 +1,118 @@
+// What the cuda back end promises about tuning, new shapes and approximations.
+
+#include "hone/base/log.hpp"
+#include "hone/compiler/package.hpp"
+#include "hone/compiler/store.hpp"
+#include "hone/runtime/session.hpp"
+#include "support/support.hpp"
+
+namespace hone::test {
+namespace {
+
+Model encoder() {
+  return model_of(
+      R"((float[batch,tokens,32] x, float[32,32] w1, float[32,32] w2, float[32] wg) => (float[batch,tokens,32] y) {
+    q = MatMul(x, w1) k = Transpose<perm=[0,2,1]>(x) s = MatMul(q, k) p = Softmax(s) a = MatMul(p, x)
+    m = MatMul(a, w2) g = Gelu(m) r = Add(g, x) y = LayerNormalization(r, wg) })",
+      20);
+}
+
+class CudaEngine : public CliTest {
+ protected:
+  void SetUp() override {
+    if (const auto reason = missing("cuda")) GTEST_SKIP() << *reason;
+    save("m.onnx", encoder());
+    set_log_level(LogLevel::Debug);
+    set_log_sink([this](LogLevel, std::string_view text) { log_.append(text).append("\n"); });
+  }
+  void TearDown() override {
+    set_log_level(LogLevel::Info);
+    set_log_sink({});
+  }
+
+  static void expect_right(Session& session, const Shape& shape) {
+    const TensorMap inputs{{"x", random_tensor(shape, shape[1], 0.5F)}};
+    EXPECT_LT(max_error(evaluate(encoder(), inputs), session.run(inputs)), 1e-4)
+        << to_string(shape);
+  }
+
+  std::string log_;
+};
+
+constexpr const char* kBuild =
+    "build m.onnx -o m.engine --backend cuda -p fp16 --effort 1 --dim tokens=24 ";
+
+}  // namespace
+
+TEST_F(CudaEngine, RunsEveryShapeInRangeAndCompilesForNoneTwice) {
+  const auto backend = open_backend({.name = "cuda"});
+  const BuildOptions options{
+      .profiles = resolve_profiles(encoder().inputs(), {.dims = {"batch=1:2:3", "tokens=1:16:40"}}),
+      .effort = 1};
+  const Blob bytes = backend->build(encoder(), options);
+  log_.clear();
+  Session session(backend->load(bytes, options));
+  EXPECT_THAT(log_, Not(HasSubstr("compiling")));
+  for (int round = 0; round < 2; ++round) {
+    log_.clear();
+    for (int64_t tokens = 1; tokens <= 40; tokens += 3)
+      expect_right(session, {1 + tokens / 2 % 3, tokens, 32});
+    EXPECT_THAT(log_, Not(HasSubstr(round == 0 ? "racing" : "compiling")));
+  }
+}
+
+TEST_F(CudaEngine, TunesAgainOnAnotherMachineAndSaysSo) {
+  const auto backend = open_backend({.name = "cuda"});
+  const BuildOptions options{.profiles = {exact_profile({{"x", {2, 8, 32}}})}, .effort = 1};
+  const Blob foreign = compiler::write_package(
+      {encoder(), "an older GPU", Blob(compiler::Store("an older GPU").used_entries())});
+  Session session(backend->load(foreign, options));
+  EXPECT_THAT(log_, AllOf(HasSubstr("tuned on an older GPU"), HasSubstr("racing")));
+  expect_right(session, {2, 8, 32});
+}
+
+TEST_F(CudaEngine, ReusesItsTuningCache) {
+  const std::string command = kBuild + std::string("--no-cache --tuning-cache kept.bin");
+  EXPECT_THAT(hone(command).err, HasSubstr("Tuning"));
+  const Outcome again = hone(command);
+  EXPECT_EQ(again.status, 0);
+  EXPECT_THAT(again.err, Not(HasSubstr("Tuning")));
+}
+
+TEST_F(CudaEngine, ApproximatesOnlyUnderACheckAndReportsIt) {
+  EXPECT_THAT(report(kBuild)["verification"]["approximations"].dump(), HasSubstr("GELU"));
+  for (const char* flag : {"--exact", "--no-verify"})
+    EXPECT_FALSE(report(kBuild + std::string(flag))["verification"].contains("approximations"))
+        << flag;
+}
+
+// Near -3 the tanh form is off by a tenth of the value.
+TEST_F(CudaEngine, DropsAnApproximationThatMissesTheBudget) {
+  save(
+      "m.onnx",
+      model_of(
+          R"((float[1,tokens] x) => (float[1,tokens] y) <float shrink = {0.01}, float shift = {-3}> {
+    a = Mul(x, shrink) b = Add(a, shift) y = Gelu(b) })",
+          20));
+  const Outcome outcome = hone(kBuild + std::string("--json"));
+  EXPECT_THAT(outcome.err, HasSubstr("again with exact formulas"));
+  EXPECT_EQ(outcome.json()["verification"]["status"], "verified");
+  EXPECT_FALSE(outcome.json()["verification"].contains("approximations"));
+}
+
+TEST_F(CudaEngine, LeavesAModelThatItCannotRunToTheCpuInARace) {
+  save("m.onnx", model_of("(float[6] x) => (int64[1,?] y) { y = NonZero(x) }"));
+  const Json result = report("optimize m.onnx -o out -p fp32 --iterations 5");
+  EXPECT_THAT(result["candidates"].dump(), HasSubstr("cuda cannot run"));
+  EXPECT_THAT(result["winner"]["backend"].get<std::string>(), testing::StartsWith("ort"));
+}
+
+TEST_F(CliTest, InspectNamesWhatCudaLacksWithNoGpu) {
+  if (!exists(library_folder() / "hone/cuda.so")) GTEST_SKIP() << "built without the cuda module";
+  save("m.onnx", model_of("(float[6] x) => (int64[1,?] y) { r = Relu(x) [find] y = NonZero(r) }"));
+  const Json nodes = report("inspect m.onnx --backend cuda")["unsupported"];
+  ASSERT_EQ(nodes.size(), 1U);
+  EXPECT_EQ(nodes[0]["node"], "find");
+}
+
+}  // namespace hone::test
