@@ -70,8 +70,12 @@ def run_models(names: list[str], args: argparse.Namespace, folder: Path) -> None
             for name in names
         }
         cells = {(name, batch): worker() for name in names for batch in args.batches}
-        for opened in [process.submit(open_peers, *cell) for cell, process in cells.items()]:
-            opened.result()
+        opened = {cell: process.submit(open_peers, *cell) for cell, process in cells.items()}
+        for cell, job in opened.items():
+            if error := job.exception() or exports[cell[0]].exception():
+                say(f"{cell[0]} does not run in PyTorch: {error}")
+                names = [name for name in names if name != cell[0]]
+        cells = {cell: process for cell, process in cells.items() if cell[0] in names}
         tuned, compiled = ([p for p in args.peers if p in kind] for kind in (PEERS[:2], PEERS[2:]))
         for process in cells.values():
             process.submit(ask_peers, "prepare", tuned).result()
@@ -150,13 +154,15 @@ def main() -> None:
     parser.add_argument("--together", type=int, default=1, help="models to prepare at once")
     parser.add_argument("--tuning-cache", help="a file in which Hone keeps its tuning results")
     parser.add_argument("--effort", help="Hone's --effort")
+    parser.add_argument("--max-error", type=float, help="Hone's budget, if not its default")
     args = parser.parse_args()
     if len(args.batches) > 3:
         parser.error("an engine is tuned for three batch sizes; run the script again for more")
     args.batches.sort()
     args.hone = ["--no-cache"]
-    for flag, value in (("--tuning-cache", args.tuning_cache), ("--effort", args.effort)):
-        args.hone += [flag, value] if value else []
+    for name in ("tuning_cache", "effort", "max_error"):
+        if (value := getattr(args, name)) is not None:
+            args.hone += ["--" + name.replace("_", "-"), value]
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "2")
 
@@ -170,7 +176,7 @@ def main() -> None:
     if rows := [done[cell] for cell in cells if cell in done]:
         print_table(rows, args.peers)
     if len(rows) < len(cells):
-        raise SystemExit("some models did not build")
+        raise SystemExit("some models did not run")
 
 
 if __name__ == "__main__":

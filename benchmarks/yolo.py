@@ -84,7 +84,7 @@ class Detector(nn.Module):
             for y in range(side // stride)
             for x in range(side // stride)
         ]
-        self.cells = torch.tensor(cells).T
+        self.register_buffer("cells", torch.tensor(cells).T)
         self.expectation = nn.Conv2d(BINS, 1, 1, bias=False)
         self.expectation.weight.data = torch.arange(BINS).float().view(1, BINS, 1, 1)
 

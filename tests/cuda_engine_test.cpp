@@ -1,9 +1,11 @@
 // What the cuda back end promises about tuning, new shapes and approximations.
 
 #include "hone/base/log.hpp"
+#include "hone/compiler/lower.hpp"
 #include "hone/compiler/package.hpp"
 #include "hone/compiler/store.hpp"
 #include "hone/runtime/session.hpp"
+#include "support/simulator.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -15,6 +17,14 @@ Model encoder() {
     q = MatMul(x, w1) k = Transpose<perm=[0,2,1]>(x) s = MatMul(q, k) p = Softmax(s) a = MatMul(p, x)
     m = MatMul(a, w2) g = Gelu(m) r = Add(g, x) y = LayerNormalization(r, wg) })",
       20);
+}
+
+// Near -3 the tanh form is off by a tenth of the value.
+Model gelu_in_its_tail() {
+  return model_of(R"((float[1,tokens] x, float[24,8] w) => (float[1,8] y)
+    <float shrink = {0.01}, float shift = {-3}> {
+    m = MatMul(x, w) a = Mul(m, shrink) b = Add(a, shift) y = Gelu(b) })",
+                  20);
 }
 
 class CudaEngine : public CliTest {
@@ -86,14 +96,8 @@ TEST_F(CudaEngine, ApproximatesOnlyUnderACheckAndReportsIt) {
         << flag;
 }
 
-// Near -3 the tanh form is off by a tenth of the value.
 TEST_F(CudaEngine, DropsAnApproximationThatMissesTheBudget) {
-  save(
-      "m.onnx",
-      model_of(
-          R"((float[1,tokens] x) => (float[1,tokens] y) <float shrink = {0.01}, float shift = {-3}> {
-    a = Mul(x, shrink) b = Add(a, shift) y = Gelu(b) })",
-          20));
+  save("m.onnx", gelu_in_its_tail());
   const Outcome outcome = hone(kBuild + std::string("--json"));
   EXPECT_THAT(outcome.err, HasSubstr("again with exact formulas"));
   EXPECT_EQ(outcome.json()["verification"]["status"], "verified");
@@ -105,6 +109,20 @@ TEST_F(CudaEngine, LeavesAModelThatItCannotRunToTheCpuInARace) {
   const Json result = report("optimize m.onnx -o out -p fp32 --iterations 5");
   EXPECT_THAT(result["candidates"].dump(), HasSubstr("cuda cannot run"));
   EXPECT_THAT(result["winner"]["backend"].get<std::string>(), testing::StartsWith("ort"));
+}
+
+TEST_F(CliTest, TheTanhFormOfGeluCanMissTheDefaultBudget) {
+  save("m.onnx", gelu_in_its_tail());
+  report("convert m.onnx -p fp16 --dim tokens=24 -o half.onnx");
+  const Model half = load_model(path("half.onnx"));
+  const TensorMap inputs = inputs_for(half, 1, 24);
+  for (const bool approximate : {false, true}) {
+    const compiler::Program program =
+        compiler::lower(compiler::prepare_for_lowering(half, approximate).model, shapes_of(inputs));
+    EXPECT_EQ(max_error(evaluate(gelu_in_its_tail(), inputs),
+                        Simulator({&program}).run(program, inputs)) > 0.02,
+              approximate);
+  }
 }
 
 TEST_F(CliTest, InspectNamesWhatCudaLacksWithNoGpu) {

@@ -1,7 +1,11 @@
 // Files of every released format version must open whole. Those in tests/formats never change;
 // a new version gets a new folder.
 
+#include "hone/compiler/package.hpp"
+#include "hone/compiler/store.hpp"
 #include "hone/data/arrays.hpp"
+#include "hone/runtime/engine_file.hpp"
+#include "hone/runtime/session.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -26,6 +30,25 @@ class Version1 : public CliTest {
 TEST_F(Version1, AnEngineRuns) {
   EXPECT_EQ(report("inspect old/int8.engine")["engine"]["status"], "verified");
   EXPECT_LT(max_error(read_arrays(path("case/expected.npz")), results("old/int8.engine")), 0.03);
+}
+
+TEST_F(Version1, ACudaEngineAndItsTuningCacheOpen) {
+  const Path source = tests_folder() / "cases/layernorm-square-overflow";
+  const TensorMap inputs = read_arrays(source / "inputs.npz");
+  const TensorMap expected = read_arrays(source / "expected.npz");
+  const EngineFile file = read_engine(path("old/cuda.engine"));
+  EXPECT_EQ(file.manifest->options.effort, 1);
+  const compiler::Package package = compiler::read_package(file.bytes);
+  EXPECT_LT(max_error(expected, evaluate(package.model, inputs)), 0.01);
+  EXPECT_THAT(package.machine, HasSubstr("H100"));
+  compiler::Store store(package.machine);
+  EXPECT_NO_THROW(store.merge(package.tuning.view()));
+  EXPECT_NO_THROW(store.merge(contents(path("old/cuda.tuning"))));
+  if (!missing("cuda")) {
+    EXPECT_LT(max_error(expected,
+                        Session(load_engine(file, *open_backend({.name = "cuda"}))).run(inputs)),
+              0.01);
+  }
 }
 
 TEST_F(Version1, AManifestStillGivesItsGraph) {
