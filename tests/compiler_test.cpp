@@ -1,5 +1,7 @@
 // The parts of the cuda back end that need neither a GPU nor a kernel to run.
 
+#include <fmt/format.h>
+
 #include "hone/base/random.hpp"
 #include "hone/compiler/index.hpp"
 #include "hone/compiler/lower.hpp"
@@ -8,6 +10,7 @@
 #include "hone/compiler/rewrites.hpp"
 #include "hone/compiler/shapes.hpp"
 #include "hone/compiler/store.hpp"
+#include "hone/graph/edit.hpp"
 #include "hone/passes/pass.hpp"
 #include "support/support.hpp"
 
@@ -132,6 +135,24 @@ TEST(Lowering, RefusesAShapeThatDependsOnData) {
   EXPECT_THAT(compiler::find_unsupported(model),
               ElementsAre(testing::Field(&UnsupportedNode::name, "flat")));
   EXPECT_THAT(error_of([&] { lowered(model); }), HasSubstr("depends on data"));
+}
+
+TEST(Lowering, TakesOnlyTheBranchThatTheShapesDecide) {
+  const Model model =
+      model_of(R"((float[n,4] x) => (float[?,?] y) <int64 first = {0}, int64[2] s = {3,9}> {
+    d = Shape(x) e = Equal(d, s) c = Gather(e, first)
+    y = If(c) <then_branch = t () => (float[?,?] a) { a = Relu(x) }, else_branch = o () => (float[?,?] b) { b = Transpose(x) }> })");
+  EXPECT_THAT(lowered(model, 3).output_shapes.at("y"), ElementsAre(3, 4));
+  EXPECT_THAT(lowered(model, 5).output_shapes.at("y"), ElementsAre(4, 5));
+}
+
+TEST(Lowering, CutsAVeryLongChainIntoKernels) {
+  Model model = model_of("(float[8] x) => (float[8] y) { y = Sin(x) }");
+  Node& last = *model.graph->nodes()[0];
+  for (int i = 0; i < 40000; ++i)
+    last.set_input(0, Cursor::before(last).emit("link", "Sin", {last.input(0)}));
+  EXPECT_THAT(compiler::lower(model, {{"x", {8}}}).steps.size(),
+              AllOf(testing::Gt(100), testing::Lt(1000)));
 }
 
 TEST(Lowering, GivesOtherSizesTheSameGenericKernels) {

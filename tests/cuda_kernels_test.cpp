@@ -147,6 +147,12 @@ const Case kCases[] = {
      R"((float[4,2,16,16] q, float[4,2,16,16] k, float[4,2,16,16] v, float[2,16,16] wbias, float[2,1,16,16] wmask)
       => (float y) <int64[5] s = {2,2,2,16,16}, int64[4] r = {4,2,16,16}> {
       a = MatMul(q, k) b = Add(a, wbias) c = Reshape(b, s) d = Add(c, wmask) e = Reshape(d, r) p = Softmax(e) y = MatMul(p, v) })"},
+    {"AttentionWithAFullBias", "attention",
+     R"((float[1,1,16,8] q, float[1,1,16,8] k, float[1,1,16,8] v, float[1,1,16,16] bias)
+      => (float y) { t = Transpose<perm=[0,1,3,2]>(k) a = MatMul(q, t) b = Add(a, bias) p = Softmax(b) y = MatMul(p, v) })"},
+    {"IntegerBounds", nullptr, R"((float[3,50] x) => (float y) <float k = {9}, int32 top = {12}> {
+      s = Mul(x, k) i = Cast<to=6>(s) c = Clip(i, , top) m = ReduceMax<axes=[1]>(c) n = ReduceMin<axes=[1]>(c)
+      d = Sub(m, n) y = Cast<to=1>(d) })"},
     {"CausalAttention", nullptr,
      R"((float[1,2,128,8] q, float[1,1,128,8] k, float[1,1,128,8] v) => (float y) {
       y = Attention<is_causal=1>(q, k, v) })",

@@ -1,6 +1,9 @@
 // ONNX's node tests, for every operator that the cuda back end claims. They come with the onnx
 // package; HONE_NODE_TESTS names their folder.
 
+#include <fmt/format.h>
+
+#include <list>
 #include <mutex>
 #include <set>
 

@@ -34,8 +34,11 @@ TEST_F(Version1, AnEngineRuns) {
 
 TEST_F(Version1, ACudaEngineAndItsTuningCacheOpen) {
   const Path source = tests_folder() / "cases/layernorm-square-overflow";
-  const TensorMap inputs = read_arrays(source / "inputs.npz");
-  const TensorMap expected = read_arrays(source / "expected.npz");
+  TensorMap inputs = read_arrays(source / "inputs.npz");
+  TensorMap expected = read_arrays(source / "expected.npz");
+  for (TensorMap* tensors : {&inputs, &expected}) {
+    for (auto& [name, tensor] : *tensors) tensor = tensor.rows(0, 1);  // the engine's batch
+  }
   const EngineFile file = read_engine(path("old/cuda.engine"));
   EXPECT_EQ(file.manifest->options.effort, 1);
   const compiler::Package package = compiler::read_package(file.bytes);

@@ -43,7 +43,10 @@ void for_each_place(const Shape& shape, const std::function<void(const Shape&)>&
   Shape at(shape.size());
   for (int64_t left = element_count(shape); left > 0; --left) {
     visit(at);
-    for (size_t axis = at.size(); axis-- > 0 && ++at[axis] == shape[axis];) at[axis] = 0;
+    for (size_t axis = at.size(); axis-- > 0;) {
+      at[axis] = (at[axis] + 1) % shape[axis];
+      if (at[axis] != 0) break;
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "hone/base/convert.hpp"
 #include "hone/compiler/code.hpp"
@@ -10,12 +11,25 @@
 namespace hone::compiler {
 namespace {
 
+// An array owns its sources. They are freed one after another, as a deep model would overflow the
+// stack if each freed the next.
+ArrayPtr share(Array array) {
+  return {new Array(std::move(array)), [](const Array* dead) {
+            thread_local std::vector<const Array*> queue;
+            queue.push_back(dead);
+            if (queue.size() > 1) return;
+            for (size_t i = 0; i < queue.size(); ++i)
+              delete queue[i];  // NOLINT(modernize-loop-convert): it grows
+            queue.clear();
+          }};
+}
+
 ArrayPtr leaf(DType type, const Shape& shape, const std::string& name) {
-  return std::make_shared<Array>(Array{.type = type,
-                                       .shape = shape,
-                                       .order = row_major(shape.size()),
-                                       .stored = true,
-                                       .name = name});
+  return share(Array{.type = type,
+                     .shape = shape,
+                     .order = row_major(shape.size()),
+                     .stored = true,
+                     .name = name});
 }
 
 bool is_uniform(const Tensor& tensor) {
@@ -96,12 +110,12 @@ ArrayPtr filled(const Shape& shape, const Scalar& value, DType type) {
 }
 
 ArrayPtr computed(DType type, const Shape& shape, const Arrays& sources, Element element) {
-  auto array = std::make_shared<Array>(Array{.type = type,
-                                             .shape = shape,
-                                             .order = row_major(shape.size()),
-                                             .sources = sources,
-                                             .element = std::move(element),
-                                             .fixed = true});
+  auto array = share(Array{.type = type,
+                           .shape = shape,
+                           .order = row_major(shape.size()),
+                           .sources = sources,
+                           .element = std::move(element),
+                           .fixed = true});
   int64_t largest = 0;
   for (const ArrayPtr& source : sources) {
     array->fixed &= source->fixed;
@@ -196,7 +210,7 @@ std::optional<std::vector<Number>> known_values(const ArrayPtr& x) {
 }
 
 std::optional<Number> uniform_value(const ArrayPtr& x) {
-  if (x->locate) return uniform_value(x->sources[0]);
+  if (x->locate && x->size() != 1) return uniform_value(x->sources[0]);
   const auto values = x->size() == 1 ? known_values(x) : std::nullopt;
   return values ? std::optional(values->front()) : std::nullopt;
 }

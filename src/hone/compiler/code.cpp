@@ -85,7 +85,7 @@ Scalar Code::value(const Index& index) {
     term = as(term, type) * Scalar(factor, type);
     sum = sum ? *sum + term : term;
   }
-  const Scalar offset(index.offset(), type);
+  Scalar offset(index.offset(), type);
   if (!sum) return offset;
   return index.offset() == 0 ? *sum : *sum + offset;
 }

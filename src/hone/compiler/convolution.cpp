@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "hone/compiler/code.hpp"
 #include "hone/compiler/product.hpp"

@@ -61,9 +61,10 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
 
 }  // namespace
 
-std::vector<Draft> draft_attention(const ArrayPtr& array) {
+std::vector<Draft> draft_attention(const ArrayPtr& array, bool all) {
   std::vector<Draft> drafts;
   drafts.push_back(draft_tiled(array, 4, 1));
+  if (!all) return drafts;
   const bool wide = std::max(array->shape[3], array->product->operands[0]->shape[3]) > 64;
   for (const int64_t tiles : {1, 2}) {
     // The blocks of a head take equal shares, so that few warps idle.

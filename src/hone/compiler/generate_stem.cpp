@@ -79,7 +79,7 @@ Draft draft_tiled(const ArrayPtr& array, int64_t rows, int64_t columns, int64_t 
 
 }  // namespace
 
-std::vector<Draft> draft_stem(const ArrayPtr& array) {
+std::vector<Draft> draft_stem(const ArrayPtr& array, bool all) {
   const auto& pool = array->product->stem->pool;
   const bool halves = pool && element_count(pool->strides) > 1;
   // 7 results of a pool of 3 need 15 sums, and 15 x 15 nearly fill their strips of 16.
@@ -91,6 +91,7 @@ std::vector<Draft> draft_stem(const ArrayPtr& array) {
       Draft next = draft_tiled(array, tile[0], tile[1], most_blocks);
       if (drafts.empty() || drafts.back().kernel.label != next.kernel.label)
         drafts.push_back(std::move(next));
+      if (!all) return drafts;
     }
   }
   return drafts;

@@ -46,10 +46,11 @@ Index operator+(Index a, const Index& b) {
                                         [](const Index::Term& t) -> auto& { return t.atom->key; });
     if (same == a.terms_.end()) {
       a.terms_.push_back(term);
-    } else if ((same->factor += term.factor) == 0) {
-      a.terms_.erase(same);
+    } else {
+      same->factor += term.factor;
     }
   }
+  std::erase_if(a.terms_, [](const Index::Term& term) { return term.factor == 0; });
   std::ranges::sort(a.terms_, [](const Index::Term& x, const Index::Term& y) {
     const int64_t difference = std::abs(x.factor) - std::abs(y.factor);
     return difference != 0 ? difference > 0 : x.atom->key < y.atom->key;

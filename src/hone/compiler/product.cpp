@@ -115,6 +115,8 @@ ArrayPtr with_addend(const ArrayPtr& product, const ArrayPtr& addend, bool resid
       product->rank() == 0 || broadcast_shape(product->shape, addend->shape) != product->shape)
     return nullptr;
   Product next = *product->product;
+  // What is added to a product of two activations is mostly a mask, which attention takes over.
+  if (!next.factors.empty() && !next.factors[1]->fixed) return nullptr;
   const size_t axis = channel_axis(next, product->shape.size());
   const int64_t channels = product->shape[axis];
   const int64_t own_axis = static_cast<int64_t>(axis) - (product->rank() - addend->rank());

@@ -117,7 +117,9 @@ std::string Scalar::text() const {
   if (is_integer(type)) {
     const std::string number = x > 0x1p62L ? fmt::format("{}ULL", static_cast<uint64_t>(x))
                                            : marked(static_cast<int64_t>(x));
-    return type == DType::Int32 ? number : fmt::format("{}({})", type_name(type), number);
+    // In C++ the least int, written out, is a long.
+    return type == DType::Int32 && x != INT32_MIN ? number
+                                                  : fmt::format("{}({})", type_name(type), number);
   }
   if (!std::isfinite(x)) {
     return fmt::format("{}({})", type_name(type),

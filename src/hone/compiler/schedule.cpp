@@ -162,7 +162,7 @@ class Scheduler {
     step.kind = kKinds[static_cast<int>(call.kind)];
     step.flops = product.flops;
     if (call.kind == Call::Kind::Attention || product.stem) {
-      for (Draft& draft : product.stem ? draft_stem(array) : draft_attention(array))
+      for (Draft& draft : (product.stem ? draft_stem : draft_attention)(array, !generic_))
         step.rivals.push_back(finished(std::move(draft), step.writes));
     }
     // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.

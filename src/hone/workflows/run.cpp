@@ -1,5 +1,7 @@
 // One inference, and timing.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 

@@ -30,7 +30,7 @@ const Kernel* likely_kernel(const Step& step) {
 CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
                        const std::shared_ptr<Device>& device)
     : Engine(device),
-      workshop_(device, {options.effort.value_or(kDefaultEffort), options.tf32,
+      workshop_(device, {std::clamp(options.effort.value_or(kDefaultEffort), 0, 3), options.tf32,
                          options.workspace.value_or(kDefaultWorkspace)}),
       prepared_(compiler::prepare_for_lowering(model, options.approximate)) {
   if (const auto nodes = compiler::find_gaps(prepared_.model); !nodes.empty())

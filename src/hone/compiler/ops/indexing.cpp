@@ -26,8 +26,8 @@ ArrayPtr gathered(const ArrayPtr& x, const ArrayPtr& indices, const Shape& shape
 }
 
 Results gather(const Op& op) {
-  const ArrayPtr x = op[0];
-  const ArrayPtr indices = op[1];
+  const ArrayPtr& x = op[0];
+  const ArrayPtr& indices = op[1];
   const size_t axis = op.axis(0);
   const int64_t size = x->shape[axis];
   Shape shape = x->shape;
@@ -46,7 +46,7 @@ Results gather(const Op& op) {
 
 Place along_axis(const Op& op) {
   const size_t axis = op.axis(0);
-  const ArrayPtr indices = op[1];
+  const ArrayPtr& indices = op[1];
   require(indices->rank() == op[0]->rank(), "data and positions differ in rank");
   for (size_t i = 0; i < indices->shape.size(); ++i)
     require(i == axis || indices->shape[i] <= op[0]->shape[i],
@@ -60,7 +60,7 @@ Place along_axis(const Op& op) {
 // The last axis of the positions names the axes of the data that follow `batch` shared ones.
 std::pair<Shape, Place> by_tuples(const Op& op, int64_t batch) {
   const Shape data = op[0]->shape;
-  const ArrayPtr indices = op[1];
+  const ArrayPtr& indices = op[1];
   const int64_t outer = indices->rank() - 1;
   require(batch >= 0 && outer >= batch && batch + indices->shape.back() <= op[0]->rank() &&
               std::equal(data.begin(), data.begin() + batch, indices->shape.begin()),
@@ -87,7 +87,7 @@ ArrayPtr scattered(const Op& op, const Shape& shape, const Place& place) {
                                           {"max", Reducer::Max},
                                           {"min", Reducer::Min}};
   require(op[2]->shape == shape, "the updates do not fit the positions");
-  const ArrayPtr x = op[0];
+  const ArrayPtr& x = op[0];
   if (op[2]->size() == 0 || x->size() == 0) return x;
   ArrayPtr result = computed(x->type, x->shape, {x, op[1], op[2]},
                              [x](Code& code, const Coordinates& at) { return code.at(x, at); });

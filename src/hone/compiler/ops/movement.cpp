@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "hone/compiler/ops/op.hpp"
 
@@ -128,7 +129,7 @@ Results tile(const Op& op) {
 }
 
 Results pad_op(const Op& op) {
-  const ArrayPtr x = op[0];
+  const ArrayPtr& x = op[0];
   const size_t rank = x->shape.size();
   const Shape given = op.integers(1);
   const std::vector<size_t> axes =

@@ -44,8 +44,8 @@ ArrayPtr real(const ArrayPtr& x) { return is_float(x->type) ? x : cast_array(x, 
 
 ArrayPtr log_sum_exp(const ArrayPtr& given, const Axes& axes) {
   const ArrayPtr x = real(given);
-  const ArrayPtr peak = wide({reduce(x, Reducer::Max, axes)},
-                             [](V v) { return select(is_nan(v[0] - v[0]), 0, v[0]); });
+  const ArrayPtr peak =
+      wide({reduce(x, Reducer::Max, axes)}, [](V v) { return select(is_nan(v[0] * 0), 0, v[0]); });
   return wide({sum(wide(minus(x, peak), "exp"), axes), peak},
               [](V v) { return call("log", {v[0]}) + v[1]; });
 }

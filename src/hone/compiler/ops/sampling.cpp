@@ -187,7 +187,7 @@ struct Sampling {
 
 Results grid_sample(const Op& op) {
   const ArrayPtr image = settled(op[0]);
-  const ArrayPtr grid = op[1];
+  const ArrayPtr& grid = op[1];
   require(grid->rank() == image->rank() && image->rank() > 2 &&
               grid->shape.back() == image->rank() - 2 && grid->shape[0] == image->shape[0],
           "the grid does not fit the input");
