@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <queue>
 #include <utility>
 
 #include "hone/base/convert.hpp"
@@ -13,16 +14,14 @@ namespace {
 
 // An array owns its sources. They are freed one after another, as a deep model would overflow the
 // stack if each freed the next.
-ArrayPtr share(Array array) {
-  return {new Array(std::move(array)), [](const Array* dead) {
-            thread_local std::vector<const Array*> queue;
-            queue.push_back(dead);
-            if (queue.size() > 1) return;
-            for (size_t i = 0; i < queue.size(); ++i)
-              delete queue[i];  // NOLINT(modernize-loop-convert): it grows
-            queue.clear();
-          }};
+void release(const Array* dead) {
+  thread_local std::queue<const Array*> waiting;
+  waiting.push(dead);
+  if (waiting.size() > 1) return;
+  for (; !waiting.empty(); waiting.pop()) delete waiting.front();
 }
+
+ArrayPtr share(Array array) { return {new Array(std::move(array)), release}; }
 
 ArrayPtr leaf(DType type, const Shape& shape, const std::string& name) {
   return share(Array{.type = type,
