@@ -21,9 +21,12 @@ set_source_files_properties(
              SKIP_PRECOMPILE_HEADERS ON)
 
 # The library carries the text of the kernels' headers.
-foreach(part gpu common attention stem)
-  file(READ compiler/kernels/${part}.cuh ${part})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS compiler/kernels/${part}.cuh)
+file(GLOB kernel_headers CONFIGURE_DEPENDS compiler/kernels/*.cuh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_headers})
+foreach(path ${kernel_headers})
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} text)
+  string(APPEND kernel_texts "{\"${name}\", R\"cuda(${text})cuda\"},\n")
 endforeach()
 configure_file(compiler/kernels/text.hpp.in made/hone/compiler/kernels/text.hpp @ONLY)
 set_source_files_properties(compiler/program.cpp PROPERTIES

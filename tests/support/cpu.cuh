@@ -19,6 +19,10 @@ struct bfloat {
   unsigned short bits;
 };
 
+struct fp8 {
+  unsigned char bits;
+};
+
 struct Place {
   unsigned x;
 };
@@ -28,6 +32,8 @@ static Place threadIdx, blockIdx;
 struct Host {
   float (*widen)(bool brain, unsigned short bits);
   unsigned short (*narrow)(bool brain, float value);
+  float (*widen_fp8)(unsigned char bits);
+  unsigned char (*narrow_fp8)(float value);
   char* shared;
 };
 static Host host;
@@ -39,6 +45,25 @@ inline unsigned narrow_pair(half, float low, float high) {
 }
 inline unsigned narrow_pair(bfloat, float low, float high) {
   return host.narrow(true, low) | unsigned(host.narrow(true, high)) << 16;
+}
+inline float widen(fp8 x) { return host.widen_fp8(x.bits); }
+inline unsigned halves_of_fp8(unsigned short pair) {
+  return narrow_pair(half(), host.widen_fp8(pair), host.widen_fp8(pair >> 8));
+}
+inline unsigned narrow_pair(fp8, float low, float high) {
+  return host.narrow_fp8(low) | host.narrow_fp8(high) << 8;
+}
+inline unsigned narrow_pair(signed char, float low, float high) {
+  const auto code = [](float x) { return isnan(x) ? 0 : int(rintf(fminf(fmaxf(x, -128), 127))); };
+  return code(low) & 255 | (code(high) & 255) << 8;
+}
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
+  unsigned word = 0;
+  for (int i = 0; i < 4; ++i) {
+    const unsigned byte = choice >> 4 * i & 7;
+    word |= ((byte < 4 ? low : high) >> byte % 4 * 8 & 255) << 8 * i;
+  }
+  return word;
 }
 template <class T>
 unsigned larger_pair(T, unsigned x, unsigned y) {
@@ -143,18 +168,25 @@ void load_matrices(unsigned (&m)[4], const void* row) {
   });
 }
 
-template <class T>
-void multiply_add(T, float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+template <class T, class Sum>
+void multiply_add(T, Sum (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  constexpr int kInWord = 4 / sizeof(T);
   const int lane = threadIdx.x % 32;
   const unsigned words[] = {a[0], a[1], a[2], a[3], b0, b1};
   exchange(words, [&](auto of) {
     for (int i = 0; i < 4; ++i) {
-      for (int k = 0; k < 16; ++k) {
-        const auto part = [&](unsigned word) {
-          return widen(T{static_cast<unsigned short>(word >> k % 2 * 16)});
+      for (int k = 0; k < 8 * kInWord; ++k) {
+        const auto part = [&](const unsigned& word) -> Sum {
+          const T element = reinterpret_cast<const T*>(&word)[k % kInWord];
+          if constexpr (__is_class(T)) {
+            return widen(element);
+          } else {
+            return element;
+          }
         };
-        c[i] += part(of(lane / 4 * 4 + k % 8 / 2)[i / 2 + k / 8 * 2]) *
-                part(of((lane % 4 * 2 + i % 2) * 4 + k % 8 / 2)[4 + k / 8]);
+        const int word = k / kInWord;
+        c[i] += part(of(lane / 4 * 4 + word % 4)[i / 2 + word / 4 * 2]) *
+                part(of((lane % 4 * 2 + i % 2) * 4 + word % 4)[4 + word / 4]);
       }
     }
   });

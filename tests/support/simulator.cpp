@@ -24,6 +24,8 @@ struct Host {
   uint16_t (*narrow)(bool, float) = [](bool brain, float value) {
     return brain ? to_bf16(value) : to_fp16(value);
   };
+  float (*widen_fp8)(uint8_t) = from_fp8;
+  uint8_t (*narrow_fp8)(float) = to_fp8;
   char* shared = nullptr;
 };
 
@@ -117,6 +119,11 @@ std::vector<const compiler::Kernel*> kernels_of(const compiler::Program& program
 
 Simulator::Simulator(const std::vector<const compiler::Program*>& programs) {
   std::string text = contents(tests_folder() / "support/cpu.cuh") + compiler::prelude();
+  for (const auto& [name, header] : compiler::kernel_headers())
+    write_file(folder_.path() / name, header);
+  // Here, so that none is first included within a kernel's namespace.
+  for (const char* name : {"attention", "stem", "tiles"})
+    text += fmt::format("#include \"{}.cuh\"\n", name);
   for (const compiler::Program* program : programs) {
     for (const compiler::Kernel* kernel : kernels_of(*program)) {
       if (!numbers_.emplace(kernel->source, numbers_.size()).second) continue;
@@ -145,7 +152,7 @@ void Simulator::launch(const compiler::Kernel& kernel, const std::vector<void*>&
   library_->symbol<void(Entry*, const void*, unsigned, unsigned, bool, const Host*)>("launch")(
       library_->symbol<Entry>(fmt::format("kernel{}", numbers_.at(kernel.source)).c_str()),
       kernel.arguments(addresses).c_str(), kernel.blocks, kernel.threads,
-      contains_any(kernel.source, {"share<", "attend<", "convolve_stem<"}), &host);
+      contains_any(kernel.source, {"share<", "#include"}), &host);
 }
 
 TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inputs, Way way,

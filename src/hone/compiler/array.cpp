@@ -31,7 +31,7 @@ ArrayPtr leaf(DType type, const Shape& shape, const std::string& name) {
                      .name = name});
 }
 
-bool is_uniform(const Tensor& tensor) {
+bool is_repeated(const Tensor& tensor) {
   const std::string_view bytes = tensor.bytes();
   const size_t width = bit_width(tensor.type()) / 8;
   return tensor.size() > 1 && bytes.substr(width) == bytes.substr(0, bytes.size() - width);
@@ -91,7 +91,7 @@ ArrayPtr input_array(const std::string& name, DType type, const Shape& shape) {
 }
 
 ArrayPtr constant_array(const Tensor& tensor, const std::string& name) {
-  if (is_uniform(tensor)) {
+  if (is_repeated(tensor)) {
     const Shape flat{static_cast<int64_t>(tensor.size())};
     return expand(constant_array(tensor.reshaped(flat).rows(0, 1).reshaped({})), tensor.shape());
   }
@@ -154,6 +154,11 @@ ArrayPtr cast_array(const ArrayPtr& x, DType type) {
   ArrayPtr result = map(type, {x}, [type](const Scalars& v) { return convert(v[0], type); });
   result->cheap = true;
   return result;
+}
+
+bool is_float_cast(const ArrayPtr& x) {
+  const auto is_real = [](DType type) { return is_float(type) && !is_code(type); };
+  return x->formula && x->cheap && is_real(x->type) && is_real(x->sources[0]->type);
 }
 
 ArrayPtr reduce(const ArrayPtr& x, Reducer reducer, const std::vector<size_t>& axes) {

@@ -65,14 +65,19 @@ struct Array {
   std::optional<Tensor> constant;
   /// A view: where in its source each element is.
   std::function<Coordinates(const Coordinates&)> locate;
+  /// A view that takes each element once: lays an array of its shape out as its source is.
+  std::function<ArrayPtr(const ArrayPtr&)> undo;
   bool reshapes = false;
   bool broadcasts = false;
   /// Pointwise: each element from those of the sources at its place.
   Formula formula;
   /// The formula multiplies the one source by this.
   std::optional<double> factor;
-  bool cheap = false;   ///< Better computed twice than stored.
-  bool copies = false;  ///< Its source, in another order.
+  bool multiplies = false;   ///< The formula is the product of two sources.
+  bool dequantizes = false;  ///< The same, of 8-bit codes and their scale.
+  bool shared = false;       ///< Several nodes read it, or it is an output.
+  bool cheap = false;        ///< Better computed twice than stored.
+  bool copies = false;       ///< Its source, in another order.
   /// Such copies of this one, for its readers to share.
   std::map<Order, std::weak_ptr<Array>> reordered;
   /// A softmax along the last axis of this.
@@ -97,6 +102,7 @@ ArrayPtr computed(DType type, const Shape& shape, const Arrays& sources, Element
 /// Pointwise, with broadcasting.
 ArrayPtr map(DType type, const Arrays& sources, const Formula& formula);
 ArrayPtr cast_array(const ArrayPtr& x, DType type);
+bool is_float_cast(const ArrayPtr& x);
 /// Keeps the reduced axes, with size 1. 16-bit floats are summed, and returned, as FP32.
 ArrayPtr reduce(const ArrayPtr& x, Reducer reducer, const std::vector<size_t>& axes);
 /// For a reader that takes each element many times: stores what would else be computed as often.

@@ -14,10 +14,6 @@ constexpr int64_t kWidestHead = 128;
 // A pointwise chain from the scores to the softmax is short; this bounds the search for it.
 constexpr int kLongestChain = 24;
 
-bool is_cast(const ArrayPtr& x) {
-  return x->formula && x->cheap && is_float(x->type) && is_float(x->sources[0]->type);
-}
-
 // The product of two activations that `x` is pointwise in.
 ArrayPtr find_scores(const ArrayPtr& x, std::set<const Array*>& seen, int reach = kLongestChain) {
   if (x->product)
@@ -89,7 +85,8 @@ Scalar attend_plainly(Code& code, const Product& self, const Coordinates& at) {
 
 ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values) {
   ArrayPtr softmax = probabilities;
-  while (!softmax->logits && (softmax->reshapes || is_cast(softmax))) softmax = softmax->sources[0];
+  while (!softmax->logits && (softmax->reshapes || is_float_cast(softmax)))
+    softmax = softmax->sources[0];
   if (!softmax->logits || !is_half(values->type)) return nullptr;
   std::set<const Array*> seen;
   Product product{.call = {Call::Kind::Attention},
@@ -117,7 +114,7 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values) {
   product.logits = reshape(softmax->logits, {batch, heads, queries, keys});
   product.score_scale = scale;
   ArrayPtr link = softmax->logits;
-  for (; link->factor || link->reshapes || is_cast(link); link = link->sources[0])
+  for (; link->factor || link->reshapes || is_float_cast(link); link = link->sources[0])
     scale *= link->factor.value_or(1);
   product.plain = link == product.scores;
   product.call.scale = static_cast<float>(scale);

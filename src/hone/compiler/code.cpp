@@ -59,6 +59,16 @@ std::string Code::pointer(const ArrayPtr& array) {
   return fmt::format("a.in{}", std::ranges::find(reads_, array) - reads_.begin());
 }
 
+double Code::bytes_read(int64_t threads) const {
+  double bytes = 0;
+  for (const auto& [array, count] : loads_) {
+    bytes += std::min(static_cast<double>(count) * static_cast<double>(threads),
+                      static_cast<double>(array->size())) *
+             bit_width(array->type) / 8;
+  }
+  return bytes;
+}
+
 Scalar Code::name(const Scalar& x) {
   if (x.known) return x;
   const std::string text = x.text();
@@ -123,6 +133,7 @@ Scalar Code::load(const ArrayPtr& array, const Index& offset) {
   }
   const std::string guard = wanted_.known ? "" : ", " + wanted_.text();
   const unsigned varies = offset.varies() | wanted_.varies;
+  loads_[array.get()] += repeats_ * ((varies & kByLane) != 0 ? team_.lanes : 1);
   const Index first = offset - lane();
   if (team_.lanes == 1 || ((first.varies() | wanted_.varies) & kByLane) != 0 ||
       first.alignment() % team_.lanes != 0) {
@@ -215,8 +226,10 @@ Scalar Code::fold(Reducer reducer, DType type, int64_t length, const Body& body)
                                        brief ? std::to_string(length) : marked(length));
   const size_t start = lines_.size();
   const size_t before = unrolled_lines_;
+  const int64_t outer = std::exchange(repeats_, repeats_ * length);
   Scalar total = accumulate(reducer, type, loop, false,
                             [&] { return Scalars{body(Index::variable(step, length))}; });
+  repeats_ = outer;
   // Nested loops that are all unrolled would take minutes to compile.
   const size_t unrolled = (unrolled_lines_ - before) * length;
   const bool unrolls = brief && unrolled <= kMostUnrolledLines;
@@ -248,6 +261,7 @@ Scalar Code::reduce(Reducer reducer, DType type, int64_t length, const Body& bod
     loop = fmt::format("UNROLL_BY_4 for (int {0} = member; {0} < {1}; {0} += {2})", step,
                        marked(pieces), team_.members);
   }
+  const int64_t outer = std::exchange(repeats_, repeats_ * (loop.empty() ? 1 : rounds));
   Scalar total = accumulate(reducer, type, loop, across, [&] {
     if (!loop.empty()) return Scalars{body(step_at(Index::variable(step, pieces, kByMember)))};
     Scalars terms;
@@ -257,6 +271,7 @@ Scalar Code::reduce(Reducer reducer, DType type, int64_t length, const Body& bod
     }
     return terms;
   });
+  repeats_ = outer;
   if (team_.members > 1) {
     const std::string text = total.text();
     line(fmt::format("share<{}, {}>({}, [](auto x, auto y) {{ return {}(x, y); }});", team_.members,

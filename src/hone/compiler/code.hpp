@@ -68,6 +68,8 @@ class Code {
 
   const std::vector<std::string>& lines() const { return lines_; }
   const Arrays& reads() const { return reads_; }
+  /// About how much of those `threads` threads read, with no element counted twice.
+  double bytes_read(int64_t threads) const;
 
  private:
   Scalar compute(const ArrayPtr& array, const Coordinates& at);
@@ -88,6 +90,8 @@ class Code {
   std::vector<std::unordered_map<std::string, Scalar>> scopes_{1};
   std::map<const Array*, Scalar> substitutes_;
   Arrays reads_;
+  int64_t repeats_ = 1;                    // of the current line, in one thread
+  std::map<const Array*, int64_t> loads_;  // elements, by one thread
 };
 
 }  // namespace hone::compiler

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "hone/compiler/code.hpp"
+#include "hone/compiler/codes.hpp"
 #include "hone/compiler/product.hpp"
 #include "hone/compiler/views.hpp"
 
@@ -84,15 +85,14 @@ ArrayPtr spread_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bi
               });
 }
 
-Product product_of(Call::Kind kind, const ArrayPtr& x, const ArrayPtr& w, const Window& window,
-                   int64_t places) {
+Call call_of(Call::Kind kind, const Window& window) {
   return {
-      .call = {.kind = kind,
-               .strides = window.strides,
-               .dilations = window.dilations,
-               .pads = window.pads},
-      .operands = {x, w},
-      .flops = 2.0 * static_cast<double>(w->size()) * static_cast<double>(x->shape[0] * places)};
+      .kind = kind, .strides = window.strides, .dilations = window.dilations, .pads = window.pads};
+}
+
+// Each weight is used once for each place in each sample.
+double flops_of(const ArrayPtr& x, const ArrayPtr& w, int64_t places) {
+  return 2.0 * static_cast<double>(w->size()) * static_cast<double>(x->shape[0] * places);
 }
 
 // What kernels/stem.cuh can hold in registers and shared memory.
@@ -104,8 +104,9 @@ bool suits_stem(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
 }
 
 ArrayPtr convolve_stem(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
-  Product product = product_of(Call::Kind::Convolution, settled(x), with_channels(w, 4), window,
-                               element_count(window.output));
+  Product product{.call = call_of(Call::Kind::Convolution, window),
+                  .operands = {settled(x), with_channels(w, 4)},
+                  .flops = flops_of(x, w, element_count(window.output))};
   product.stem = {window};
   product.sum = [window](Code& code, const Product& self, const Coordinates& at) {
     const ArrayPtr& image = self.operands[0];
@@ -146,7 +147,7 @@ Coordinates nearest_inside(Code& code, Coordinates at, const Shape& shape) {
 
 ArrayPtr with_max_pool(const ArrayPtr& product, const Window& pool) {
   Product next = *product->product;
-  if (!next.stem || next.stem->pool || std::ranges::max(pool.size) > 3 ||
+  if (!next.stem || next.gain || next.stem->pool || std::ranges::max(pool.size) > 3 ||
       std::ranges::max(pool.strides) > 2 || element_count(pool.dilations) > 1 ||
       pool.pads[0] >= pool.size[0] || pool.pads[1] >= pool.size[1])
     return nullptr;
@@ -162,27 +163,36 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
     return plus_bias(filled(shape, 0, x->type), bias, axes);
   if (groups == 1 && suits_stem(x, w, window))
     return plus_bias(convolve_stem(x, w, window), bias, axes);
+  if (groups == 1 && x->shape[1] % 8 != 0 && tiles(window))
+    return convolve_patches(x, w, bias, window);
+  const DType type = x->type;
+  Product product{.flops = flops_of(x, w, element_count(window.output)),
+                  .depthwise = w->shape[1] == 1 && groups > 1};
+  const bool dense = groups == 1 && axes <= 2 && shape[1] * bit_width(type) % 128 == 0;
+  if (const auto codes = dense || product.depthwise ? take_codes(product, x, w, 0) : std::nullopt)
+    std::tie(x, w) = *codes;
   // Tensor cores read 16 bytes of channels at once, or 8 in the kernels for a network's stem.
-  if (const int64_t channels = x->shape[1]; groups == 1 && channels % 8 != 0) {
-    if (tiles(window)) return convolve_patches(x, w, bias, window);
-    const int64_t wanted = channels <= 4 ? 4 : ceil_div(channels, 8) * 8;
+  if (const int64_t piece = product.scale ? 16 : 8; groups == 1 && x->shape[1] % piece != 0) {
+    const int64_t wanted =
+        x->shape[1] <= 4 && piece == 8 ? 4 : ceil_div(x->shape[1], piece) * piece;
     x = with_channels(x, wanted);
     w = with_channels(w, wanted);
   }
   const int64_t inputs = w->shape[1];
   // Few of cuDNN's kernels pad one side more than the other.
-  if (inputs > 1 &&
+  if (inputs > 1 && !product.scale &&
       !std::equal(window.pads.begin(), window.pads.begin() + axes, window.pads.begin() + axes)) {
     std::vector<int64_t> pads(2 * axes + 4);
     for (size_t i = 0; i < 2 * axes; ++i)
       pads[i + (i < axes ? 2 : 4)] = std::exchange(window.pads[i], 0);
     x = zero_padded(x, pads);
   }
-  Product product = product_of(Call::Kind::Convolution, x, w, window, element_count(window.output));
+  product.call = call_of(Call::Kind::Convolution, window);
+  product.operands = {x, w};
   // A depthwise kernel reads neighbouring channels together, and wants its weights so too.
   Order taps_first = row_major(axes + 2);
   std::rotate(taps_first.begin(), taps_first.begin() + 1, taps_first.end());
-  const ArrayPtr depthwise = inputs == 1 ? stored_copy(w, taps_first) : nullptr;
+  const ArrayPtr depthwise = product.depthwise ? stored_copy(w, taps_first) : nullptr;
   if (depthwise) product.operands.push_back(depthwise);
   const int64_t length = element_count(window.size) * inputs;
   product.sum = [=, outputs = shape[1] / groups](Code& code, const Product& self,
@@ -197,18 +207,18 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
         weight.push_back(tap[i]);
       }
       const ArrayPtr& image = self.operands[0];
-      return code.at_if(code.within(from, image->shape), image, from, 0) *
+      return as(code.at_if(code.within(from, image->shape), image, from, 0), self.sum_type()) *
              code.at(self.operands.back(), weight);
     };
-    if (!depthwise) return code.reduce(Reducer::Sum, self.call.type, length, term);
+    if (!depthwise) return code.reduce(Reducer::Sum, self.sum_type(), length, term);
     const int64_t width = window.size.back();
-    return code.fold(Reducer::Sum, self.call.type, length / width, [&](const Index& row) {
-      return code.fold(Reducer::Sum, self.call.type, width,
+    return code.fold(Reducer::Sum, self.sum_type(), length / width, [&](const Index& row) {
+      return code.fold(Reducer::Sum, self.sum_type(), width,
                        [&](const Index& i) { return term(row * width + i); });
     });
   };
   const auto reduction = depthwise ? std::nullopt : std::optional(Reduction{length, inputs});
-  return plus_bias(product_array(x->type, shape, channels_last(axes + 2), product, reduction), bias,
+  return plus_bias(product_array(type, shape, channels_last(axes + 2), product, reduction), bias,
                    axes);
 }
 
@@ -224,7 +234,9 @@ ArrayPtr convolve_transposed(const ArrayPtr& x, const ArrayPtr& w, const ArrayPt
   if (groups == 1 && tiles(window) &&
       element_count(window.output) == places * element_count(window.size))
     return spread_patches(x, w, bias, window);
-  Product product = product_of(Call::Kind::TransposedConvolution, x, w, window, places);
+  Product product{.call = call_of(Call::Kind::TransposedConvolution, window),
+                  .operands = {x, w},
+                  .flops = flops_of(x, w, places)};
   product.sum = [=](Code& code, const Product& self, const Coordinates& at) {
     return code.fold(
         Reducer::Sum, self.call.type, element_count(window.size) * inputs, [&](const Index& step) {

@@ -45,9 +45,22 @@ struct Readers {
   size_t distance = 0;
 };
 
+// The array with a plain kernel of its own that these stored codes are pointwise in, or null.
+ArrayPtr quantized_root(const ArrayPtr& codes) {
+  if (!codes->stored || codes->fixed || !is_code(codes->type)) return nullptr;
+  ArrayPtr root = codes;
+  do {
+    const auto varies = [](const ArrayPtr& x) { return !x->fixed; };
+    if (!root->formula || std::ranges::count_if(root->sources, varies) != 1) return nullptr;
+    root = *std::ranges::find_if(root->sources, varies);
+  } while (!root->stored);
+  const bool plain = root->element && !root->product && !root->scatter && !is_code(root->type);
+  return plain && root->order == codes->order && root->size() > 0 ? root : nullptr;
+}
+
 }  // namespace
 
-void choose_stored(const Arrays& outputs) {
+Twins choose_stored(const Arrays& outputs) {
   const std::vector<Array*> order = sorted(outputs, [](Array& array) {
     if (array.product) place_operands(array);
   });
@@ -66,6 +79,13 @@ void choose_stored(const Arrays& outputs) {
       theirs.distance = std::max(theirs.distance, own.distance + (free ? 0 : 1));
     }
   }
+  Twins twins;
+  for (const Array* array : order) {
+    for (const ArrayPtr& codes : array->sources) {
+      if (const ArrayPtr root = quantized_root(codes)) twins.try_emplace(root, codes);
+    }
+  }
+  return twins;
 }
 
 }  // namespace hone::compiler

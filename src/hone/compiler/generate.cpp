@@ -127,7 +127,7 @@ Coordinates coordinates_at(const Index& position, const Array& array) {
   return at;
 }
 
-Draft draft(const ArrayPtr& root) {
+Draft draft(const ArrayPtr& root, const ArrayPtr& twin) {
   const Division division = divide(root);
   const Team& team = division.team;
   Code code(team);
@@ -137,12 +137,18 @@ Draft draft(const ArrayPtr& root) {
   // Stores come last: the compiler may not move a load past one.
   std::vector<std::string> stores;
   const auto store = [&](const Index& first, bool lanes, const Scalar& wanted) {
-    const Scalar value =
-        as(root->element(code, coordinates_at(lanes ? first + code.lane() : first, *root)),
-           root->type);
-    stores.push_back(fmt::format(
-        "{}{}(a.out + {}, {});", wanted.known ? "" : "if (" + wanted.text() + ") ",
-        lanes ? "STORE_LANES" : "store", code.value(first).text(), code.name(value).text()));
+    const Coordinates at = coordinates_at(lanes ? first + code.lane() : first, *root);
+    const auto write = [&](const char* target, const ArrayPtr& array) {
+      const Scalar value = code.name(as(array->element(code, at), array->type));
+      stores.push_back(fmt::format(
+          "{}{}(a.{} + {}, {});", wanted.known ? "" : "if (" + wanted.text() + ") ",
+          lanes ? "STORE_LANES" : "store", target, code.value(first).text(), value.text()));
+      return value;
+    };
+    const Scalar value = write("out", root);
+    if (!twin) return;
+    code.substitute(root, convert(value, root->type));
+    write("twin", twin);
   };
   if (division.row > 0) {
     const int64_t pieces = division.row / team.lanes;
@@ -155,7 +161,9 @@ Draft draft(const ArrayPtr& root) {
           team.members > 1 ? busy && Scalar("member == 0", DType::Bool) : busy);
   }
   for (const std::string& line : stores) code.line(line);
-  return declare(code, root->type, kernel);
+  Draft result = declare(code, root->type, kernel, {.twin = twin ? twin->type : DType::Undefined});
+  result.bytes_read = code.bytes_read(division.items * team.members);
+  return result;
 }
 
 float parse_float(const std::string& text) {
@@ -166,10 +174,10 @@ float parse_float(const std::string& text) {
 
 }  // namespace
 
-Draft draft_kernel(const ArrayPtr& array) {
+Draft draft_kernel(const ArrayPtr& array, const ArrayPtr& twin) {
   for (;;) {
     try {
-      return draft(array);
+      return draft(array, twin);
     } catch (const MustStore& misfit) {
       ensure(!misfit.array->stored, "a reduction does not fit its own kernel");
       misfit.array->stored = true;
@@ -191,14 +199,19 @@ Draft draft_scatter(const ArrayPtr& array) {
   return declare(code, array->type, kernel);
 }
 
-Draft declare(const Code& code, DType output, Kernel kernel, const std::string& bounds) {
+Draft declare(const Code& code, DType output, Kernel kernel, const Declaration& more) {
   std::string fields;
+  if (!kernel.maps.empty()) fields = fmt::format("  TensorMap maps[{}];\n", kernel.maps.size());
   for (size_t i = 0; i < code.reads().size(); ++i)
     fields += fmt::format("  const {}* in{};\n", type_name(code.reads()[i]->type), i);
+  if (more.twin != DType::Undefined) fields += fmt::format("  {}* twin;\n", type_name(more.twin));
   kernel.source = fmt::format(
-      "struct Arguments {{\n{}  {}* out;\n  const char* ahead;\n  u64 "
+      "{}struct Arguments {{\n{}  {}* out;\n  const char* ahead;\n  u64 "
       "ahead_size;\n}};\nKERNEL({}{}) {{\n  prefetch(a.ahead, a.ahead_size);\n{}\n}}\n",
-      fields, type_name(output), kernel.threads, bounds, fmt::join(code.lines(), "\n"));
+      more.header.empty() ? "" : fmt::format("#include \"{}\"\n", more.header), fields,
+      type_name(output), kernel.threads,
+      more.least_blocks > 1 ? fmt::format(", {}", more.least_blocks) : "",
+      fmt::join(code.lines(), "\n"));
   return {kernel, code.reads()};
 }
 

@@ -11,18 +11,29 @@ namespace hone::compiler {
 struct Draft {
   Kernel kernel;
   Arrays reads;
+  /// Whether it takes its numbers as arguments even in a program that is not generic.
+  bool generic = false;
+  double bytes_read = 0;  ///< Counted for the plain kernels only.
 };
 
-/// Stores any reduction that cannot be fused.
-Draft draft_kernel(const ArrayPtr& array);
+/// Stores any reduction that cannot be fused. It writes `twin` too, which is pointwise in `array`.
+Draft draft_kernel(const ArrayPtr& array, const ArrayPtr& twin = nullptr);
 Draft draft_scatter(const ArrayPtr& array);
 /// Tiled kernels for an attention product: the one that suits most shapes, and with `all` others.
 std::vector<Draft> draft_attention(const ArrayPtr& array, bool all);
 /// The same for a product that has a Stem.
 std::vector<Draft> draft_stem(const ArrayPtr& array, bool all);
+/// The same for other products; none where the tiles do not suit or cannot win.
+std::vector<Draft> draft_tiles(const ArrayPtr& array, const Target& target, bool generic);
 
-/// Wraps the body in the kernel's declaration. `bounds` follows the threads in __launch_bounds__.
-Draft declare(const Code& code, DType output, Kernel kernel, const std::string& bounds = "");
+struct Declaration {
+  std::string header;    ///< The file of compiler/kernels that it needs, if any.
+  int least_blocks = 1;  ///< That a processor must hold at once.
+  DType twin = DType::Undefined;
+};
+
+/// Wraps the body in the kernel's declaration.
+Draft declare(const Code& code, DType output, Kernel kernel, const Declaration& more = {});
 /// Writes the numbers into the source, or, for a generic kernel, into its arguments.
 void settle_numbers(Kernel& kernel, bool generic);
 

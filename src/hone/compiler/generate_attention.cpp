@@ -45,8 +45,12 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
               DType::Float32)
         .text();
   });
-  code.line(fmt::format("attend<{}, {}, {}, {}, {}>({}, {}, {}, {}, logit);", depth, width, warps,
-                        tiles, product.zeroes_nan, matrices, first_query, marked(queries),
+  code.lambda("gain", "int feature", [&] {
+    const Index channel = place[1] * width + Index::variable("feature", width);
+    return product.gain ? code.at(product.gain, {channel % product.gain->size()}).text() : "1.F";
+  });
+  code.line(fmt::format("attend<{}, {}, {}, {}, {}>({}, {}, {}, {}, logit, gain);", depth, width,
+                        warps, tiles, product.zeroes_nan, matrices, first_query, marked(queries),
                         marked(keys)));
   // As attention.cuh lays it out: the queries, and two stages of 64 keys and values.
   const auto pitch = [](int64_t size) { return ceil_div(size, 16) * 16 + 8; };
@@ -56,7 +60,8 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
                  {.blocks = element_count(grid),
                   .threads = static_cast<int>(32 * warps),
                   .shared_bytes = static_cast<size_t>(2 * elements),
-                  .label = fmt::format("attention {}x{}", warps, 16 * tiles)});
+                  .label = fmt::format("attention {}x{}", warps, 16 * tiles)},
+                 {"attention.cuh"});
 }
 
 }  // namespace

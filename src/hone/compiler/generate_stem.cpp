@@ -30,7 +30,7 @@ void write_lambdas(Code& code, const Array& array) {
                         .text();
     }
     return fmt::format("Pack<u32, 2>{{narrow_pair({0}(), {1}, {2}), narrow_pair({0}(), {3}, {4})}}",
-                       type_name(array.type), channels[0], channels[1], channels[2], channels[3]);
+                       type_name(image->type), channels[0], channels[1], channels[2], channels[3]);
   });
   code.lambda("bias", "int channel", [&] {
     return product.bias ? code.at(product.bias, {Index::variable("channel", array.shape[1])}).text()
@@ -38,6 +38,10 @@ void write_lambdas(Code& code, const Array& array) {
   });
   code.lambda("activate", "float x", [&] {
     return product.activate ? product.activate({Scalar("x", DType::Float32)}).text() : "x";
+  });
+  code.lambda("gain", "int channel", [&] {
+    const Index channel = Index::variable("channel", array.shape[1]);
+    return product.gain ? code.at(product.gain, {channel % product.gain->size()}).text() : "1.F";
   });
 }
 
@@ -57,7 +61,7 @@ Draft draft_tiled(const ArrayPtr& array, int64_t rows, int64_t columns, int64_t 
   const Strided weights = as_strided(product.operands[1]).value();
   code.line(
       fmt::format("convolve_stem<{}, {}, {}, {}, {}, {}>({} + {}, a.out, {}, {}, {}, {}, {}, "
-                  "pixel, bias, activate);",
+                  "pixel, bias, activate, gain);",
                   window_type(stem.filter), window_type(pool), rows, columns, channels, warps,
                   code.pointer(weights.base), weights.offset, extent(product.operands[0]->shape),
                   extent(stem.filter.output), extent(array->shape), marked(tiles), marked(blocks)));
@@ -74,7 +78,7 @@ Draft draft_tiled(const ArrayPtr& array, int64_t rows, int64_t columns, int64_t 
                   .threads = static_cast<int>(32 * warps),
                   .shared_bytes = static_cast<size_t>(bytes),
                   .label = fmt::format("stem {}x{} in {} blocks", rows, columns, blocks)},
-                 ", 3");
+                 {"stem.cuh", 3});
 }
 
 }  // namespace

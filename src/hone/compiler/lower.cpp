@@ -17,8 +17,9 @@ namespace {
 const Rules& rules() {
   static const Rules all = [] {
     Rules merged;
-    for (const auto table : {pointwise_rules, movement_rules, indexing_rules, reduction_rules,
-                             sorting_rules, window_rules, sampling_rules, product_rules})
+    for (const auto table :
+         {pointwise_rules, movement_rules, indexing_rules, reduction_rules, sorting_rules,
+          window_rules, sampling_rules, product_rules, quantization_rules})
       merged.merge(table());
     return merged;
   }();
@@ -45,8 +46,15 @@ void name_new_arrays(const ArrayPtr& array, const std::string& name) {
   for (const ArrayPtr& source : array->sources) name_new_arrays(source, name);
 }
 
+// Views are folded into each other, so what lies beneath one is marked too.
+void mark_shared(ArrayPtr array) {
+  for (array->shared = true; array->locate; array->shared = true) array = array->sources[0];
+}
+
 class Lowering {
  public:
+  explicit Lowering(const Target& target) : target_(target) {}
+
   void bind(const Value& value, ArrayPtr array) { arrays_[&value] = std::move(array); }
 
   Arrays run(const Graph& graph) {
@@ -79,7 +87,7 @@ class Lowering {
 
   void run(const Node& node) {
     if (const auto reason = gap(node)) throw unsupported(*reason);
-    Op op{node};
+    Op op{.node = node, .wide = target_.wide.contains(node.name())};
     for (const Value* input : node.inputs()) op.inputs.push_back(array_of(input));
     Arrays results = node.is("If") ? branch(op) : rules().at(node.op)(op).arrays;
     if (ArrayPtr fused = absorb(op, results.at(0))) results[0] = std::move(fused);
@@ -87,7 +95,9 @@ class Lowering {
       if (!is_supported(results[i]->type))
         throw unsupported("it has no kernels for " + to_string(results[i]->type));
       name_new_arrays(results[i], node.name());
-      if (node.output(i) != nullptr) bind(*node.output(i), results[i]);
+      if (node.output(i) == nullptr) continue;
+      bind(*node.output(i), results[i]);
+      if (only_reader(*node.output(i)) == nullptr) mark_shared(results[i]);
     }
   }
 
@@ -108,11 +118,13 @@ class Lowering {
     return results;
   }
 
+  const Target& target_;
   std::unordered_map<const Value*, ArrayPtr> arrays_;
 };
 
-std::map<std::string, ArrayPtr> output_arrays(const Model& model, const ShapeMap& shapes) {
-  Lowering lowering;
+std::map<std::string, ArrayPtr> output_arrays(const Model& model, const ShapeMap& shapes,
+                                              const Target& target) {
+  Lowering lowering(target);
   for (const Value* input : model.graph->inputs())
     lowering.bind(*input, input_array(input->name(), input->type, shapes.at(input->name())));
   const Arrays arrays = lowering.run(*model.graph);
@@ -127,6 +139,7 @@ Prepared prepare_for_lowering(const Model& model, bool approximate) {
   Prepared prepared{model.clone()};
   raise_opset(prepared.model, 13);
   prepared.model.graph->remove_unused();
+  run_pass(prepared.model, {"settle_quantization", settle_quantization});
   run_pass(prepared.model, {"fuse_activations", fuse_activations});
   run_pass(prepared.model, {"skip_unread_rows", skip_unread_rows});
   run_pass(prepared.model, {"merge_projections", merge_projections});
@@ -135,19 +148,27 @@ Prepared prepare_for_lowering(const Model& model, bool approximate) {
   return prepared;
 }
 
-Program lower(const Model& prepared, const ShapeMap& shapes, bool generic) {
+Program lower(const Model& prepared, const ShapeMap& shapes, bool generic, const Target& target) {
   try {
-    return schedule(output_arrays(prepared, shapes), generic);
+    return schedule(output_arrays(prepared, shapes, target), target, generic);
   } catch (const Lowering::Refusal& refusal) {
     throw unsupported_error("cuda", {refusal.node});
   }
 }
 
-std::vector<std::string> supported_operators() {
-  std::vector<std::string> names{"If"};
-  for (const auto& [name, rule] : rules()) names.push_back(name);
-  std::ranges::sort(names);
-  return names;
+void check_types(const Model& prepared, const Target& target, const std::string& gpu) {
+  const auto is_fp8 = [](const Value* x) { return x != nullptr && x->type == DType::Float8E4M3; };
+  if (target.compute_capability >= 89) return;
+  for (const Node* node : prepared.graph->all_nodes()) {
+    if (std::ranges::none_of(node->inputs(), is_fp8) &&
+        std::ranges::none_of(node->outputs(), is_fp8))
+      continue;
+    throw Error(ErrorCode::Unsupported,
+                {node->name(),
+                 fmt::format("FP8 needs compute capability 8.9, and the {} has {}.{}", gpu,
+                             target.compute_capability / 10, target.compute_capability % 10),
+                 "convert the model to int8 or fp16"});
+  }
 }
 
 std::vector<UnsupportedNode> find_gaps(const Model& prepared) {
@@ -169,7 +190,7 @@ std::vector<UnsupportedNode> find_unsupported(const Model& prepared) {
       shape.push_back(dim.fixed() ? dim.size : (shape.empty() ? 1 : 224));
   }
   try {
-    output_arrays(prepared, shapes);
+    output_arrays(prepared, shapes, {});
   } catch (const Lowering::Refusal& refusal) {
     found.push_back(refusal.node);
   } catch (const Error& error) {

@@ -9,7 +9,7 @@
 namespace hone::compiler {
 
 /// The model in the form that lower() takes, whatever the shapes. It is not valid ONNX any more.
-/// With `approximate`, GELU after a 16-bit product takes its tanh form.
+/// With `approximate`, 16-bit GELU takes its tanh form.
 struct Prepared {
   Model model;
   std::vector<std::string> approximations;
@@ -17,9 +17,11 @@ struct Prepared {
 Prepared prepare_for_lowering(const Model& model, bool approximate);
 
 /// The kernels of a generic program take their sizes as arguments. Errors name the node.
-Program lower(const Model& prepared, const ShapeMap& shapes, bool generic = false);
+Program lower(const Model& prepared, const ShapeMap& shapes, bool generic = false,
+              const Target& target = {});
 
-std::vector<std::string> supported_operators();
+/// Throws ErrorCode::Unsupported if the model has a type that this GPU lacks.
+void check_types(const Model& prepared, const Target& target, const std::string& gpu);
 /// The nodes whose operator or types are missing.
 std::vector<UnsupportedNode> find_gaps(const Model& prepared);
 /// Those, or else the first node that lower() refuses at guessed shapes.

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "hone/compiler/code.hpp"
+#include "hone/compiler/codes.hpp"
 #include "hone/compiler/product.hpp"
 #include "hone/compiler/views.hpp"
 
@@ -23,18 +24,17 @@ ArrayPtr without_axis(const ArrayPtr& x, int64_t from_end) {
 }  // namespace
 
 ArrayPtr matmul(ArrayPtr a, ArrayPtr b) {
-  const auto misfit = [&] {
-    return bad_input(
-        fmt::format("{} and {} cannot be multiplied", to_string(a->shape), to_string(b->shape)),
-        "check the input shapes");
+  const auto refusal = [&] {
+    return misfit(
+        fmt::format("{} and {} cannot be multiplied", to_string(a->shape), to_string(b->shape)));
   };
-  if (a->rank() == 0 || b->rank() == 0) throw misfit();
+  if (a->rank() == 0 || b->rank() == 0) throw refusal();
   if (b->rank() == 1) return without_axis(matmul(a, reshape(b, {b->size(), 1})), 1);
   if (a->rank() == 1) return without_axis(matmul(reshape(a, {1, a->size()}), b), 2);
   const int64_t m = a->shape.end()[-2];
   const int64_t k = a->shape.back();
   const int64_t n = b->shape.back();
-  if (b->shape.end()[-2] != k) throw misfit();
+  if (b->shape.end()[-2] != k) throw refusal();
   const Shape batch = broadcast_shape(batch_of(a), batch_of(b));
   const Shape shape = joined(batch, {m, n});
   if (k == 0 || element_count(shape) == 0) return filled(shape, 0, a->type);
@@ -49,10 +49,15 @@ ArrayPtr matmul(ArrayPtr a, ArrayPtr b) {
       shared ? Shape{1, element_count(batch) * m, n} : Shape{element_count(batch), m, n};
   product.operands = {reshape(a, {flat[0], flat[1], k}),
                       reshape(shared ? b : product.factors[1], {flat[0], k, n})};
+  const bool whole_pieces = shared && k % 16 == 0 && n * bit_width(a->type) % 128 == 0;
+  if (const auto codes = whole_pieces
+                             ? take_codes(product, product.operands[0], product.operands[1], 2)
+                             : std::nullopt)
+    product.operands = {codes->first, codes->second};
   product.sum = [=](Code& code, const Product& self, const Coordinates& at) {
     const Coordinates c = unflatten(flatten(at, shape), flat);
-    return code.reduce(Reducer::Sum, self.call.type, k, [&](const Index& i) {
-      return code.at(self.operands[0], {c[0], c[1], i}) *
+    return code.reduce(Reducer::Sum, self.sum_type(), k, [&](const Index& i) {
+      return as(code.at(self.operands[0], {c[0], c[1], i}), self.sum_type()) *
              code.at(self.operands[1], {c[0], i, c[2]});
     });
   };

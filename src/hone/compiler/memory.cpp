@@ -32,8 +32,10 @@ std::vector<Block> find_blocks(const Program& program, const std::vector<size_t>
   for (size_t i = 0; i < program.steps.size(); ++i) {
     const Step& step = program.steps[i];
     for (const size_t buffer : step.reads) blocks[buffer].users.push_back(i);
-    blocks[step.writes].users.push_back(i);
-    blocks[step.writes].writers.push_back(i);
+    for (const size_t buffer : {step.writes, step.also_writes.value_or(step.writes)}) {
+      blocks[buffer].users.push_back(i);
+      blocks[buffer].writers.push_back(i);
+    }
     blocks.push_back({round_up(workspaces[i], kAlignment), 0, {i}, {i}});
   }
   return blocks;

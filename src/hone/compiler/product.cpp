@@ -3,32 +3,38 @@
 #include <algorithm>
 
 #include "hone/compiler/code.hpp"
-#include "hone/compiler/views.hpp"
+#include "hone/compiler/codes.hpp"
 
 namespace hone::compiler {
 namespace {
 
-size_t channel_axis(const Product& product, size_t rank) {
-  return product.call.kind == Call::Kind::Matmul ? rank - 1 : 1;
+Scalar pooled(Code& code, const Product& product, const Coordinates& at) {
+  const auto whole = [&](const Coordinates& place) {
+    return finish(code, product, place, product.sum(code, product, place));
+  };
+  if (!product.stem || !product.stem->pool) return whole(at);
+  const Shape& sums = product.stem->filter.output;
+  return over_window(code, *product.stem->pool, Reducer::Max, product.call.type, at,
+                     [&](const Coordinates& place) {
+                       return whole(nearest_inside(code, place, {0, 0, sums[0], sums[1]}));
+                     });
 }
 
 void adopt(Array& array, Product product) {
   array.sources = product.operands;
-  array.sources.insert(array.sources.end(), product.masks.begin(), product.masks.end());
-  for (const ArrayPtr& extra : {product.bias, product.residual}) {
-    if (extra) array.sources.push_back(extra);
-  }
+  for (const Arrays& more : {product.masks, product.extras()})
+    array.sources.insert(array.sources.end(), more.begin(), more.end());
   array.product = std::make_shared<Product>(std::move(product));
-  array.element = [self = array.product](Code& code, const Coordinates& at) {
-    const auto whole = [&](const Coordinates& place) {
-      return finish(code, *self, place, self->sum(code, *self, place));
-    };
-    if (!self->stem || !self->stem->pool) return whole(at);
-    const Shape& sums = self->stem->filter.output;
-    return over_window(code, *self->stem->pool, Reducer::Max, self->call.type, at,
-                       [&](const Coordinates& place) {
-                         return whole(nearest_inside(code, place, {0, 0, sums[0], sums[1]}));
-                       });
+  array.element = [self = array.product, type = array.type](Code& code, const Coordinates& at) {
+    Scalar result = pooled(code, *self, at);
+    if (!is_code(type) || !(self->scale || self->gain)) return result;
+    if (self->gain) {
+      const Index channel = self->call.kind == Call::Kind::Attention
+                                ? at[1] * self->operands[2]->shape[3] + at[3]
+                                : at[channel_axis(*self, at.size())];
+      result = result * code.at(self->gain, {channel % self->gain->size()});
+    }
+    return saturate(result, type);
   };
 }
 
@@ -38,7 +44,7 @@ ArrayPtr extended(const Array& array, Product product) {
 }
 
 bool takes_epilogue(const ArrayPtr& x) {
-  return x->product && x->product->call.kind != Call::Kind::Attention &&
+  return x->product && !is_code(x->type) && x->product->call.kind != Call::Kind::Attention &&
          !(x->product->stem && x->product->stem->pool);
 }
 
@@ -83,6 +89,46 @@ ArrayPtr place_heads(const ArrayPtr& x) {
 
 }  // namespace
 
+Arrays Product::extras() const {
+  Arrays all{scale, bias, residual, residual_scale, gain};
+  std::erase(all, nullptr);
+  return all;
+}
+
+size_t channel_axis(const Product& product, size_t rank) {
+  return product.call.kind == Call::Kind::Matmul ? rank - 1 : 1;
+}
+
+bool is_uniform(const Array& array) {
+  const Product& product = *array.product;
+  return !product.scale && array.type == product.call.type &&
+         (!product.residual || product.residual->type == array.type);
+}
+
+bool suits_tiles(const Array& array, DType result) {
+  const Product& product = *array.product;
+  const ArrayPtr& x = product.operands[0];
+  const ArrayPtr& w = product.operands[1];
+  const bool matrices = product.call.kind == Call::Kind::Matmul;
+  const bool dense = matrices ? w->shape[0] == 1
+                              : product.call.kind == Call::Kind::Convolution && !product.stem &&
+                                    x->rank() <= 4 && x->shape[1] == w->shape[1];
+  if (!dense || !w->fixed || !(is_half(x->type) || product.scale)) return false;
+  const int64_t columns = w->shape[matrices ? 2 : 0];
+  const auto fills_pieces = [](int64_t count, DType type) {
+    return count * bit_width(type) % 128 == 0 && count < 1 << 22;
+  };
+  return fills_pieces(x->shape[matrices ? 2 : 1], x->type) && fills_pieces(columns, result) &&
+         (!product.residual || fills_pieces(columns, product.residual->type)) &&
+         std::max(array.size() / columns, w->size() / columns) < 1 << 29;
+}
+
+bool has_aligned_rows(const Strided& strided, const ArrayPtr& x) {
+  const int64_t pitch = strided.strides[1];
+  return strided.strides[2] == 1 && pitch * bit_width(x->type) % 128 == 0 &&
+         (x->shape[1] == 1 || pitch >= x->shape[2]) && pitch < 1 << 29;
+}
+
 ArrayPtr stored_copy(const ArrayPtr& x, const Order& order) {
   ArrayPtr copy = computed(x->type, x->shape, {x},
                            [x](Code& code, const Coordinates& at) { return code.at(x, at); });
@@ -99,8 +145,8 @@ ArrayPtr packed(const ArrayPtr& x, const Order& order) {
 
 ArrayPtr product_array(DType type, const Shape& shape, const Order& order, Product product,
                        std::optional<Reduction> reduction) {
-  product.call.type = type;
-  Array parts;
+  product.call.type = product.operands[0]->type;
+  Array parts{.type = type};
   adopt(parts, std::move(product));
   ArrayPtr array = computed(type, shape, parts.sources, parts.element);
   array->product = parts.product;
@@ -126,6 +172,8 @@ ArrayPtr with_addend(const ArrayPtr& product, const ArrayPtr& addend, bool resid
     next.bias = reshape(addend, {channels});
   } else if (residual_too && !next.stem && addend->shape == product->shape && !addend->broadcasts) {
     next.residual = addend;
+    if (const auto coded = as_coded(addend); coded && suits_tiles(*product, coded->codes->type))
+      next.residual = coded->codes, next.residual_scale = coded->scale;
     next.call.residual_last = next.activate != nullptr;
   } else {
     return nullptr;
@@ -144,18 +192,35 @@ ArrayPtr with_activation(const ArrayPtr& product, const Formula& formula, Activa
   return extended(*product, std::move(next));
 }
 
-Scalar finish(Code& code, const Product& product, const Coordinates& at, Scalar sum) {
-  if (product.bias) sum = sum + code.at(product.bias, {at[channel_axis(product, at.size())]});
-  if (product.residual && !product.call.residual_last) sum = sum + code.at(product.residual, at);
+Scalar finish(Code& code, const Product& product, const Terms& terms, Scalar sum) {
+  const Scalar residual =
+      product.residual_scale ? terms.residual * terms.residual_scale : terms.residual;
+  if (product.scale) sum = sum * terms.scale;
+  if (product.bias) sum = sum + terms.bias;
+  if (product.residual && !product.call.residual_last) sum = sum + residual;
   if (product.activate) sum = product.activate({code.name(sum)});
-  return product.call.residual_last ? sum + code.at(product.residual, at) : sum;
+  return product.call.residual_last ? sum + residual : sum;
+}
+
+Scalar finish(Code& code, const Product& product, const Coordinates& at, Scalar sum) {
+  const auto of = [&](const ArrayPtr& x, const Coordinates& place) {
+    return x ? code.at(x, place) : Scalar();
+  };
+  const Coordinates channel{at[channel_axis(product, at.size())]};
+  return finish(code, product,
+                Terms{of(product.scale, channel), of(product.bias, channel),
+                      of(product.residual, at), of(product.residual_scale, {0})},
+                std::move(sum));
 }
 
 void place_operands(Array& array) {
   Product product = *array.product;
   Arrays& operands = product.operands;
   if (product.call.kind == Call::Kind::Matmul) {
-    operands = {place_matrix(operands[0], {0, 1, 2}), place_matrix(operands[1], {0, 2, 1})};
+    const ArrayPtr x = operands[0];
+    const auto as_rows = [&](const Strided& strided) { return has_aligned_rows(strided, x); };
+    operands = {is_uniform(array) ? place_matrix(x, {0, 1, 2}) : place(x, {0, 1, 2}, as_rows),
+                place_matrix(operands[1], {0, 2, 1})};
   } else if (product.call.kind == Call::Kind::Attention) {
     for (ArrayPtr& operand : operands) operand = place_heads(operand);
     for (const ArrayPtr& mask : product.masks) settled(mask);
@@ -163,7 +228,11 @@ void place_operands(Array& array) {
     for (size_t i = product.stem ? 1 : 0; i < 2; ++i)
       operands[i] = packed(operands[i], channels_last(array.shape.size()));
   }
-  if (product.bias) product.bias = packed(product.bias, {0});
+  for (ArrayPtr* factor : {&product.scale, &product.residual_scale, &product.gain}) {
+    if (*factor) *factor = parameter(*factor);
+  }
+  if (product.bias)
+    product.bias = product.scale ? parameter(product.bias) : packed(product.bias, {0});
   if (product.residual) product.residual = packed(product.residual, array.order);
   adopt(array, std::move(product));
 }

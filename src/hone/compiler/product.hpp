@@ -2,8 +2,8 @@
 
 // Convolutions, matrix products and attention: the arrays that a library can compute.
 
-#include "hone/compiler/array.hpp"
 #include "hone/compiler/program.hpp"
+#include "hone/compiler/views.hpp"
 
 namespace hone::compiler {
 
@@ -29,9 +29,16 @@ struct Product {
   std::function<Scalar(Code&, const Product&, const Coordinates&)> sum;
   double flops = 0;
 
-  ArrayPtr bias;  ///< Of one axis.
+  // In the order in which they apply. All but the residual have one axis.
+  ArrayPtr scale;  ///< Where the operands are codes.
+  ArrayPtr bias;
   ArrayPtr residual;
+  ArrayPtr residual_scale;
   Formula activate;
+  /// Where the results are codes: one number, or one for each channel.
+  ArrayPtr gain;
+  std::string origin;  ///< The DequantizeLinear of weights that are multiplied as codes.
+  bool depthwise = false;
   std::optional<Stem> stem;
 
   /// The two matrices as the model has them, for attention to take over.
@@ -43,7 +50,19 @@ struct Product {
   double score_scale = 1;  ///< What was taken out of q and k.
   bool plain = true;       ///< Whether the logits are just the scores times call.scale.
   bool zeroes_nan = false;
+
+  /// Those of the scales, bias and residual that it has.
+  Arrays extras() const;
+  DType sum_type() const { return call.type == DType::Int8 ? DType::Int32 : call.type; }
 };
+
+size_t channel_axis(const Product& product, size_t rank);
+/// Whether operands, residual and results have one type, as all libraries can take them.
+bool is_uniform(const Array& array);
+/// Whether Hone's tiled kernels can compute the product, with results of that type.
+bool suits_tiles(const Array& array, DType result);
+/// Whether the rows of a matrix are contiguous and start on multiples of 16 bytes.
+bool has_aligned_rows(const Strided& strided, const ArrayPtr& x);
 
 /// A stored array that `product` gives.
 ArrayPtr product_array(DType type, const Shape& shape, const Order& order, Product product,
@@ -73,7 +92,12 @@ ArrayPtr with_activation(const ArrayPtr& product, const Formula& formula, Activa
                          float low, float high);
 ArrayPtr with_max_pool(const ArrayPtr& product, const Window& pool);
 
-/// Bias, residual and activation, applied to an element of the bare product.
+struct Terms {
+  Scalar scale, bias, residual, residual_scale;
+};
+
+/// Scale, bias, residual and activation, applied to an element of the bare product.
+Scalar finish(Code& code, const Product& product, const Terms& terms, Scalar sum);
 Scalar finish(Code& code, const Product& product, const Coordinates& at, Scalar sum);
 /// Makes the operands lie in memory as the libraries want them.
 void place_operands(Array& array);

@@ -46,7 +46,7 @@ void gather(Weight weight, Tensor& result) {
 Operand as_rows(const Operand& x) {
   const int64_t channels = x.shape[1];
   const int64_t size = element_count(x.shape);
-  return {x.buffer, x.offset, {1, size / channels, channels}, {size, channels, 1}};
+  return {x.buffer, x.offset, {1, size / channels, channels}, {size, channels, 1}, x.type};
 }
 
 }  // namespace
@@ -79,15 +79,17 @@ std::string Kernel::arguments(std::span<void* const> addresses, std::span<const 
   return bytes;
 }
 
-const std::string& gpu_primitives() {
-  static const std::string text = kGpuText;
-  return text;
+const std::map<std::string, std::string>& kernel_headers() {
+  static const auto all = [] {
+    std::map<std::string, std::string> texts;
+    for (const auto& [name, text] : kKernelTexts) texts[name] = text;
+    return texts;
+  }();
+  return all;
 }
 
-const std::string& prelude() {
-  static const std::string text = fmt::format("{}{}", kCommonText, kTensorCoreText);
-  return text;
-}
+const std::string& gpu_primitives() { return kernel_headers().at("gpu.cuh"); }
+const std::string& prelude() { return kernel_headers().at("common.cuh"); }
 
 Call Call::bare() const { return {kind, type, inputs, output, strides, dilations, pads, scale}; }
 
@@ -104,12 +106,17 @@ std::optional<Call> Call::as_matmul() const {
   Call matmul = *this;
   matmul.kind = Kind::Matmul;
   matmul.strides = matmul.dilations = matmul.pads = {};
-  matmul.inputs = {
-      as_rows(inputs[0]),
-      {w.buffer, w.offset, {1, channels, w.shape[0]}, {channels * w.shape[0], 1, channels}}};
+  matmul.inputs = {as_rows(inputs[0]),
+                   {w.buffer,
+                    w.offset,
+                    {1, channels, w.shape[0]},
+                    {channels * w.shape[0], 1, channels},
+                    w.type}};
   matmul.output = as_rows(output);
-  if (bias) matmul.bias = as_rows(*bias);
-  if (residual) matmul.residual = as_rows(*residual);
+  for (auto* x : {&matmul.channel_scale, &matmul.bias, &matmul.residual, &matmul.residual_scale,
+                  &matmul.gain}) {
+    if (*x) *x = as_rows(**x);
+  }
   return matmul;
 }
 
@@ -120,6 +127,10 @@ std::string Call::signature() const {
       residual_last ? " last" : "", static_cast<int>(activation), low, high);
   for (const Operand& x : inputs)
     text += fmt::format(" {}{}+{}", x.shape, x.strides, x.offset % 128);
+  for (const auto* x : {&channel_scale, &residual, &residual_scale, &gain}) {
+    if (!is_uniform()) text += *x ? fmt::format(" {}{}", to_string((*x)->type), (*x)->shape) : " -";
+  }
+  if (!is_uniform()) text += " to " + to_string(output.type);
   return text + fmt::format(" {}{}", output.shape, output.strides);
 }
 

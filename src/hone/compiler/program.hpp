@@ -2,13 +2,28 @@
 
 // A model at one set of shapes, as the list of steps that a GPU runs. Nothing here needs a GPU.
 
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "hone/base/tensor.hpp"
 
 namespace hone::compiler {
+
+/// What a program is made for. The defaults suit every GPU that Hone runs on.
+struct Target {
+  int compute_capability = 80;
+  int processors = 16;
+  size_t shared_bytes = 99 << 10;  ///< The most that a block may have.
+  /// From 0 to 3: how many tiled kernels a product is offered.
+  int effort = 2;
+  /// Step::origin of the products that are to multiply floats, though the graph has codes.
+  std::set<std::string> wide;
+
+  bool has_pipelines() const { return compute_capability == 90; }
+};
 
 /// The elements of a constant in the order in which the steps want them.
 struct Weight {
@@ -41,8 +56,20 @@ struct Buffer {
   size_t bytes() const { return byte_size(type, shape); }
 };
 
-/// A kernel `run` that takes one struct: a pointer for each buffer, the address and size of memory
-/// to prefetch, then the numbers.
+/// Tells the copy engine how a tensor of bytes lies, and how much of it to take at once. Axes are
+/// listed from the innermost.
+struct TensorMap {
+  size_t read = 0;  ///< A place in Kernel::buffers.
+  int64_t offset = 0;
+  Shape sizes;
+  Shape strides;  ///< Of all axes but the first.
+  int64_t span = 0, rows = 0;
+  /// For an image: how far the windows' corners reach past each edge, and their steps.
+  Shape lower, upper, steps;
+};
+
+/// A kernel `run` that takes one struct: its tensor maps, a pointer for each buffer, the address
+/// and size of memory to prefetch, then the numbers.
 struct Kernel {
   /// Follows prelude().
   std::string source;
@@ -53,20 +80,25 @@ struct Kernel {
   int threads = 0;
   size_t shared_bytes = 0;
   std::string label;
+  int cluster = 1;
+  std::vector<TensorMap> maps;
 
-  /// The bytes of that struct, given the address of each of the program's buffers.
+  /// The bytes of that struct after the maps, given the address of each of the program's buffers.
   std::string arguments(std::span<void* const> addresses, std::span<const char> ahead = {}) const;
 };
 
 /// The functions that every kernel may use. The first part is for the GPU alone.
 const std::string& gpu_primitives();
 const std::string& prelude();
+/// The files of compiler/kernels by name, for kernels to include.
+const std::map<std::string, std::string>& kernel_headers();
 
 struct Operand {
   size_t buffer = 0;
   int64_t offset = 0;  ///< In elements, as are the strides.
   Shape shape;
   std::vector<int64_t> strides;
+  DType type = DType::Undefined;
 };
 
 enum class Activation { None, Clip, LeakyRelu, Sigmoid, Tanh, Silu, Gelu, GeluTanh, HardSwish };
@@ -81,7 +113,7 @@ struct Call {
   };
 
   Kind kind;
-  DType type = DType::Undefined;
+  DType type = DType::Undefined;  ///< Of the inputs.
   std::vector<Operand> inputs;
   Operand output;
   /// For each spatial axis; the pads before, then those after.
@@ -89,13 +121,18 @@ struct Call {
   float scale = 1;  ///< Of attention's scores.
 
   // Applied in this order, unless the residual comes last.
+  std::optional<Operand> channel_scale;
   std::optional<Operand> bias;
   std::optional<Operand> residual;
+  std::optional<Operand> residual_scale;
   Activation activation = Activation::None;
   float low = 0;  ///< Clip's bounds; LeakyRelu's slope.
   float high = 0;
   bool residual_last = false;
+  std::optional<Operand> gain;
 
+  /// Whether all of it has one type, and so no scales.
+  bool is_uniform() const { return !channel_scale && !residual_scale && !gain; }
   /// Without bias, residual and activation.
   Call bare() const;
   /// The same work as a matrix product, if it is one.
@@ -108,16 +145,21 @@ struct Call {
 struct Step {
   std::string name;  ///< The user's node that gives its result.
   std::string kind;
-  DType type;
+  DType type;  ///< Of what it multiplies, or else of its result.
   std::vector<size_t> reads;
   size_t writes = 0;
+  /// Its results once more, as codes. Only for a step that is done in one way.
+  std::optional<size_t> also_writes;
   /// Does all of the step. Where there are other ways, it is the plain one that checks them.
   Kernel kernel;
   std::vector<Kernel> rivals;
   std::optional<Call> call;
   /// Turns the result of the bare call into that of the whole, in place.
   std::optional<Kernel> finish;
-  double flops = 0;
+  /// The least work that it can be done with.
+  double flops = 0, bytes = 0;
+  /// For a product of codes: the DequantizeLinear of its weights.
+  std::string origin;
 };
 
 struct Program {

@@ -13,12 +13,15 @@ namespace {
 
 // Whether each row of the result needs only that row of the inputs. Rows are along the last axis.
 bool works_on_rows(const Node& node) {
-  if (node.is("MatMul")) return node.constant(1) != nullptr && node.constant(1)->rank() == 2;
+  if (node.is("MatMul")) return constant_matrix(node.input(1)).has_value();
+  if (is_symmetric(node)) return !node.input(0)->constant && node.constant(1)->size() == 1;
   if (node.is_any({"LayerNormalization", "RMSNormalization"}))
     return node.get<int64_t>("axis", -1) == -1 && node.outputs().size() == 1;
   return node.is_any(
       {"Add", "Sub", "Mul", "Div", "Cast", "Gelu", "Swish", "Relu", "Sigmoid", "Tanh"});
 }
+
+bool is_weight(const Node& node, const Value* x) { return node.is("MatMul") && x == node.input(1); }
 
 // The nodes that feed nothing but the Gather, last first. Their other inputs must be of known rank.
 std::vector<Node*> private_nodes(Node& gather) {
@@ -34,7 +37,7 @@ std::vector<Node*> private_nodes(Node& gather) {
     };
     // An operand is the same for all rows, or has them all.
     const auto fits = [&](const Value* x) {
-      if (x == nullptr || (x->constant && (x->constant->rank() <= 1 || node->is("MatMul"))))
+      if (x == nullptr || (x->constant && x->constant->rank() <= 1) || is_weight(*node, x))
         return true;
       return !x->constant && x->dims && x->dims->size() == 3;
     };
@@ -59,7 +62,9 @@ bool skip_unread_rows(Model& model) {
     for (Node* node : nodes) {
       for (size_t i = 0; i < node->inputs().size(); ++i) {
         Value* x = node->input(i);
-        if (x == nullptr || x->constant || std::ranges::count(nodes, x->producer()) > 0) continue;
+        if (x == nullptr || x->constant || is_weight(*node, x) ||
+            std::ranges::count(nodes, x->producer()) > 0)
+          continue;
         const Cursor at = Cursor::before(*node);
         Value* one =
             at.constant(x->name() + "/row", Tensor::integers({1}, {static_cast<int64_t>(*row)}));

@@ -6,6 +6,8 @@
 
 namespace hone::compiler {
 
+/// Weights that the graph quantises become codes, and equal Q/DQ nodes of one tensor become one.
+bool settle_quantization(Model& model);
 /// GELU, SiLU and HardSwish that are spelled out become one node each.
 bool fuse_activations(Model& model);
 /// Matrix products of one tensor with several weights, as for Q, K and V, become one and a Split.
@@ -14,5 +16,16 @@ bool merge_projections(Model& model);
 bool skip_unread_rows(Model& model);
 /// Gives exact 16-bit GELU the tanh form, and returns how many nodes that were.
 size_t approximate_gelu(Model& model);
+
+/// Whether it is a Q/DQ node with constant scales, no blocks and no offset.
+bool is_symmetric(const Node& node);
+
+struct Matrix {
+  Tensor elements;
+  /// For codes: one for each column.
+  std::optional<Tensor> scales;
+};
+/// The value, if it is a constant matrix or a dequantised one.
+std::optional<Matrix> constant_matrix(const Value* value);
 
 }  // namespace hone::compiler

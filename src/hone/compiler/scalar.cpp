@@ -18,7 +18,7 @@ constexpr Named<DType> kTypeNames[] = {
     {"bfloat", DType::BFloat16}, {"bool", DType::Bool},      {"i8", DType::Int8},
     {"i16", DType::Int16},       {"int", DType::Int32},      {"i64", DType::Int64},
     {"u8", DType::UInt8},        {"u16", DType::UInt16},     {"u32", DType::UInt32},
-    {"u64", DType::UInt64},
+    {"u64", DType::UInt64},      {"fp8", DType::Float8E4M3},
 };
 
 bool is_unsigned(DType type) { return type_name(type).starts_with('u'); }
@@ -29,6 +29,8 @@ Number fit(Number x, DType type) {
       return from_fp16(to_fp16(static_cast<float>(x)));
     case DType::BFloat16:
       return from_bf16(to_bf16(static_cast<float>(x)));
+    case DType::Float8E4M3:
+      return from_fp8(to_fp8(static_cast<float>(x)));
     case DType::Float32:
       return static_cast<float>(x);
     case DType::Float64:
@@ -148,10 +150,17 @@ Scalar as(const Scalar& x, DType type) {
 }
 
 Scalar convert(const Scalar& x, DType type) {
-  if (!is_half(type)) return as(x, type);
+  if (!is_narrow_float(type)) return as(x, type);
   if (x.known) return {*x.known, type};
   return {fmt::format("rounded<{}>({})", type_name(type), as(x, type).text()), DType::Float32,
           x.varies};
+}
+
+Scalar saturate(const Scalar& x, DType type) {
+  if (is_float(type)) return convert(x, type);
+  if (type == DType::Int8 && !x.known)
+    return {fmt::format("narrow<i8>({})", x.text()), type, x.varies};
+  return as(clamp(call("rint", {x}), lowest(type), highest(type)), type);
 }
 
 Scalar call(const std::string& function, const Scalars& arguments) {

@@ -23,7 +23,7 @@ struct Scalar {
 
   std::string text() const;
 
-  DType type = DType::Undefined;  ///< Never a 16-bit float: those are computed as floats.
+  DType type = DType::Undefined;  ///< Never a narrow float: those are computed as FP32.
   unsigned varies = 0;            ///< Bits of Variation.
   std::optional<Number> known;
 
@@ -37,7 +37,10 @@ using Scalars = std::vector<Scalar>;
 bool is_supported(DType type);
 /// Its name in a kernel.
 std::string type_name(DType type);
-inline DType computed_as(DType type) { return is_half(type) ? DType::Float32 : type; }
+inline bool is_narrow_float(DType type) { return is_half(type) || type == DType::Float8E4M3; }
+/// Whether tensor cores multiply the type in 8 bits.
+inline bool is_code(DType type) { return type == DType::Int8 || type == DType::Float8E4M3; }
+inline DType computed_as(DType type) { return is_narrow_float(type) ? DType::Float32 : type; }
 /// Infinite for floats.
 Scalar lowest(DType type);
 Scalar highest(DType type);
@@ -49,8 +52,10 @@ std::string marked(int64_t number);
 
 /// The value that `type` holds of `x`.
 Scalar convert(const Scalar& x, DType type);
-/// The same without rounding to 16 bits.
+/// The same without rounding to a narrow float.
 Scalar as(const Scalar& x, DType type);
+/// The value of `type` that is nearest to the float `x`.
+Scalar saturate(const Scalar& x, DType type);
 /// A function of kernels/common.cuh or of CUDA's, whose result has the type of its arguments.
 Scalar call(const std::string& function, const Scalars& arguments);
 /// An operator of C++ whose result has the type of its operands.

@@ -18,6 +18,8 @@ std::string weight_name(const Array& constant) {
   return constant.name.empty() ? "#" + hash_bytes(constant.constant->bytes()) : "=" + constant.name;
 }
 
+double bytes_of(const ArrayPtr& x) { return static_cast<double>(byte_size(x->type, x->shape)); }
+
 // A constant as it is, or in another order.
 std::optional<Buffer> as_weight(const Array& array) {
   Buffer buffer{Buffer::Role::Weight, "", array.type, array.shape};
@@ -42,7 +44,7 @@ std::optional<Buffer> as_weight(const Array& array) {
 
 class Scheduler {
  public:
-  explicit Scheduler(bool generic) : generic_(generic) {}
+  Scheduler(const Target& target, bool generic) : target_(target), generic_(generic) {}
 
   // An output that is all of a stored array, in the right order, needs no copy.
   ArrayPtr claim(const std::string& name, const ArrayPtr& output) {
@@ -58,7 +60,9 @@ class Scheduler {
   }
 
   Program run(const Arrays& outputs) {
-    choose_stored(outputs);
+    twins_ = choose_stored(outputs);
+    std::map<ArrayPtr, ArrayPtr> roots;
+    for (const auto& [root, twin] : twins_) roots[twin] = root;
     // Without recursion, as models are deep: an array waits on the stack for those that it reads.
     Arrays pending(outputs.rbegin(), outputs.rend());
     std::map<ArrayPtr, std::vector<Draft>> waiting;
@@ -66,6 +70,8 @@ class Scheduler {
       const ArrayPtr array = pending.back();
       if (buffers_.contains(array) || add_ready(array)) {
         pending.pop_back();
+      } else if (const auto root = roots.find(array); root != roots.end()) {
+        pending.back() = root->second;
       } else if (const auto drafts = waiting.extract(array)) {
         add_steps(array, drafts.mapped());
       } else {
@@ -87,11 +93,10 @@ class Scheduler {
  private:
   static Arrays library_operands(const Product& product) {
     if (product.stem) return {product.operands[1]};
-    Arrays operands = product.operands;
-    operands.resize(product.call.kind == Call::Kind::Attention ? 3 : 2);
-    for (const ArrayPtr& extra : {product.bias, product.residual}) {
-      if (extra) operands.push_back(extra);
-    }
+    Arrays operands = product.extras();
+    const auto first = product.operands.begin();
+    operands.insert(operands.begin(), first,
+                    first + (product.call.kind == Call::Kind::Attention ? 3 : 2));
     return operands;
   }
 
@@ -110,40 +115,56 @@ class Scheduler {
     return buffer.has_value();
   }
 
-  static std::vector<Draft> draft_steps(const ArrayPtr& array) {
+  ArrayPtr twin_of(const ArrayPtr& array) const {
+    const auto found = twins_.find(array);
+    return found != twins_.end() ? found->second : nullptr;
+  }
+
+  std::vector<Draft> draft_steps(const ArrayPtr& array) const {
     if (array->size() == 0) return {};
     std::vector<Draft> drafts;
-    drafts.push_back(draft_kernel(array));
+    drafts.push_back(draft_kernel(array, twin_of(array)));
     if (array->scatter) drafts.push_back(draft_scatter(array));
     return drafts;
   }
 
-  Kernel finished(Draft draft, size_t output) const {
+  Kernel finished(Draft draft, const Step& step) const {
     for (const ArrayPtr& read : draft.reads) draft.kernel.buffers.push_back(buffers_.at(read));
-    draft.kernel.buffers.push_back(output);
-    settle_numbers(draft.kernel, generic_);
+    if (step.also_writes) draft.kernel.buffers.push_back(*step.also_writes);
+    draft.kernel.buffers.push_back(step.writes);
+    // What runs only once need not be fast, and is better not compiled for each layer.
+    settle_numbers(draft.kernel, generic_ || draft.generic ||
+                                     program_.buffers[step.writes].role == Buffer::Role::Prepared);
     return draft.kernel;
   }
 
   Operand operand(const ArrayPtr& x, const Shape& shape) const {
     const Strided strided = as_strided(reshape(x, shape)).value();
-    return {buffers_.at(strided.base), strided.offset, shape, strided.strides};
+    return {buffers_.at(strided.base), strided.offset, shape, strided.strides, x->type};
+  }
+
+  size_t add_result(const ArrayPtr& array) {
+    const auto output = outputs_.find(array.get());
+    const Buffer::Role role = array->fixed ? Buffer::Role::Prepared : Buffer::Role::Scratch;
+    return add_buffer(array,
+                      output != outputs_.end()
+                          ? Buffer{Buffer::Role::Output, output->second, array->type, array->shape}
+                          : Buffer{role, array->name, array->type, array->shape});
   }
 
   void add_steps(const ArrayPtr& array, const std::vector<Draft>& drafts) {
-    const auto output = outputs_.find(array.get());
-    const Buffer::Role role = array->fixed ? Buffer::Role::Prepared : Buffer::Role::Scratch;
-    const size_t buffer = add_buffer(
-        array, output != outputs_.end()
-                   ? Buffer{Buffer::Role::Output, output->second, array->type, array->shape}
-                   : Buffer{role, array->name, array->type, array->shape});
+    const size_t buffer = add_result(array);
+    const ArrayPtr twin = twin_of(array);
     for (const Draft& draft : drafts) {
       Step step{.name = array->name,
                 .kind = draft.kernel.label,
                 .type = array->type,
                 .writes = buffer,
-                .kernel = finished(draft, buffer)};
-      std::set reads(step.kernel.buffers.begin(), step.kernel.buffers.end() - 1);
+                .also_writes = twin ? std::optional(add_result(twin)) : std::nullopt,
+                .bytes = draft.bytes_read + bytes_of(array) + (twin ? bytes_of(twin) : 0)};
+      step.kernel = finished(draft, step);
+      std::set<size_t> reads;
+      for (const ArrayPtr& read : draft.reads) reads.insert(buffers_.at(read));
       if (array->product) {
         describe_product(array, step);
         for (const ArrayPtr& x : library_operands(*array->product))
@@ -156,20 +177,31 @@ class Scheduler {
 
   void describe_product(const ArrayPtr& array, Step& step) {
     const Product& product = *array->product;
-    Call call = product.call;
     constexpr const char* kKinds[] = {"convolution", "transposed convolution", "matrix product",
                                       "attention"};
-    step.kind = kKinds[static_cast<int>(call.kind)];
+    const bool attends = product.call.kind == Call::Kind::Attention;
+    step.kind = kKinds[static_cast<int>(product.call.kind)];
+    step.type = product.call.type;
     step.flops = product.flops;
-    if (call.kind == Call::Kind::Attention || product.stem) {
-      for (Draft& draft : (product.stem ? draft_stem : draft_attention)(array, !generic_))
-        step.rivals.push_back(finished(std::move(draft), step.writes));
-    }
+    step.origin = product.origin;
+    for (Draft& draft : attends || product.stem
+                            ? (attends ? draft_attention : draft_stem)(array, !generic_)
+                            : draft_tiles(array, target_, generic_))
+      step.rivals.push_back(finished(std::move(draft), step));
     // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.
-    if (product.stem || !product.plain || (array->type != DType::Float32 && !is_half(array->type)))
+    const bool real = array->type == DType::Float32 || is_half(array->type);
+    if (product.stem || !product.plain ||
+        (is_uniform(*array) ? !real : attends || product.depthwise))
       return;
+    step.call = call_of(array);
+    if (is_uniform(*array) && (product.bias || product.residual || product.activate))
+      step.finish = finishing_kernel(array, step);
+  }
 
+  Call call_of(const ArrayPtr& array) const {
+    const Product& product = *array->product;
     const Arrays& operands = product.operands;
+    Call call = product.call;
     for (size_t i = 0; i < (call.kind == Call::Kind::Attention ? 3 : 2); ++i)
       call.inputs.push_back(operand(operands[i], operands[i]->shape));
     const bool matrices = call.kind == Call::Kind::Matmul;
@@ -178,29 +210,34 @@ class Scheduler {
                  : array->shape;
     call.output = operand(array, shape);
     if (product.residual) call.residual = operand(product.residual, shape);
-    if (product.bias) {
+    const auto by_channel = [&](const ArrayPtr& x) -> std::optional<Operand> {
+      if (!x) return std::nullopt;
       Shape channels(shape.size(), 1);
-      channels[matrices ? 2 : 1] = product.bias->size();
-      call.bias = operand(product.bias, channels);
-    }
-    step.call = call;
-    if (product.bias || product.residual || product.activate)
-      step.finish = finishing_kernel(array, step.writes);
+      channels[matrices ? 2 : 1] = x->size();
+      return operand(x, channels);
+    };
+    call.channel_scale = by_channel(product.scale);
+    call.bias = by_channel(product.bias);
+    call.residual_scale = by_channel(product.residual_scale);
+    call.gain = by_channel(product.gain);
+    return call;
   }
 
-  Kernel finishing_kernel(const ArrayPtr& array, size_t buffer) {
+  Kernel finishing_kernel(const ArrayPtr& array, const Step& step) {
     const ArrayPtr bare = input_array("", array->type, array->shape);
     bare->order = array->order;
-    buffers_[bare] = buffer;
+    buffers_[bare] = step.writes;
     return finished(draft_kernel(computed(array->type, array->shape, {bare},
                                           [&](Code& code, const Coordinates& at) {
                                             return finish(code, *array->product, at,
                                                           code.at(bare, at));
                                           })),
-                    buffer);
+                    step);
   }
 
+  const Target& target_;
   bool generic_;
+  Twins twins_;
   Program program_;
   std::map<const Array*, std::string> outputs_;
   std::map<ArrayPtr, size_t> buffers_;
@@ -208,8 +245,9 @@ class Scheduler {
 
 }  // namespace
 
-Program schedule(const std::map<std::string, ArrayPtr>& outputs, bool generic) {
-  Scheduler scheduler(generic);
+Program schedule(const std::map<std::string, ArrayPtr>& outputs, const Target& target,
+                 bool generic) {
+  Scheduler scheduler(target, generic);
   Arrays claimed;
   for (const auto& [name, array] : outputs) claimed.push_back(scheduler.claim(name, array));
   return scheduler.run(claimed);

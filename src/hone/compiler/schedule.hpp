@@ -8,6 +8,7 @@
 namespace hone::compiler {
 
 /// Decides which arrays are stored, and gives the steps that compute the outputs.
-Program schedule(const std::map<std::string, ArrayPtr>& outputs, bool generic);
+Program schedule(const std::map<std::string, ArrayPtr>& outputs, const Target& target,
+                 bool generic);
 
 }  // namespace hone::compiler

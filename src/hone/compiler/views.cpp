@@ -9,8 +9,6 @@
 namespace hone::compiler {
 namespace {
 
-Error misfit(const std::string& cause) { return bad_input(cause, "check the input shapes"); }
-
 // Runs of axes that hold the same elements before and after a reshape, as their ends.
 std::vector<std::pair<size_t, size_t>> matching_runs(const Shape& from, const Shape& to) {
   std::vector<std::pair<size_t, size_t>> ends;
@@ -41,6 +39,8 @@ void follow_strides(Array& array, const std::vector<int64_t>& strides) {
 
 }  // namespace
 
+Error misfit(const std::string& cause) { return bad_input(cause, "check the input shapes"); }
+
 Shape broadcast_shape(const Shape& a, const Shape& b) {
   Shape shape = a.size() > b.size() ? a : b;
   const Shape& other = a.size() > b.size() ? b : a;
@@ -67,6 +67,14 @@ ArrayPtr view(const ArrayPtr& x, const Shape& shape,
   return result;
 }
 
+ArrayPtr same_view(const ArrayPtr& like, const ArrayPtr& source) {
+  if (like->reshapes) return reshape(source, like->shape);
+  if (like->broadcasts) return expand(source, like->shape);
+  ArrayPtr result = view(source, like->shape, like->locate);
+  result->undo = like->undo;
+  return result;
+}
+
 ArrayPtr reshape(const ArrayPtr& x, const Shape& shape) {
   if (shape == x->shape) return x;
   if (element_count(shape) != x->size())
@@ -86,6 +94,7 @@ ArrayPtr reshape(const ArrayPtr& x, const Shape& shape) {
     return source;
   });
   result->reshapes = true;
+  result->undo = [from](const ArrayPtr& y) { return reshape(y, from); };
   return result;
 }
 
@@ -93,12 +102,18 @@ ArrayPtr transpose(const ArrayPtr& x, const std::vector<size_t>& permutation) {
   if (!std::ranges::is_permutation(permutation, row_major(x->shape.size())))
     throw misfit(fmt::format("the permutation does not fit {}", to_string(x->shape)));
   Shape shape;
-  for (const size_t axis : permutation) shape.push_back(x->shape[axis]);
-  return view(x, shape, [=](const Coordinates& at) {
+  Order inverse(permutation.size());
+  for (const size_t axis : permutation) {
+    inverse[axis] = shape.size();
+    shape.push_back(x->shape[axis]);
+  }
+  ArrayPtr result = view(x, shape, [=](const Coordinates& at) {
     Coordinates source(at.size());
     for (size_t i = 0; i < at.size(); ++i) source[permutation[i]] = at[i];
     return source;
   });
+  result->undo = [inverse](const ArrayPtr& y) { return transpose(y, inverse); };
+  return result;
 }
 
 ArrayPtr transpose(const ArrayPtr& x) {

@@ -6,11 +6,15 @@
 
 namespace hone::compiler {
 
+/// The error for shapes that do not go together.
+Error misfit(const std::string& cause);
 /// Throws if the shapes do not broadcast.
 Shape broadcast_shape(const Shape& a, const Shape& b);
 
 ArrayPtr view(const ArrayPtr& x, const Shape& shape,
               const std::function<Coordinates(const Coordinates&)>& locate);
+/// The view `like`, of another source.
+ArrayPtr same_view(const ArrayPtr& like, const ArrayPtr& source);
 ArrayPtr reshape(const ArrayPtr& x, const Shape& shape);
 ArrayPtr transpose(const ArrayPtr& x, const std::vector<size_t>& permutation);
 /// Swaps the last two axes.

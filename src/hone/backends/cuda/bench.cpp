@@ -24,7 +24,7 @@ KERNEL(256) {
     u64 bits = (i + (u64(a.n[2]) << 40)) * 0x9e3779b97f4a7c15ULL;
     bits = (bits ^ bits >> 31) * 0xbf58476d1ce4e5b9ULL;
     const float unit = float(bits >> 40) / float(1 << 23);
-    store(a.out + i, kReal ? unit - 1 : floorf(unit));
+    store(a.out + i, kReach > 0 ? kReach * (unit - 1) : floorf(unit));
   }
 })";
 
@@ -49,9 +49,10 @@ KERNEL(256) {
 
 Kernel kernel_over(const compiler::Buffer& buffer, const char* text, int32_t seed) {
   const int64_t count = element_count(buffer.shape);
-  return {.source = fmt::format("using T = {};\nconstexpr bool kReal = {};{}{}",
-                                compiler::type_name(buffer.type), is_float(buffer.type),
-                                kEachElement, text),
+  return {.source = fmt::format(
+              "using T = {};\nconstexpr float kReach = {};{}{}", compiler::type_name(buffer.type),
+              compiler::is_code(buffer.type) ? 32 : (is_float(buffer.type) ? 1 : 0), kEachElement,
+              text),
           .numbers = {static_cast<int32_t>(count), static_cast<int32_t>(count >> 32), seed},
           .blocks = std::min<int64_t>(count / 256 + 1, 2048),
           .threads = 256,

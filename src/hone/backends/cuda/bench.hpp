@@ -13,9 +13,9 @@ class Bench {
         timer_(stream_->create_timer()) {}
 
   Stream& stream() { return *stream_; }
-  cudaStream_t native() const { return static_cast<cudaStream_t>(stream_->handle()); }
+  cudaStream_t native() const { return cuda::native(*stream_); }
 
-  /// Floats between -1 and 1; other types are 0 or 1.
+  /// Floats between -1 and 1, and codes between -32 and 32; other types are 0 or 1.
   Buffer noise(const compiler::Buffer& buffer);
   /// Fills the memory with NaN.
   void poison(const Buffer& memory);

@@ -90,7 +90,7 @@ class Matmul {
 
   void run(const Call& call, const Launch& launch, const cublasLtMatmulHeuristicResult_t& choice) {
     const std::scoped_lock lock(mutex_);
-    const auto at = [&](const Operand& operand) { return launch.address(operand, call.type); };
+    const auto at = [&](const Operand& operand) { return launch.address(operand); };
     if (call.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, at(*call.bias));
     const float alpha = 1;
     const float beta = call.residual ? 1 : 0;
@@ -153,7 +153,7 @@ Routine routine_of(const std::shared_ptr<Matmul>& matmul,
 
 std::vector<Candidate> cublas_candidates(const Call& call, const Search& search) {
   const auto product = call.as_matmul();
-  if (!product || !epilogue_of(*product)) return {};
+  if (!product || !call.is_uniform() || !epilogue_of(*product)) return {};
   const auto matmul = std::make_shared<Matmul>(*product, search.tf32);
   std::vector<Candidate> candidates;
   for (const auto& choice :

@@ -23,7 +23,16 @@ using Mode = fe::PointwiseMode_t;
 using Knobs = std::unordered_map<fe::KnobType_t, int64_t>;
 
 // The operands' numbers in a graph; inputs count from kInput.
-enum Uid : int64_t { kOutput = 1, kBias, kResidual, kOnes, kInput };
+enum Uid : int64_t {
+  kOutput = 1,
+  kBias,
+  kResidual,
+  kOnes,
+  kInput,
+  kScale = 16,
+  kResidualScale,
+  kGain
+};
 
 // Which of cuDNN's engines take a convolution depends on how its epilogue is spelled.
 enum class Form : char {
@@ -83,38 +92,57 @@ class Shared {
   std::vector<cudnnHandle_t> idle_;
 };
 
+fe::DataType_t native(DType type) {
+  static const std::map<DType, fe::DataType_t> types = {
+      {DType::Float32, fe::DataType_t::FLOAT},
+      {DType::Float16, fe::DataType_t::HALF},
+      {DType::BFloat16, fe::DataType_t::BFLOAT16},
+      {DType::Int8, fe::DataType_t::INT8},
+      {DType::Float8E4M3, fe::DataType_t::FP8_E4M3}};
+  return types.at(type);
+}
+
+// Plain floats make FP8 twice as slow, and do not compile for INT8.
+fe::DataType_t sum_type(DType type) {
+  if (type == DType::Float8E4M3) return fe::DataType_t::FAST_FLOAT_FOR_FP8;
+  return type == DType::Int8 ? fe::DataType_t::INT32 : fe::DataType_t::FLOAT;
+}
+
 class Builder {
  public:
   Builder(const Call& call, Form form) : call_(call) {
-    const auto type =
-        call.type == DType::Float32
-            ? fe::DataType_t::FLOAT
-            : (call.type == DType::Float16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16);
-    graph->set_io_data_type(type)
+    graph->set_io_data_type(native(call.type))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
     Value y = product();
+    if (call.type == DType::Int8) y->set_data_type(fe::DataType_t::INT32);
+    y = times(y, call.channel_scale, kScale);
     if (form == Form::Scaled) {
-      Operand ones{.shape = Shape(call.output.shape.size(), 1)};
+      Operand ones{.shape = Shape(call.output.shape.size(), 1), .type = DType::Float32};
       ones.shape[1] = call.output.shape[1];
-      y = combine(Mode::MUL, y,
-                  graph->tensor(describe(ones, kOnes).set_data_type(fe::DataType_t::FLOAT)));
+      y = times(y, ones, kOnes);
     }
-    const auto add = [&](const std::optional<Operand>& x, Uid uid, bool now) {
-      if (x && now) y = combine(Mode::ADD, y, graph->tensor(describe(*x, uid)));
+    const auto add_residual = [&](bool now) {
+      if (!call.residual || !now) return;
+      y = combine(Mode::ADD, y,
+                  times(graph->tensor(describe(*call.residual, kResidual)), call.residual_scale,
+                        kResidualScale));
     };
-    const bool residual_first = form == Form::Usual && call.kind == Call::Kind::Convolution;
-    add(call.residual, kResidual, !call.residual_last && residual_first);
-    add(call.bias, kBias, true);
-    add(call.residual, kResidual, !call.residual_last && !residual_first);
+    // In INT8, a plan with the residual first builds and then crashes.
+    const bool residual_first =
+        form == Form::Usual && call.kind == Call::Kind::Convolution && call.is_uniform();
+    add_residual(!call.residual_last && residual_first);
+    if (call.bias) y = combine(Mode::ADD, y, graph->tensor(describe(*call.bias, kBias)));
+    add_residual(!call.residual_last && !residual_first);
     y = activated(y);
-    add(call.residual, kResidual, call.residual_last);
+    add_residual(call.residual_last);
+    y = times(y, call.gain, kGain);
     const auto output = describe(call.output, kOutput);
     y->set_output(true)
         .set_dim(output.get_dim())
         .set_stride(output.get_stride())
         .set_uid(kOutput)
-        .set_data_type(type);
+        .set_data_type(native(call.output.type));
     check(graph->validate());
     check(graph->build_operation_graph(handle_.get()));
   }
@@ -138,7 +166,11 @@ class Builder {
       if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
       strides = compiler::strides_of(shape, compiler::channels_last(shape.size()));
     }
-    return fe::graph::Tensor_attributes().set_dim(shape).set_stride(strides).set_uid(uid);
+    return fe::graph::Tensor_attributes()
+        .set_dim(shape)
+        .set_stride(strides)
+        .set_uid(uid)
+        .set_data_type(native(x.type));
   }
 
   // One spatial axis becomes the second of two.
@@ -150,6 +182,7 @@ class Builder {
       return values;
     };
     return Attributes()
+        .set_compute_data_type(sum_type(call_.type))
         .set_pre_padding(widened({call_.pads.begin(), call_.pads.begin() + axes}, 0))
         .set_post_padding(widened({call_.pads.begin() + axes, call_.pads.end()}, 0))
         .set_stride(widened(call_.strides, 1))
@@ -169,7 +202,8 @@ class Builder {
         return y;
       }
       case Call::Kind::Matmul:
-        return graph->matmul(x[0], x[1], fe::graph::Matmul_attributes());
+        return graph->matmul(
+            x[0], x[1], fe::graph::Matmul_attributes().set_compute_data_type(sum_type(call_.type)));
       default:
         return graph->sdpa(
             x[0], x[1], x[2],
@@ -179,6 +213,10 @@ class Builder {
 
   Value combine(Mode mode, const Value& a, const Value& b) const {
     return graph->pointwise(a, b, fe::graph::Pointwise_attributes().set_mode(mode));
+  }
+
+  Value times(const Value& x, const std::optional<Operand>& factor, Uid uid) const {
+    return factor ? combine(Mode::MUL, x, graph->tensor(describe(*factor, uid))) : x;
   }
 
   Value clipped(const Value& x, float low, float high) const {
@@ -230,11 +268,16 @@ Routine routine_of(const std::shared_ptr<Graph>& graph, Form form, const std::st
   const auto run = [=, mutex = std::make_shared<std::mutex>()](const Call& call,
                                                                const Launch& launch) {
     Shared& shared = Shared::current();
-    std::unordered_map<int64_t, void*> addresses{{kOutput, launch.address(call.output, call.type)}};
+    std::unordered_map<int64_t, void*> addresses{{kOutput, launch.address(call.output)}};
     for (int64_t i = 0; i < std::ssize(call.inputs); ++i)
-      addresses[kInput + i] = launch.address(call.inputs[i], call.type);
-    if (call.bias) addresses[kBias] = launch.address(*call.bias, call.type);
-    if (call.residual) addresses[kResidual] = launch.address(*call.residual, call.type);
+      addresses[kInput + i] = launch.address(call.inputs[i]);
+    for (const auto& [uid, x] : {std::pair(kScale, &call.channel_scale),
+                                 {kBias, &call.bias},
+                                 {kResidual, &call.residual},
+                                 {kResidualScale, &call.residual_scale},
+                                 {kGain, &call.gain}}) {
+      if (*x) addresses[uid] = launch.address(**x);
+    }
     if (form == Form::Scaled) addresses[kOnes] = shared.ones;
     const auto handle = shared.handle();
     cudnnSetStream(handle.get(), launch.stream);
@@ -263,8 +306,8 @@ auto guarded(const Work& work) {
 
 void exclude_inexact(Graph& graph, const Call& call, const Search& search) {
   using Note = fe::NumericalNote_t;
-  std::vector notes{Note::NONDETERMINISTIC, Note::REDUCED_PRECISION_REDUCTION, Note::FFT,
-                    Note::WINOGRAD};
+  std::vector notes{Note::NONDETERMINISTIC, Note::FFT, Note::WINOGRAD};
+  if (call.type != DType::Float8E4M3) notes.push_back(Note::REDUCED_PRECISION_REDUCTION);
   if (call.type == DType::Float32 && !search.tf32)
     notes.insert(notes.end(), {Note::TENSOR_CORE, Note::DOWN_CONVERT_INPUTS});
   graph.deselect_numeric_notes(notes).deselect_workspace_greater_than(
@@ -319,7 +362,7 @@ std::vector<Configuration> configurations(const Call& call, Form form, const Sea
 std::vector<Candidate> cudnn_candidates(const Call& call, const Search& search) {
   const bool has_usual_engines =
       call.kind == Call::Kind::Convolution && call.output.shape[1] <= kMostChannels &&
-      !call.residual_last &&
+      !call.residual_last && call.is_uniform() &&
       (call.activation == Activation::None || call.activation == Activation::Clip) && call.bias;
   std::vector<Candidate> candidates;
   std::set<std::string> labels;

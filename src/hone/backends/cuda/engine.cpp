@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "hone/backends/cuda/tuning.hpp"
+#include "hone/backends/cuda/widening.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/parallel.hpp"
+#include "hone/base/precision.hpp"
 #include "hone/compiler/shapes.hpp"
 
 namespace hone::cuda {
@@ -14,8 +16,11 @@ constexpr int kDefaultEffort = 2;
 constexpr uint64_t kDefaultWorkspace = uint64_t{32} << 20;
 
 std::string precision_of(DType type) {
-  if (type == DType::Float32) return "fp32";
-  return is_half(type) ? (type == DType::Float16 ? "fp16" : "bf16") : to_string(type);
+  for (const Precision precision :
+       {Precision::Fp32, Precision::Fp16, Precision::Bf16, Precision::Fp8}) {
+    if (type == element_type(precision)) return to_string(precision);
+  }
+  return to_string(type);
 }
 
 // The kernel that Method::at_once() is likely to take, if any.
@@ -35,6 +40,7 @@ CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
       prepared_(compiler::prepare_for_lowering(model, options.approximate)) {
   if (const auto nodes = compiler::find_gaps(prepared_.model); !nodes.empty())
     throw unsupported_error("cuda", nodes);
+  compiler::check_types(prepared_.model, workshop_.target, device->info().name);
   info_ = {model.inputs(), model.outputs(), options.profiles, std::nullopt,
            prepared_.approximations};
 }
@@ -43,8 +49,9 @@ size_t CudaEngine::tune() {
   device().activate();
   const std::vector<ShapeMap> shapes = compiler::tuned_shapes(info_.profiles);
   std::vector<Program> programs(shapes.size());
-  parallel_for(shapes.size(),
-               [&](size_t i) { programs[i] = compiler::lower(prepared_.model, shapes[i]); });
+  parallel_for(shapes.size(), [&](size_t i) {
+    programs[i] = compiler::lower(prepared_.model, shapes[i], false, workshop_.target);
+  });
   std::vector<std::shared_ptr<Plan>> plans;
   for (size_t i = 0; i < shapes.size(); ++i) {
     plans.push_back(tuned_[shapes[i]] =
@@ -52,8 +59,18 @@ size_t CudaEngine::tune() {
                             ? untuned_plan(workshop_, std::move(programs[i]))
                             : std::make_shared<Plan>(workshop_, std::move(programs[i])));
   }
-  const size_t raced = workshop_.search.effort == 0 ? 0 : cuda::tune(workshop_, plans);
-  for (const auto& plan : plans) {
+  size_t raced = workshop_.search.effort == 0 ? 0 : cuda::tune(workshop_, plans);
+  for (auto& entry : tuned_) {
+    const auto replan = [&](const std::set<std::string>& wide) {
+      compiler::Target target = workshop_.target;
+      target.wide = wide;
+      auto next = std::make_shared<Plan>(
+          workshop_, compiler::lower(prepared_.model, entry.first, false, target));
+      raced += cuda::tune(workshop_, {next});
+      return next;
+    };
+    std::shared_ptr<Plan>& plan = entry.second;
+    if (workshop_.search.effort > 0) plan = widen_slow_layers(workshop_, plan, replan);
     info_.context_memory =
         std::max<uint64_t>(info_.context_memory.value_or(0), plan->memory().size);
     log_debug("{} steps in {} bytes, of which at most {} are in use at once",
@@ -67,7 +84,7 @@ void CudaEngine::compile_generic_kernels() {
   std::map<std::string, Kernel> kernels;
   parallel_for(shapes.size(), [&](size_t i) {
     try {
-      const Program program = compiler::lower(prepared_.model, shapes[i], true);
+      const Program program = compiler::lower(prepared_.model, shapes[i], true, workshop_.target);
       const std::scoped_lock lock(mutex_);
       for (const auto* steps : {&program.preparation, &program.steps}) {
         for (const Step& step : *steps) {
@@ -96,7 +113,7 @@ std::shared_ptr<const Plan> CudaEngine::plan_for(const ShapeMap& shapes) const {
     }
   }
   std::shared_ptr<const Plan> plan =
-      untuned_plan(workshop_, compiler::lower(prepared_.model, shapes, true));
+      untuned_plan(workshop_, compiler::lower(prepared_.model, shapes, true, workshop_.target));
   const std::scoped_lock lock(mutex_);
   recent_.emplace_front(shapes, plan);
   if (recent_.size() > kRemembered) recent_.pop_back();

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include "hone/backends/cuda/nvrtc.hpp"
+#include "hone/backends/cuda/tensor_map.hpp"
+#include "hone/base/bytes.hpp"
 #include "hone/base/file.hpp"
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
@@ -11,7 +13,11 @@ namespace hone::cuda {
 namespace {
 
 std::string key_of(const Kernel& kernel) {
-  static const std::string shared = hash_bytes(compiler::gpu_primitives() + compiler::prelude());
+  static const std::string shared = [] {
+    Hasher hasher;
+    for (const auto& [name, text] : compiler::kernel_headers()) hasher.add(text);
+    return hasher.hex();
+  }();
   return "kernel " + Hasher().add(shared).add(kernel.source).hex();
 }
 
@@ -35,13 +41,24 @@ Function::Function(const std::string& code, int device) {
 }
 
 void Function::launch(const Kernel& kernel, const Launch& launch) const {
-  std::string arguments = kernel.arguments(launch.buffers, launch.ahead);
+  std::string arguments;
+  for (const compiler::TensorMap& map : kernel.maps)
+    arguments += encode(map, launch.buffers[kernel.buffers[map.read]]);
+  arguments += kernel.arguments(launch.buffers, launch.ahead);
+  arguments.resize(round_up(arguments.size(), 64));  // as a struct with maps is
   void* address = arguments.data();
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      dim3(kernel.blocks),   dim3(kernel.threads), kernel.shared_bytes, launch.stream, &early,
-      launch.early ? 1U : 0U};
+  std::vector<cudaLaunchAttribute> attributes;
+  if (launch.early) {
+    attributes.push_back({.id = cudaLaunchAttributeProgrammaticStreamSerialization});
+    attributes.back().val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (kernel.cluster > 1) {
+    attributes.push_back({.id = cudaLaunchAttributeClusterDimension});
+    attributes.back().val.clusterDim = {static_cast<unsigned>(kernel.cluster), 1, 1};
+  }
+  const cudaLaunchConfig_t config{dim3(kernel.blocks), dim3(kernel.threads),
+                                  kernel.shared_bytes, launch.stream,
+                                  attributes.data(),   static_cast<unsigned>(attributes.size())};
   check(cudaLaunchKernelExC(&config, kernel_, &address), "launching a kernel");
 }
 

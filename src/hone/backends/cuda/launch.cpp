@@ -1,13 +1,20 @@
 #include "hone/backends/cuda/launch.hpp"
 
-#include <fmt/format.h>
-
 namespace hone::cuda {
 
-void check(cudaError_t status, std::string_view doing) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();
-  throw failure(fmt::format("CUDA failed while {}: {}", doing, cudaGetErrorString(status)));
+Stream::Replay record(Stream& stream, const std::function<void()>& work) {
+  std::exception_ptr thrown;
+  Stream::Replay replay = stream.capture([&] {
+    try {
+      work();
+    } catch (...) {
+      thrown = std::current_exception();
+    }
+    return !thrown;
+  });
+  if (thrown) std::rethrow_exception(thrown);
+  if (!replay) throw failure("CUDA cannot record the engine as a graph", "pass --no-cuda-graph");
+  return replay;
 }
 
 }  // namespace hone::cuda

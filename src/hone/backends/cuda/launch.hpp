@@ -2,13 +2,13 @@
 
 // What all ways of doing a step have in common.
 
-#include <cuda_runtime_api.h>
-
 #include <functional>
 #include <span>
 #include <string>
 
+#include "hone/backends/gpu/check.hpp"
 #include "hone/compiler/program.hpp"
+#include "hone/runtime/device.hpp"
 
 namespace hone::cuda {
 
@@ -18,7 +18,13 @@ using compiler::Operand;
 using compiler::Program;
 using compiler::Step;
 
-void check(cudaError_t status, std::string_view doing);
+using hone::check;
+
+inline cudaStream_t native(const Stream& stream) {
+  return static_cast<cudaStream_t>(stream.handle());
+}
+/// As Stream::capture, for work that throws.
+Stream::Replay record(Stream& stream, const std::function<void()>& work);
 
 struct Launch {
   cudaStream_t stream = nullptr;
@@ -30,8 +36,9 @@ struct Launch {
   /// Weights of later steps, for a kernel of ours to bring into the cache. Needs the same.
   std::span<const char> ahead;
 
-  void* address(const Operand& operand, DType type) const {
-    return static_cast<char*>(buffers[operand.buffer]) + operand.offset * bit_width(type) / 8;
+  void* address(const Operand& operand) const {
+    return static_cast<char*>(buffers[operand.buffer]) +
+           operand.offset * bit_width(operand.type) / 8;
   }
 };
 

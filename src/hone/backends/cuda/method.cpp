@@ -108,7 +108,7 @@ void Method::run(const Step& step, const Launch& launch) const {
 std::string key_of(const Step& step, const Search& search) {
   Hasher hasher;
   hasher.add(step.kernel.source).add(step.call ? step.call->signature() : "");
-  for (const Kernel& rival : step.rivals) hasher.add(rival.source);
+  for (const Kernel& rival : step.rivals) hasher.add(rival.source).add(rival.label);
   return hasher.add(fmt::format("{} {} {}", search.effort, search.tf32, search.workspace)).hex();
 }
 

@@ -20,9 +20,18 @@ void check(nvrtcResult status) {
 std::string compile_kernel(const std::string& source, int compute_capability) {
   const std::string text = compiler::gpu_primitives() + compiler::prelude() + "#line 1\n" + source;
   nvrtcProgram program = nullptr;
-  check(nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  std::vector<const char*> names;
+  std::vector<const char*> headers;
+  for (const auto& [name, header] : compiler::kernel_headers()) {
+    names.push_back(name.c_str());
+    headers.push_back(header.c_str());
+  }
+  check(nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", static_cast<int>(names.size()),
+                           headers.data(), names.data()));
   const std::shared_ptr<void> owner(nullptr, [&](void*) { nvrtcDestroyProgram(&program); });
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", compute_capability);
+  // The letter allows the instructions that only Hopper has.
+  const std::string target = fmt::format("--gpu-architecture=sm_{}{}", compute_capability,
+                                         compute_capability == 90 ? "a" : "");
   const std::array options = {target.c_str(), "--std=c++17", "--device-as-default-execution-space",
                               "-w"};
   size_t size = 0;

@@ -14,8 +14,6 @@ using Role = compiler::Buffer::Role;
 constexpr size_t kBytesAhead = 6 << 20;
 constexpr size_t kStepsAhead = 4;
 
-cudaStream_t native(const Stream& stream) { return static_cast<cudaStream_t>(stream.handle()); }
-
 void wait_for(cudaStream_t stream, std::vector<cudaGraphNode_t> nodes) {
   check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, nodes.size(),
                                             cudaStreamSetCaptureDependencies),
@@ -54,21 +52,6 @@ std::vector<Method> methods_for(Workshop& workshop, const std::vector<Step>& ste
   return methods;
 }
 
-Stream::Replay record(Stream& stream, const std::function<void()>& work) {
-  std::exception_ptr thrown;
-  Stream::Replay replay = stream.capture([&] {
-    try {
-      work();
-    } catch (...) {
-      thrown = std::current_exception();
-    }
-    return !thrown;
-  });
-  if (thrown) std::rethrow_exception(thrown);
-  if (!replay) throw failure("CUDA cannot record the engine as a graph", "pass --no-cuda-graph");
-  return replay;
-}
-
 Plan::Plan(Workshop& workshop, Program program)
     : program_(std::move(program)), resident_(program_.buffers.size()) {
   std::vector<const compiler::Buffer*> weights;
@@ -77,9 +60,6 @@ Plan::Plan(Workshop& workshop, Program program)
       for (const size_t read : step.reads) {
         if (program_.buffers[read].role == Role::Weight) weights.push_back(&program_.buffers[read]);
       }
-      if (const compiler::Buffer& result = program_.buffers[step.writes];
-          result.role == Role::Prepared)
-        resident_[step.writes] = workshop.device->allocate(result.bytes()).memory;
     }
   }
   const auto uploaded = workshop.upload(weights);
@@ -88,6 +68,15 @@ Plan::Plan(Workshop& workshop, Program program)
 
   const std::vector<Step>& steps = program_.preparation;
   if (steps.empty()) return;
+  std::map<size_t, size_t> offsets;
+  size_t size = 0;
+  for (const Step& step : steps) {
+    if (offsets.emplace(step.writes, size).second)
+      size += round_up(program_.buffers[step.writes].bytes(), Workshop::kAlignment);
+  }
+  const Buffer block = workshop.device->allocate(size);
+  for (const auto& [buffer, offset] : offsets)
+    resident_[buffer] = {block.memory, static_cast<char*>(block.data()) + offset};
   const auto methods = methods_for(workshop, steps, [&](const Step& step) {
     return Method::at_once(workshop.kernels, step, workshop.search);
   });
@@ -141,7 +130,8 @@ std::vector<void*> Plan::addresses(void* arena, const Locate& outside) const {
     if (buffer.role == Role::Scratch) {
       all.push_back(static_cast<char*>(arena) + memory_.offsets[i]);
     } else {
-      all.push_back(resident_[i] ? resident(i) : outside(buffer));
+      const bool own = buffer.role == Role::Weight || buffer.role == Role::Prepared;
+      all.push_back(own ? resident(i) : outside(buffer));
     }
   }
   return all;

@@ -54,7 +54,5 @@ class Plan {
 /// Makes one method for each distinct step, on all cores.
 std::vector<Method> methods_for(Workshop& workshop, const std::vector<Step>& steps,
                                 const std::function<Method(const Step&)>& make);
-/// As Stream::capture, for work that throws.
-Stream::Replay record(Stream& stream, const std::function<void()>& work);
 
 }  // namespace hone::cuda

@@ -13,10 +13,12 @@ constexpr size_t kFinalists = 5;
 // Within a model, a method that takes longer than this alone never turns out the better one.
 constexpr double kFinalistRatio = 1.4;
 
-// A few roundings of the type.
-double tolerance(DType type, bool tf32) {
-  if (type == DType::BFloat16) return 2e-2;
-  return type == DType::Float16 || tf32 ? 2.5e-3 : 2e-5;
+// A few roundings of the result. Tensor cores keep about 14 bits of a sum of FP8 products.
+double tolerance(DType operands, DType result, bool tf32) {
+  if (result == DType::Float8E4M3) return 4e-2;
+  if (result == DType::BFloat16 || result == DType::Int8 || operands == DType::Float8E4M3)
+    return 2e-2;
+  return result == DType::Float16 || tf32 ? 2.5e-3 : 2e-5;
 }
 
 // The first of each heat is the step's own kernel.
@@ -66,7 +68,8 @@ class Track {
       : bench_(bench),
         step_(*heat.step),
         output_(heat.plan->program().buffers[step_.writes]),
-        limit_(tolerance(step_.type, workshop.search.tf32)),
+        limit_(tolerance(step_.type, output_.type, workshop.search.tf32)),
+        early_(workshop.is_hopper_or_newer()),
         workspace_(workshop.device->allocate(
             std::ranges::max(entrants, {}, &Method::workspace).workspace())),
         expected_(workshop.device->allocate(output_.bytes())),
@@ -111,13 +114,14 @@ class Track {
 
  private:
   void run(const Method& method) {
-    method.run(step_, {bench_.native(), addresses_, workspace_.data()});
+    method.run(step_, {bench_.native(), addresses_, workspace_.data(), early_});
   }
 
   Bench& bench_;
   const Step& step_;
   const compiler::Buffer& output_;
   double limit_;
+  bool early_;
   Buffer workspace_, expected_, actual_;
   std::vector<Buffer> inputs_;
   std::vector<void*> addresses_;

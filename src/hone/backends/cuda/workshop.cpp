@@ -11,9 +11,25 @@
 #include "hone/base/parallel.hpp"
 
 namespace hone::cuda {
+namespace {
+
+compiler::Target target_of(const DeviceInfo& device, int effort) {
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, device.index), "describing the GPU");
+    return value;
+  };
+  return {device.compute_capability, attribute(cudaDevAttrMultiProcessorCount),
+          static_cast<size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)), effort};
+}
+
+}  // namespace
 
 Workshop::Workshop(std::shared_ptr<Device> gpu, const Search& search)
-    : device(std::move(gpu)), search(search), store(machine_of(*device)) {}
+    : device(std::move(gpu)),
+      search(search),
+      target(target_of(device->info(), search.effort)),
+      store(machine_of(*device)) {}
 
 std::vector<std::shared_ptr<void>> Workshop::upload(
     const std::vector<const compiler::Buffer*>& weights) {

@@ -13,10 +13,13 @@ class Workshop {
   /// there yet go into one block, in this order.
   std::vector<std::shared_ptr<void>> upload(const std::vector<const compiler::Buffer*>& weights);
 
+  bool is_hopper_or_newer() const { return target.compute_capability >= 90; }
+
   static constexpr size_t kAlignment = 256;
 
   const std::shared_ptr<Device> device;
   const Search search;
+  const compiler::Target target;
   compiler::Store store;
   Kernels kernels{*device, store};
 

@@ -5,19 +5,12 @@
 
 #include <algorithm>
 
+#include "hone/backends/gpu/check.hpp"
 #include "hone/base/text.hpp"
 #include "hone/runtime/module.hpp"
 
 namespace hone {
 namespace {
-
-void check(cudaError_t status, std::string_view doing) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();
-  throw failure(
-      fmt::format("CUDA failed while {}: {}", doing, cudaGetErrorString(status)),
-      status == cudaErrorMemoryAllocation ? "use a smaller batch, or free memory on the GPU" : "");
-}
 
 template <typename Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;

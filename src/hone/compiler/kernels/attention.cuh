@@ -1,6 +1,8 @@
 // Attention on tensor cores, with the softmax kept up to date as tiles of 64 keys go by, so that
 // the scores never leave the registers.
 
+#pragma once
+
 template <class T>
 struct Matrix {
   T* first;
@@ -78,9 +80,10 @@ struct Rows {
 };
 
 // A block takes the queries from `first` on, 16 * Tiles for each of its warps.
-template <int Depth, int Width, int Warps, int Tiles, bool ZeroNan, class T, class Logit>
-DEVICE void attend(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Matrix<T> out,
-                   int first, int queries, int keys, Logit logit) {
+template <int Depth, int Width, int Warps, int Tiles, bool ZeroNan, class T, class Out, class Logit,
+          class Gain>
+DEVICE void attend(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Matrix<Out> out,
+                   int first, int queries, int keys, Logit logit, Gain gain) {
   constexpr int kThreads = 32 * Warps, kOwn = 16 * Tiles;
   constexpr int kQueryPitch = kPitch<Depth> > kPitch<Width> ? kPitch<Depth> : kPitch<Width>;
   constexpr int kStage = 64 * (kPitch<Depth> + kPitch<Width>);
@@ -179,7 +182,8 @@ DEVICE void attend(Matrix<const T> q, Matrix<const T> k, Matrix<const T> v, Matr
   UNROLL for (int i = lane; i < kOwn * kPieces; i += 32) {
     const int row = i / kPieces, column = i % kPieces * 8;
     if (mine + row < queries)
-      *reinterpret_cast<Pack<T, 8>*>(out.first + i64(mine + row) * out.pitch + column) =
-          load_pack<8>(results + row * kPitch<Width> + column);
+      store_results(out.first + i64(mine + row) * out.pitch + column,
+                    load_pack<8>(results + row * kPitch<Width> + column),
+                    [&](int l) { return gain(column + l); });
   }
 }

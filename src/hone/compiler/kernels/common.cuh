@@ -24,12 +24,17 @@ DEVICE To bits_as(const From& from) {
 DEVICE float infinity() { return bits_as<float>(0x7f800000); }
 DEVICE float not_a_number() { return bits_as<float>(0x7fc00000); }
 
+// Whether floats become this type two at a time. For i8 that rounds and saturates.
 template <class T>
-constexpr bool kIsHalf = false;
+constexpr bool kComesInPairs = false;
 template <>
-inline constexpr bool kIsHalf<half> = true;
+inline constexpr bool kComesInPairs<half> = true;
 template <>
-inline constexpr bool kIsHalf<bfloat> = true;
+inline constexpr bool kComesInPairs<bfloat> = true;
+template <>
+inline constexpr bool kComesInPairs<fp8> = true;
+template <>
+inline constexpr bool kComesInPairs<i8> = true;
 
 template <class T>
 DEVICE T widen(T x) {
@@ -37,8 +42,8 @@ DEVICE T widen(T x) {
 }
 template <class T, class Wide>
 DEVICE T narrow(Wide x) {
-  if constexpr (kIsHalf<T>) {
-    return {u16(narrow_pair(T(), x, 0))};
+  if constexpr (kComesInPairs<T> && sizeof(Wide) > sizeof(T)) {
+    return bits_as<T>(narrow_pair(T(), x, 0));
   } else {
     return x;
   }
@@ -48,28 +53,32 @@ DEVICE float rounded(float x) {
   return widen(narrow<T>(x));
 }
 
-// Neighbouring elements, held as whole words so that they move in one access.
+// Neighbouring elements, held two to a unit so that they move in one access.
 template <class T, int N>
 struct alignas(sizeof(T) * N > 16 ? 16 : sizeof(T) * N) Pack {
-  static constexpr bool kPaired = kIsHalf<T> && N > 1;
-  template <bool Paired, class = void>
+  static constexpr bool kPaired = kComesInPairs<T> && N > 1;
+  template <int PairBytes, class = void>
   struct Unit {
     using Type = T;
   };
   template <class Void>
-  struct Unit<true, Void> {
+  struct Unit<2, Void> {
+    using Type = u16;
+  };
+  template <class Void>
+  struct Unit<4, Void> {
     using Type = u32;
   };
 
   DEVICE auto operator[](int l) const {
     if constexpr (kPaired) {
-      return widen(T{u16(units[l / 2] >> (l % 2 * 16))});
+      return widen(bits_as<T>(u32(units[l / 2]) >> (l % 2 * 8 * sizeof(T))));
     } else {
       return widen(units[l]);
     }
   }
 
-  typename Unit<kPaired>::Type units[kPaired ? N / 2 : N];
+  typename Unit<kPaired ? 2 * sizeof(T) : 0>::Type units[kPaired ? N / 2 : N];
 };
 
 template <int N, class T>
@@ -79,16 +88,33 @@ DEVICE Pack<T, N> load_pack(const T* source, bool wanted = true) {
   return pack;
 }
 
-template <int N, class T, class Lane>
-DEVICE void store_pack(T* target, Lane lane) {
+template <class T, int N, class Lane>
+DEVICE Pack<T, N> pack_of(Lane lane) {
   Pack<T, N> pack;
-  if constexpr (Pack<T, N>::kPaired) {
+  if constexpr (!Pack<T, N>::kPaired) {
+    UNROLL for (int l = 0; l < N; ++l) pack.units[l] = narrow<T>(lane(l));
+  } else if constexpr (sizeof(lane(0)) == 1) {
+    UNROLL for (int l = 0; l < N; l += 2) pack.units[l / 2] = u8(lane(l)) | u8(lane(l + 1)) << 8;
+  } else {
     UNROLL for (int l = 0; l < N; l += 2) pack.units[l / 2] =
         narrow_pair(T(), lane(l), lane(l + 1));
-  } else {
-    UNROLL for (int l = 0; l < N; ++l) pack.units[l] = narrow<T>(lane(l));
   }
-  *reinterpret_cast<Pack<T, N>*>(target) = pack;
+  return pack;
+}
+
+template <int N, class T, class Lane>
+DEVICE void store_pack(T* target, Lane lane) {
+  *reinterpret_cast<Pack<T, N>*>(target) = pack_of<T, N>(lane);
+}
+
+// Stores 8 results as they are, or as the codes of their products with `gain(l)`.
+template <class Out, class T, class Gain>
+DEVICE void store_results(Out* target, const Pack<T, 8>& results, Gain gain) {
+  if constexpr (sizeof(Out) == sizeof(T)) {
+    *reinterpret_cast<Pack<T, 8>*>(target) = results;
+  } else {
+    store_pack<8>(target, [&](int l) { return results[l] * gain(l); });
+  }
 }
 
 template <class T>

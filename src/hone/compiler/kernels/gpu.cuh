@@ -14,12 +14,25 @@ struct bfloat {
   unsigned short bits;
 };
 
+struct fp8 {
+  unsigned char bits;
+};
+
 DEVICE float widen(half x) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
   return wide;
 }
 DEVICE float widen(bfloat x) { return __uint_as_float(unsigned(x.bits) << 16); }
+
+DEVICE unsigned halves_of_fp8(unsigned short pair) {
+  unsigned halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  return halves;
+}
+DEVICE float widen(fp8 x) {
+  return widen(half{static_cast<unsigned short>(halves_of_fp8(x.bits))});
+}
 
 // Two floats, rounded, as one word; `low` comes first in memory.
 DEVICE unsigned narrow_pair(half, float low, float high) {
@@ -30,6 +43,19 @@ DEVICE unsigned narrow_pair(half, float low, float high) {
 DEVICE unsigned narrow_pair(bfloat, float low, float high) {
   unsigned word;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+// In 8 bits they saturate.
+DEVICE unsigned narrow_pair(fp8, float low, float high) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+DEVICE unsigned narrow_pair(signed char, float low, float high) {
+  unsigned word;
+  asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;"
+      : "=r"(word)
+      : "r"(__float2int_rn(high)), "r"(__float2int_rn(low)));
   return word;
 }
 
@@ -69,6 +95,13 @@ DEVICE void follow() {
 #endif
 }
 
+// The first half of that.
+DEVICE void announce() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Starts to bring memory that later kernels will read into the L2 cache. `size` is a multiple
 // of 16.
 DEVICE void prefetch(const char* first, unsigned long long size) {
@@ -86,7 +119,7 @@ DEVICE unsigned shuffle_word(unsigned word, int distance) {
 }
 
 DEVICE char* shared_memory() {
-  extern __shared__ __align__(128) char memory[];
+  extern __shared__ __align__(1024) char memory[];
   return memory;
 }
 
@@ -120,14 +153,15 @@ DEVICE void load_matrices(unsigned (&m)[4], const void* row) {
   }
 }
 
-// c (16x8) += a (16x16) b (16x8), spread over a warp.
-#define MULTIPLY_ADD(type, name)                                                     \
-  DEVICE void multiply_add(type, float (&c)[4], const unsigned (&a)[4], unsigned b0, \
-                           unsigned b1) {                                            \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." name "." name                       \
-        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                             \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));             \
+// c (16x8) += a (16 rows of 32 bytes) b (8 columns of 32 bytes), spread over a warp.
+#define MULTIPLY_ADD(type, Sum, sum, instruction)                                                \
+  DEVICE void multiply_add(type, Sum(&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { \
+    asm("mma.sync.aligned." instruction                                                          \
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                       \
+        : sum(c[0]), sum(c[1]), sum(c[2]), sum(c[3])                                             \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                         \
   }
-MULTIPLY_ADD(half, "f16")
-MULTIPLY_ADD(bfloat, "bf16")
+MULTIPLY_ADD(half, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+MULTIPLY_ADD(bfloat, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+MULTIPLY_ADD(fp8, float, "+f", "m16n8k32.row.col.f32.e4m3.e4m3.f32")
+MULTIPLY_ADD(signed char, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")

@@ -1,6 +1,8 @@
 // A convolution of an image with up to 4 channels on tensor cores, with its activation and a max
 // pool. Libraries need the channels padded in a pass before, and the pool in a pass after.
 
+#pragma once
+
 // Sizes and steps of a window, and the padding in front of it.
 template <int Height, int Width, int Down, int Across, int Top, int Left>
 struct Window {
@@ -15,9 +17,10 @@ struct Extent {
 // A block takes tiles of Rows x Columns results in turn. `weights` is [channel, tap, 4], and
 // `pixel` gives the channels of one place in an image as two words.
 template <class Filter, class Pool, int Rows, int Columns, int Channels, int Warps, class T,
-          class Pixel, class Bias, class Activate>
-DEVICE void convolve_stem(const T* weights, T* out, Extent image, Extent convolved, Extent pooled,
-                          int tiles, int blocks, Pixel pixel, Bias bias, Activate activate) {
+          class Out, class Pixel, class Bias, class Activate, class Gain>
+DEVICE void convolve_stem(const T* weights, Out* out, Extent image, Extent convolved, Extent pooled,
+                          int tiles, int blocks, Pixel pixel, Bias bias, Activate activate,
+                          Gain gain) {
   constexpr int kRows = (Rows - 1) * Pool::kDown + Pool::kHeight,
                 kColumns = (Columns - 1) * Pool::kAcross + Pool::kWidth;
   constexpr int kInRows = (kRows - 1) * Filter::kDown + Filter::kHeight,
@@ -114,7 +117,8 @@ DEVICE void convolve_stem(const T* weights, T* out, Extent image, Extent convolv
       }
       const i64 place =
           (i64(sample) * pooled.height + first_row + row) * pooled.width + first_column + column;
-      *reinterpret_cast<Pack<T, 8>*>(out + place * Channels + channel) = best;
+      store_results(out + place * Channels + channel, best,
+                    [&](int l) { return gain(channel + l); });
     }
   }
 }

@@ -9,17 +9,6 @@
 namespace hone::compiler {
 namespace {
 
-// The one node that needs the elements, if there is just one.
-const Node* only_reader(const Value& value) {
-  const Node* reader = nullptr;
-  for (const Use& use : value.uses()) {
-    if (reads_shape_only(*use.node)) continue;
-    if (reader != nullptr) return nullptr;
-    reader = use.node;
-  }
-  return value.is_output() ? nullptr : reader;
-}
-
 ArrayPtr absorb_activation(const Op& op, const Formula& formula) {
   const auto fuse = [&](Activation activation, Number low = 0, Number high = 0) {
     return with_activation(op[0], formula, activation, static_cast<float>(low),
@@ -44,11 +33,21 @@ ArrayPtr absorb_activation(const Op& op, const Formula& formula) {
 
 }  // namespace
 
+const Node* only_reader(const Value& value) {
+  const Node* reader = nullptr;
+  for (const Use& use : value.uses()) {
+    if (reads_shape_only(*use.node)) continue;
+    if (reader != nullptr) return nullptr;
+    reader = use.node;
+  }
+  return value.is_output() ? nullptr : reader;
+}
+
 ArrayPtr absorb(const Op& op, const ArrayPtr& plain) {
   // The array must be the value's own: one that a node merely passed on may have other readers.
   const auto is_free = [&](size_t i) {
     const Value& value = *op.node.input(i);
-    return op[i]->product && only_reader(value) == &op.node &&
+    return op[i]->product && only_reader(value) == &op.node && value.producer() != nullptr &&
            op[i]->name == value.producer()->name();
   };
   if (op.node.is("MaxPool"))

@@ -16,6 +16,8 @@ struct Op {
   const Node& node;
   /// Null where an optional input is left out.
   Arrays inputs;
+  /// Of a DequantizeLinear: whether its reader is to multiply floats, not codes.
+  bool wide = false;
 
   const ArrayPtr& operator[](size_t index) const;
   ArrayPtr optional(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
@@ -62,10 +64,13 @@ Rules sorting_rules();
 Rules window_rules();
 Rules sampling_rules();
 Rules product_rules();
+Rules quantization_rules();
 
 Error unsupported(const std::string& what);
 /// Throws an error about shapes unless `holds`.
 void require(bool holds, const std::string& what);
+/// Refuses a node that is to turn large numbers into NaN in FP8.
+void require_saturation(const Op& op, DType type);
 size_t axis_in(int64_t axis, int64_t rank);
 std::vector<size_t> axes_in(const Shape& axes, int64_t rank);
 /// The product of the sizes of the axes from `begin` up to `end`.
@@ -79,6 +84,8 @@ ArrayPtr scaled(const ArrayPtr& x, double factor);
 ArrayPtr added(const ArrayPtr& a, const ArrayPtr& b);
 ArrayPtr softmax(const ArrayPtr& x, size_t axis);
 
+/// The one node that needs the elements, if there is just one.
+const Node* only_reader(const Value& value);
 /// A product among the operands that has taken over the node, or null. `plain` is the node's
 /// result.
 ArrayPtr absorb(const Op& op, const ArrayPtr& plain);

@@ -76,7 +76,14 @@ Results multiply(const Op& op) {
     if (const auto factor = scalar_beside(op[i], op[1 - i]); factor && is_float(op[i]->type))
       return scaled(op[i], static_cast<double>(*factor));
   }
-  return binary([](X a, X b) { return a * b; })(op);
+  ArrayPtr result = binary([](X a, X b) { return a * b; })(op).arrays[0];
+  result->multiplies = result->formula && is_float(result->type);
+  return result;
+}
+
+ArrayPtr cast_to(const Op& op, DType type) {
+  require_saturation(op, type);
+  return cast_array(op[0], type);
 }
 
 Results divide(const Op& op) {
@@ -191,9 +198,8 @@ Rules pointwise_rules() {
       {"BitwiseNot", unary([](X x) { return infix(x, "^", -1); })},
       {"BitwiseOr", bitwise("|")},
       {"BitwiseXor", bitwise("^")},
-      {"Cast",
-       [](const Op& op) { return cast_array(op[0], static_cast<DType>(op.integer("to", 0))); }},
-      {"CastLike", [](const Op& op) { return cast_array(op[0], op[1]->type); }},
+      {"Cast", [](const Op& op) { return cast_to(op, static_cast<DType>(op.integer("to", 0))); }},
+      {"CastLike", [](const Op& op) { return cast_to(op, op[1]->type); }},
       {"Ceil", function("ceil")},
       {"Celu", tunable("alpha", 1, [](X x, double a) { return a * elu(x / a, 1); })},
       {"Clip", clip},

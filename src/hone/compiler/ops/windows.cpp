@@ -24,7 +24,7 @@ Window given_window(const Op& op, const Shape& size) {
 }
 
 void split_padding(Window& window, size_t axis, int64_t total, bool more_after) {
-  const int64_t lesser = total >> 1;  // rounds down below zero too
+  const int64_t lesser = total / 2;
   window.pads[axis] = more_after ? lesser : total - lesser;
   window.pads[axis + window.size.size()] = total - window.pads[axis];
 }

@@ -1,0 +1,53 @@
+#include "hone/backends/cuda/rehearsal.hpp"
+
+#include <algorithm>
+
+#include "hone/base/log.hpp"
+
+namespace hone::cuda {
+
+Rehearsal::Rehearsal(Workshop& workshop, Bench& bench, const Plan& first)
+    : workshop_(workshop),
+      bench_(bench),
+      current_(record(first)),
+      runs_(std::clamp(static_cast<int>(4 / bench.median(current_, 1)), 3, 15)) {}
+
+bool Rehearsal::improved(const Plan& plan, const std::string& change) {
+  Stream::Replay next = record(plan);
+  // Each is timed twice, in turns, as the clock drifts with the GPU's heat.
+  for (int round = 0; round < 2; ++round) {
+    const double with = bench_.median(next, runs_);
+    const double without = bench_.median(current_, runs_);
+    log_debug("the model takes {:.4f} ms with {}, and {:.4f} without", with, change, without);
+    if (with > 0.998 * without) return false;
+  }
+  current_ = std::move(next);
+  return true;
+}
+
+double Rehearsal::time_step(const Plan& plan, size_t step) {
+  constexpr int kRepeats = 4;
+  const std::vector<void*> buffers = addresses(plan);
+  const auto repeat = [&] {
+    for (int i = 0; i < kRepeats; ++i)
+      plan.enqueue_step(step, bench_.stream(), buffers, arenas_.back().data());
+  };
+  return bench_.median(cuda::record(bench_.stream(), repeat), 3) / kRepeats;
+}
+
+std::vector<void*> Rehearsal::addresses(const Plan& plan) {
+  if (arenas_.empty() || arenas_.back().size < plan.memory().size)
+    arenas_.push_back(workshop_.device->allocate(plan.memory().size));
+  return plan.addresses(arenas_.back().data(), [&](const compiler::Buffer& buffer) {
+    Buffer& memory = tensors_[&buffer];
+    if (!memory.memory) memory = bench_.noise(buffer);
+    return memory.data();
+  });
+}
+
+Stream::Replay Rehearsal::record(const Plan& plan) {
+  const std::vector<void*> buffers = addresses(plan);
+  return plan.record(bench_.stream(), buffers, arenas_.back().data());
+}
+
+}  // namespace hone::cuda

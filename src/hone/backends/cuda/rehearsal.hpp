@@ -1,0 +1,33 @@
+#pragma once
+
+#include "hone/backends/cuda/bench.hpp"
+#include "hone/backends/cuda/plan.hpp"
+
+namespace hone::cuda {
+
+/// Times whole plans on noise. Alone, a step finds its weights in the cache and overlaps with no
+/// other.
+class Rehearsal {
+ public:
+  /// The plans must outlive it.
+  Rehearsal(Workshop& workshop, Bench& bench, const Plan& first);
+
+  /// Whether the plan as it is now beats the best so far, which it then becomes.
+  bool improved(const Plan& plan, const std::string& change);
+  /// Of one step alone, in milliseconds.
+  double time_step(const Plan& plan, size_t step);
+
+ private:
+  /// The plan's memory is then that of the last arena.
+  std::vector<void*> addresses(const Plan& plan);
+  Stream::Replay record(const Plan& plan);
+
+  Workshop& workshop_;
+  Bench& bench_;
+  std::vector<Buffer> arenas_;  // an older graph may still use an older one
+  std::map<const compiler::Buffer*, Buffer> tensors_;
+  Stream::Replay current_;
+  int runs_ = 0;
+};
+
+}  // namespace hone::cuda

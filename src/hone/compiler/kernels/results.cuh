@@ -1,0 +1,179 @@
+// The end of a tiled product: from the sums in a warp's registers to whole rows in memory.
+
+#pragma once
+
+// A product as a convolution over rows of `bytes` bytes. A matrix is an image of one line.
+struct Geometry {
+  int rows, columns;  // of the result
+  int bytes, pitch;
+  int height, width, out_height, out_width;
+  int taps_down, taps_across, down, across, gap_down, gap_across, top, left;
+};
+
+struct Channel {
+  float scale, bias, gain;
+};
+
+struct NoResidual {};
+
+template <class T>
+constexpr int kSizeOf = sizeof(T);
+template <>
+inline constexpr int kSizeOf<NoResidual> = 0;
+
+// Two neighbours in shared memory.
+template <class T>
+DEVICE Pack<float, 2> load_two(const char* place) {
+  const auto two = load_pack<2>(reinterpret_cast<const T*>(place));
+  return {two[0], two[1]};
+}
+template <>
+DEVICE Pack<float, 2> load_two<NoResidual>(const char*) {
+  return {};
+}
+template <>
+DEVICE Pack<float, 2> load_two<fp8>(const char* place) {
+  const u32 halves = halves_of_fp8(*reinterpret_cast<const u16*>(place));
+  return {widen(half{u16(halves)}), widen(half{u16(halves >> 16)})};
+}
+// Converting an integer would take the slowest unit, so each byte is put into a float's last
+// digits.
+template <>
+DEVICE Pack<float, 2> load_two<i8>(const char* place) {
+  const u32 raised = *reinterpret_cast<const u16*>(place) ^ 0x8080;
+  return {bits_as<float>(__byte_perm(raised, 0x4b000000, 0x7650)) - 8388736.F,
+          bits_as<float>(__byte_perm(raised, 0x4b000000, 0x7651)) - 8388736.F};
+}
+
+// Each warp has `Strips` strips of 16 rows, `Spacing` rows apart, and shared memory of its own to
+// turn them from the layout of the tensor cores into pieces of 16 bytes.
+template <int Columns, int Strips, int Spacing, class Out, class Residual>
+class Results {
+  static constexpr int kRowBytes = Columns * sizeof(Out);
+  static constexpr int kChunk = kRowBytes % 128 == 0 ? 128 : (kRowBytes % 96 == 0 ? 96 : kRowBytes);
+  static constexpr int kPitch = 144;
+  static constexpr int kResidualBytes = Columns * kSizeOf<Residual>;
+  static constexpr int kResidualPitch = kResidualBytes > 0 ? kResidualBytes + 16 : 0;
+  static constexpr int kWarpBytes = 16 * (kPitch + Strips * kResidualPitch);
+  static_assert(kChunk <= 128);
+
+ public:
+  static constexpr int bytes(int warps) { return 12 * Columns + warps * kWarpBytes; }
+
+  DEVICE Results(char* shared, int warp, const Geometry& g, int column, Out* out,
+                 const Residual* residual)
+      : channels_(reinterpret_cast<float*>(shared)),
+        staging_(shared + bytes(warp)),
+        out_(reinterpret_cast<char*>(out + column)),
+        residual_(reinterpret_cast<const char*>(residual) + column * kSizeOf<Residual>),
+        rows_(g.rows),
+        columns_(g.columns),
+        column_(column) {}
+
+  // By the first `threads` of the block, which must then meet.
+  template <class Describe>
+  DEVICE void load_channels(int threads, Describe describe) const {
+    for (int i = threadIdx.x; i < Columns; i += threads) {
+      const Channel channel = describe(smaller(column_ + i, columns_ - 1));
+      channels_[i / 2 * 4 + i % 2] = channel.scale;
+      channels_[i / 2 * 4 + i % 2 + 2] = channel.bias;
+      channels_[2 * Columns + i] = channel.gain;
+    }
+  }
+
+  DEVICE void fetch_residual(int first_row) const {
+    if constexpr (kResidualBytes > 0) {
+      const int pitch = columns_ * kSizeOf<Residual>;
+      UNROLL for (int strip = 0; strip < Strips; ++strip) {
+        const int first = first_row + strip * Spacing;
+        const char* const source = residual_ + i64(first) * pitch;
+        each_piece<kResidualBytes>([&](int row, int byte) {
+          const bool wanted = row < rows_ - first && byte < pitch - column_ * kSizeOf<Residual>;
+          copy_async(staging_ + 16 * kPitch + (16 * strip + row) * kResidualPitch + byte,
+                     source + (row * pitch + byte), wanted);
+        });
+      }
+      commit_copies();
+    }
+  }
+
+  template <class Sum, class Finish>
+  DEVICE void write(const Sum (&sums)[Strips][Columns / 8][4], int first_row, Finish finish) const {
+    if constexpr (kResidualBytes > 0) {
+      await_copies<0>();
+      __syncwarp();
+    }
+    constexpr int kTiles = kChunk / sizeof(Out) / 8, kAtOnce = kTiles % 4 == 0 ? 4 : 2;
+    const int pitch = columns_ * sizeof(Out);
+    UNROLL for (int strip = 0; strip < Strips; ++strip) {
+      const int first = first_row + strip * Spacing;
+      UNROLL for (int done = 0; done < kRowBytes; done += kChunk) {
+        UNROLL for (int tile = 0; tile < kTiles; tile += kAtOnce)
+            stage<kAtOnce>(sums[strip], strip, done / sizeof(Out) / 8, tile, finish);
+        __syncwarp();
+        char* const target = out_ + i64(first) * pitch + done;
+        each_piece<kChunk>([&](int row, int byte) {
+          const auto piece = load_pack<4>(reinterpret_cast<u32*>(staging_ + row * kPitch + byte));
+          if (row < rows_ - first && done + byte < pitch - column_ * int(sizeof(Out)))
+            *reinterpret_cast<Pack<u32, 4>*>(target + (row * pitch + byte)) = piece;
+        });
+        __syncwarp();
+      }
+    }
+  }
+
+ private:
+  template <int Bytes, class Visit>
+  DEVICE static void each_piece(Visit visit) {
+    constexpr int kPieces = Bytes / 16;
+    const int lane = threadIdx.x % 32;
+    UNROLL for (int i = 0; i < 16 * kPieces; i += 32) {
+      if constexpr (32 % kPieces == 0) {
+        if (kPieces > 1 || lane < 16) visit(i / kPieces + lane / kPieces, lane % kPieces * 16);
+      } else {
+        visit((i + lane) / kPieces, (i + lane) % kPieces * 16);
+      }
+    }
+  }
+
+  // Several tiles of 8 columns are read before the first is written, so that their loads overlap.
+  template <int Count, class Sum, class Finish>
+  DEVICE void stage(const Sum (&sums)[Columns / 8][4], int strip, int chunk, int tile,
+                    Finish finish) const {
+    const int row = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
+    const char* const residual = staging_ + 16 * kPitch + (16 * strip + row) * kResidualPitch;
+    Pack<Out, 2> results[Count][2];
+    UNROLL for (int i = 0; i < Count; ++i) {
+      const int column = 8 * (chunk + tile + i) + pair;
+      const auto affine = load_pack<4>(channels_ + 2 * column);
+      const auto gains = load_pack<2>(channels_ + 2 * Columns + column);
+      UNROLL for (int r = 0; r < 2; ++r) {
+        const auto added =
+            load_two<Residual>(residual + 8 * r * kResidualPitch + column * kSizeOf<Residual>);
+        results[i][r] = pack_of<Out, 2>([&](int l) {
+          return finish(float(sums[chunk + tile + i][2 * r + l]),
+                        Channel{affine[l], affine[2 + l], gains[l]}, added[l]);
+        });
+      }
+    }
+    UNROLL for (int i = 0; i < 2 * Count; ++i) {
+      Out* const line = reinterpret_cast<Out*>(staging_ + (row + i % 2 * 8) * kPitch);
+      *reinterpret_cast<Pack<Out, 2>*>(line + 8 * (tile + i / 2) + pair) = results[i / 2][i % 2];
+    }
+  }
+
+  float* channels_;
+  char* staging_;
+  char* out_;
+  const char* residual_;
+  int rows_, columns_, column_;
+};
+
+template <class T>
+struct SumOf {
+  using Type = float;
+};
+template <>
+struct SumOf<i8> {
+  using Type = int;
+};
