@@ -82,6 +82,22 @@ TEST_F(Plans, AreStoredUnchangedAndAStaleManifestIsIgnored) {
   EXPECT_FALSE(read_engine(path("m.engine")).manifest);
 }
 
+TEST(Manifest, RefusesAnEffortThatNoBuildHas) {
+  const auto with_effort = [](const Json& effort) {
+    Json json = to_json(Manifest());
+    json["options"]["effort"] = effort;
+    return parse_manifest(to_text(json), "m.json").options.effort;
+  };
+  EXPECT_EQ(with_effort(0), 0);
+  EXPECT_EQ(with_effort(3), 3);
+  EXPECT_EQ(with_effort(nullptr), std::nullopt);
+  for (const Json& effort : {Json(-1), Json(4), Json(1.5), Json((1LL << 32) + 1), Json("2")}) {
+    EXPECT_THAT(error_of([&] { with_effort(effort); }),
+                AllOf(HasSubstr("'m.json' is damaged: its effort is " + effort.dump()),
+                      HasSubstr("0 to 3"), HasSubstr("build the engine again")));
+  }
+}
+
 TEST(Manifest, FromTheFutureAsksForAnUpgrade) {
   EXPECT_THAT(
       error_of([] { parse_manifest(R"({"format": "hone-manifest", "version": 99})", "m"); }),

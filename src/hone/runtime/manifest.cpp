@@ -48,14 +48,24 @@ std::vector<TensorSpec> read_specs(const Json& list, Domains& domains) {
   return specs;
 }
 
-BuildOptions read_options(const Json& json) {
+Error damaged(const std::string& source, const std::string& how) {
+  return bad_input(fmt::format("the manifest '{}' is damaged: {}", source, how),
+                   "restore it, or build the engine again");
+}
+
+BuildOptions read_options(const Json& json, const std::string& source) {
   BuildOptions options{.tf32 = json.at("tf32"),
                        .hardware_compatible = json.at("hardware_compatible"),
                        .version_compatible = json.at("version_compatible"),
                        .targets = json.at("targets"),
                        .approximate = json.value("approximate", false)};
-  if (!json.value("effort", Json()).is_null())
-    options.effort = std::clamp(json["effort"].get<int>(), 0, 3);
+  if (const Json effort = json.value("effort", Json()); !effort.is_null()) {
+    if (!effort.is_number_unsigned() || effort.get<uint64_t>() > 3) {
+      throw damaged(source, fmt::format("its effort is {}, not a whole number from 0 to 3",
+                                        to_text(effort, -1)));
+    }
+    options.effort = effort.get<int>();
+  }
   if (!json.at("workspace").is_null()) options.workspace = json["workspace"].get<uint64_t>();
   if (!json.at("optimization_level").is_null())
     options.optimization_level = json["optimization_level"].get<int>();
@@ -124,7 +134,7 @@ Manifest parse_manifest(std::string_view text, const std::string& source) {
                       .backend_version = json.at("backend").at("version"),
                       .device = json.at("backend").at("device"),
                       .precision = parse_precision(json.at("precision").get<std::string>()),
-                      .options = read_options(json.at("options")),
+                      .options = read_options(json.at("options"), source),
                       .engine_size = json.at("engine").at("size"),
                       .engine_hash = json.at("engine").at("hash"),
                       .cache_key = json.at("engine").at("cache_key")};
