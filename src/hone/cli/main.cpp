@@ -104,9 +104,7 @@ Action define_inspect(CLI::App& app, Arguments& args) {
 Action define_benchmark(CLI::App& app, Arguments& args) {
   add_subject(app, args.job, "A model or an engine");
   app.add_flag("--profile", "Also time each layer");
-  app.add_option("--mixed-shapes", args.timing.mixed_runs,
-                 "Also time this many runs with random shapes from the profile")
-      ->check(CLI::Range(1, 100000000));
+  add_mixed_shapes_flag(app, args.timing);
   add_no_verify(app, args.job);
   add_timing_flags(app, args.timing);
   add_single_build_flags(app, args);

@@ -241,4 +241,9 @@ void add_timing_flags(CLI::App& app, TimingOptions& timing) {
       "--no-cuda-graph", [&] { timing.cuda_graph = false; }, "Launch kernels one by one");
 }
 
+void add_mixed_shapes_flag(CLI::App& app, TimingOptions& timing) {
+  add_number(app, "--mixed-shapes", timing.mixed_runs, 1, 1e8,
+             "Also time this many runs with random shapes from the profile");
+}
+
 }  // namespace hone::cli

@@ -37,5 +37,6 @@ void add_backend_flag(CLI::App& app, Job& job);
 void add_runtime_flags(CLI::App& app, Arguments& arguments);
 void add_builder_flags(CLI::App& app, Job& job);
 void add_timing_flags(CLI::App& app, TimingOptions& timing);
+void add_mixed_shapes_flag(CLI::App& app, TimingOptions& timing);
 
 }  // namespace hone::cli
