@@ -21,6 +21,7 @@ class StoredArray {
       : header_(std::move(header)), start_(start), reader_(std::move(reader)) {}
 
   const Shape& shape() const { return header_.shape; }
+  DType type() const { return header_.type; }
   Tensor read_all() const;
   /// Reads `count` entries of the first axis. Compressed arrays are fastest in rising order.
   Tensor read_rows(int64_t first, int64_t count) const;

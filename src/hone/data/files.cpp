@@ -39,9 +39,11 @@ StoredArray open_raw_input(const Path& path, const TensorSpec& input) {
   return open_raw(path, input.type, *shape);
 }
 
+bool is_raw(const Path& path) { return is_one_of(lowercase_extension(path), {".bin", ".raw"}); }
+
 // One array for each input, under the input's name.
 StoredArrays open_inputs(const Path& path, const Inputs& inputs) {
-  if (is_one_of(lowercase_extension(path), {".bin", ".raw"})) {
+  if (is_raw(path)) {
     const TensorSpec& input = only_input(inputs, path);
     return {{input.name, open_raw_input(path, input)}};
   }
@@ -193,10 +195,10 @@ class ImageDataset final : public Dataset {
   Preprocessor preprocessor_;
 };
 
-std::vector<Path> list_samples(const Path& folder) {
+// The names of images in other formats go to `unread`.
+std::vector<Path> list_samples(const Path& folder, std::vector<std::string>& unread) {
   std::vector<Path> images;
   std::vector<Path> arrays;
-  std::vector<std::string> unread;
   for (auto entry = fs::recursive_directory_iterator(
            folder, fs::directory_options::follow_directory_symlink);
        entry != fs::recursive_directory_iterator(); ++entry) {
@@ -214,8 +216,6 @@ std::vector<Path> list_samples(const Path& folder) {
       unread.push_back(name);
     }
   }
-  if (!unread.empty())
-    log_warning("only JPEG and PNG images are read; skipping {}", quoted_list(unread, 3));
   if (!images.empty() && !arrays.empty()) {
     throw bad_input(fmt::format("the folder '{}' holds both images and arrays", folder.string()),
                     "keep one kind of sample in it");
@@ -229,7 +229,10 @@ std::vector<Path> list_samples(const Path& folder) {
 
 Samples open_samples(const Path& path, const Inputs& inputs, const Preprocess& preprocess) {
   const bool folder = fs::is_directory(path);
-  const std::vector<Path> paths = folder ? list_samples(path) : std::vector{path};
+  std::vector<std::string> unread;
+  const std::vector<Path> paths = folder ? list_samples(path, unread) : std::vector{path};
+  if (!unread.empty())
+    log_warning("only JPEG and PNG images are read; skipping {}", quoted_list(unread, 3));
   const Path root = folder ? path : path.parent_path();
   std::shared_ptr<const Dataset> dataset;
   if (!paths.empty() && is_image_name(paths[0])) {
@@ -243,6 +246,16 @@ Samples open_samples(const Path& path, const Inputs& inputs, const Preprocess& p
                     "give JPEG or PNG images, or .npy, .npz or raw .bin arrays");
   }
   return {dataset, inputs};
+}
+
+std::map<std::string, DType> stored_types(const Path& path, const Inputs& inputs) {
+  std::vector<std::string> unread;
+  const std::vector<Path> paths =
+      fs::is_directory(path) ? list_samples(path, unread) : std::vector{path};
+  std::map<std::string, DType> types;
+  if (paths.empty() || is_image_name(paths[0]) || is_raw(paths[0])) return types;
+  for (const auto& [name, array] : open_inputs(paths[0], inputs)) types[name] = array.type();
+  return types;
 }
 
 TensorMap read_run(const Path& path, const Inputs& inputs, const Preprocess& preprocess) {

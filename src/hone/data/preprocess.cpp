@@ -19,6 +19,10 @@ struct Preset {
   std::array<float, 3> deviation = {1, 1, 1};
 };
 
+using Fit = Preprocessor::Fit;
+constexpr Named<Fit> kFits[] = {
+    {"crop", Fit::Crop}, {"letterbox", Fit::Letterbox}, {"stretch", Fit::Stretch}};
+
 constexpr float kByte = 1.0F / 255;
 constexpr Named<Preset> kPresets[] = {
     {"imagenet", {"crop", 0.875, {0.485F, 0.456F, 0.406F}, {0.229F, 0.224F, 0.225F}}},
@@ -31,6 +35,8 @@ constexpr Named<Preset> kPresets[] = {
 };
 constexpr uint8_t kLetterboxGrey = 114;
 
+bool holds_colours(const Dim& dim) { return dim.size == 1 || dim.size == 3; }
+
 std::vector<float> per_channel(const std::vector<float>& given,
                                const std::array<float, 3>& preset) {
   if (given.empty()) return {preset.begin(), preset.end()};
@@ -38,22 +44,38 @@ std::vector<float> per_channel(const std::vector<float>& given,
     throw bad_input(fmt::format("--mean or --std has {} values", given.size()),
                     "give one, or three");
   }
+  if (!std::ranges::all_of(given, [](float value) { return std::isfinite(value); }))
+    throw bad_input("--mean or --std is not finite", "give numbers on a scale of 0 to 1");
   return given.size() == 3 ? given : std::vector<float>(3, given[0]);
 }
 
 }  // namespace
 
+Preprocess spelled_out(Preprocess options) {
+  options.preset = options.preset.empty() ? "imagenet" : lowercase(options.preset);
+  const Preset preset = parse_name(kPresets, options.preset, "preprocessing");
+  options.resize = lowercase(options.resize.empty() ? preset.resize : options.resize);
+  parse_name(kFits, options.resize, "resize mode");
+  options.mean = per_channel(options.mean, preset.mean);
+  options.deviation = per_channel(options.deviation, preset.deviation);
+  if (std::ranges::min(options.deviation) <= 0)
+    throw bad_input("--std is not positive", "give values above 0");
+  return options;
+}
+
+bool has_channels_last(const Dims& dims, const Preprocess& options) {
+  constexpr Named<bool> kLayouts[] = {{"nchw", false}, {"nhwc", true}};
+  if (!options.layout.empty()) return parse_name(kLayouts, options.layout, "layout");
+  return holds_colours(dims.back()) && !holds_colours(dims[dims.size() - 3]);
+}
+
 Preprocessor::Preprocessor(const Preprocess& options, const TensorSpec& input)
     : input_(input), bgr_(options.bgr) {
-  constexpr Named<Fit> kFits[] = {
-      {"crop", Fit::Crop}, {"letterbox", Fit::Letterbox}, {"stretch", Fit::Stretch}};
-  const Preset preset = parse_name(kPresets, options.preset, "preprocessing");
-  fit_ = parse_name(kFits, options.resize.empty() ? preset.resize : options.resize, "resize mode");
-  crop_share_ = preset.crop_share;
-  mean_ = per_channel(options.mean, preset.mean);
-  deviation_ = per_channel(options.deviation, preset.deviation);
-  if (std::ranges::min(deviation_) <= 0)
-    throw bad_input("--std is not positive", "give values above 0");
+  const Preprocess full = spelled_out(options);
+  fit_ = parse_name(kFits, full.resize, "resize mode");
+  crop_share_ = parse_name(kPresets, full.preset, "preprocessing").crop_share;
+  mean_ = full.mean;
+  deviation_ = full.deviation;
   if (!is_float(input.type)) {  // such a model takes pixels as they are
     mean_.assign(3, 0);
     deviation_.assign(3, kByte);
@@ -62,7 +84,6 @@ Preprocessor::Preprocessor(const Preprocess& options, const TensorSpec& input)
 }
 
 void Preprocessor::read_geometry(const Preprocess& options) {
-  constexpr Named<bool> kLayouts[] = {{"nchw", false}, {"nhwc", true}};
   const Dims dims = input_.dims.value_or(Dims(4));
   const auto not_an_image = [&] {
     return bad_input(fmt::format("the input '{}' has shape {}, which does not hold an image",
@@ -71,10 +92,7 @@ void Preprocessor::read_geometry(const Preprocess& options) {
   };
   if (dims.size() != 3 && dims.size() != 4) throw not_an_image();
   const size_t first = dims.size() - 3;
-  const auto holds_colours = [](const Dim& dim) { return dim.size == 1 || dim.size == 3; };
-  channels_last_ = options.layout.empty()
-                       ? holds_colours(dims.back()) && !holds_colours(dims[first])
-                       : parse_name(kLayouts, options.layout, "layout");
+  channels_last_ = has_channels_last(dims, options);
   const Dim& colours = channels_last_ ? dims.back() : dims[first];
   if (colours.fixed() && !holds_colours(colours)) throw not_an_image();
   channels_ = colours.fixed() ? colours.size : 3;

@@ -11,14 +11,19 @@ namespace hone {
 
 /// How an image becomes an input. Fields that are set override the preset.
 struct Preprocess {
-  std::string preset = "imagenet";  ///< imagenet, inception, clip, yolo, unit or raw
-  std::string resize;               ///< crop, letterbox or stretch
-  std::string layout;               ///< nchw or nhwc; by default read from the input's shape
-  Shape size;                       ///< Height and width, for an input that leaves them free.
-  std::vector<float> mean;          ///< One value, or one per channel, on a scale of 0 to 1.
+  std::string preset;       ///< imagenet (the default), inception, clip, yolo, unit or raw
+  std::string resize;       ///< crop, letterbox or stretch
+  std::string layout;       ///< nchw or nhwc; by default read from the input's shape
+  Shape size;               ///< Height and width, for an input that leaves them free.
+  std::vector<float> mean;  ///< One value, or one per channel, on a scale of 0 to 1.
   std::vector<float> deviation;
   bool bgr = false;
 };
+
+/// The options with the preset, the fit, three means and three deviations filled in and checked.
+Preprocess spelled_out(Preprocess options);
+/// Whether an image input with these dimensions, three or more, has its colours last.
+bool has_channels_last(const Dims& dims, const Preprocess& options);
 
 /// Where the original image lies in the input: input = original * scale + offset, in pixels.
 struct Placement {
@@ -35,12 +40,12 @@ struct Placement {
 /// Turns images into one input. Safe to use from several threads.
 class Preprocessor {
  public:
+  enum class Fit { Crop, Letterbox, Stretch };
+
   Preprocessor(const Preprocess& options, const TensorSpec& input);
   Tensor apply(const Image& image, Placement& placement) const;
 
  private:
-  enum class Fit { Crop, Letterbox, Stretch };
-
   void read_geometry(const Preprocess& options);
   Image scaled(const Image& image) const;
 

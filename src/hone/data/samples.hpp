@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -77,6 +78,9 @@ Samples samples_from(std::vector<TensorMap> runs, const std::vector<TensorSpec>&
 /// Everything in a file as the inputs of one run. Shapes are left for the engine to check.
 TensorMap read_run(const Path& path, const std::vector<TensorSpec>& inputs,
                    const Preprocess& preprocess = {});
+
+/// The type in which the first file at `path` holds each input. Images and raw files have none.
+std::map<std::string, DType> stored_types(const Path& path, const std::vector<TensorSpec>& inputs);
 
 /// Whether the input's first axis is the batch axis, which is that of the first input with one.
 bool is_batched(const TensorSpec& input, const std::vector<TensorSpec>& inputs);
