@@ -113,6 +113,13 @@ void add_image_flags(CLI::App& app, Job& job) {
   app.add_option("--std", images.deviation, "Per channel, on a scale of 0 to 1")->delimiter(',');
   app.add_option("--layout", images.layout, "nchw or nhwc");
   app.add_flag("--bgr", images.bgr, "Put blue first");
+  app.add_flag("--fold-preprocess", job.convert.fold_preprocess,
+               "Move layout, colour order, mean and scale into the graph, which then takes uint8 "
+               "NHWC pixels; shape flags keep the model's layout");
+  add_each(
+      app, "--fold-input",
+      [&](const std::string& text) { job.convert.fold_inputs.push_back(text); },
+      "An input to fold; by default the only one, or all with three channels");
 }
 
 void add_data_flags(CLI::App& app, Job& job) {

@@ -119,6 +119,7 @@ Json to_json(const Manifest& manifest) {
                     {"cache_key", manifest.cache_key}};
   json["results"] = manifest.results;
   json["recipe"] = manifest.recipe;
+  if (!manifest.folds.empty()) json["folded_preprocessing"] = to_json(manifest.folds);
   return json;
 }
 
@@ -142,10 +143,11 @@ Manifest parse_manifest(std::string_view text, const std::string& source) {
     manifest.outputs = read_specs(json.at("outputs"), manifest.domains);
     manifest.results.update(json.at("results"));
     manifest.recipe = json.at("recipe");
+    manifest.folds = folds_from_json(json.value("folded_preprocessing", Json::array()),
+                                     manifest.inputs, fmt::format("'{}'", source));
     return manifest;
   } catch (const Json::exception& error) {
-    throw bad_input(fmt::format("the manifest '{}' is damaged: {}", source, error.what()),
-                    "restore it, or build the engine again");
+    throw damaged(source, error.what());
   }
 }
 

@@ -6,6 +6,7 @@
 #include "hone/base/json.hpp"
 #include "hone/base/precision.hpp"
 #include "hone/data/seeded.hpp"
+#include "hone/passes/folded_input.hpp"
 #include "hone/runtime/backend.hpp"
 
 namespace hone {
@@ -33,6 +34,8 @@ struct Manifest {
   Json results = Json::object();
   /// What turns the model into the graph that was built.
   Json recipe;
+  /// The inputs that take pixels, since their preprocessing is in the engine.
+  Folds folds;
 
   /// "verified", "unverified", "warning" or "failed".
   std::string status() const;

@@ -13,6 +13,7 @@
 #include "hone/base/text.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/emulate.hpp"
+#include "hone/workflows/refolding.hpp"
 
 namespace hone {
 namespace {
@@ -88,10 +89,10 @@ class Bisection {
       : candidate_(candidate),
         backend_(backend),
         options_(std::move(options)),
-        inputs_(inputs),
+        inputs_(Refolding(folds_of(source), folds_of(candidate))(inputs)),
         originals_(values_by_name(source)),
         converted_(values_by_name(candidate)) {
-    options_.profiles = {exact_profile(shapes_of(inputs))};
+    options_.profiles = {exact_profile(shapes_of(inputs_))};
     for (const Node* node : source.graph->nodes()) {
       for (const Value* value : node->outputs()) {
         if (value == nullptr || !(value->is_output() || is_float(value->type)) || !value->is_used())
@@ -205,7 +206,7 @@ class Bisection {
   const Model& candidate_;
   const Backend& backend_;
   BuildOptions options_;
-  const TensorMap& inputs_;
+  TensorMap inputs_;  // the candidate's
   std::unordered_map<std::string, Value*> originals_;
   std::unordered_map<std::string, Value*> converted_;
   std::vector<std::string> all_;

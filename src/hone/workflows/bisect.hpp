@@ -24,7 +24,8 @@ struct Blame {
 };
 
 /// Runs `candidate`, a conversion of `source`, on `backend` with its inner tensors in view, and
-/// compares those that kept their names. Nothing if its outputs are right for these inputs.
+/// compares those that kept their names. Nothing if its outputs are right for these inputs,
+/// which are the source's; either model may have its preprocessing folded.
 std::optional<Blame> bisect(const Model& source, const Model& candidate, const Backend& backend,
                             BuildOptions options, const TensorMap& inputs);
 

@@ -36,11 +36,51 @@ Renaming pair_up(const std::vector<TensorSpec>& reference, const std::vector<Ten
   return pairs;
 }
 
+// The candidate's folds under the reference's names.
+Folds renamed_folds(const Subject& candidate, const Renaming& inputs) {
+  Folds folds;
+  for (const auto& [from, to] : inputs) {
+    if (const FoldedInput* fold = find_fold(candidate.folds, to))
+      folds.emplace_back(*fold).name = from;
+  }
+  return folds;
+}
+
+bool can_agree(const std::optional<Dims>& a, const std::optional<Dims>& b) {
+  const auto alike = [](const Dim& x, const Dim& y) {
+    return !x.fixed() || !y.fixed() || x.size == y.size;
+  };
+  return !a || !b ||
+         (a->size() == b->size() &&
+          (a->empty() || std::equal(a->begin() + 1, a->end(), b->begin() + 1, alike)));
+}
+
+// Where only one side takes bytes, it takes a record of the fold to get from one form to the other.
+void check_forms(const TensorSpec& ours, const FoldedInput* our_fold, const TensorSpec& theirs,
+                 const FoldedInput* their_fold) {
+  if ((ours.type == DType::UInt8) == (theirs.type == DType::UInt8)) return;
+  const bool we_take_bytes = ours.type == DType::UInt8;
+  const TensorSpec& bytes = we_take_bytes ? ours : theirs;
+  const TensorSpec& other = we_take_bytes ? theirs : ours;
+  const FoldedInput* fold = we_take_bytes ? our_fold : their_fold;
+  if (fold != nullptr ? is_float(other.type) && can_agree(fold->as_values(bytes).dims, other.dims)
+                      : can_agree(bytes.dims, other.dims))
+    return;
+  throw bad_input(
+      fmt::format("the reference takes '{}' as {} {}, and the candidate as {} {}; {}", ours.name,
+                  to_string(ours.type), to_string(ours.dims), to_string(theirs.type),
+                  to_string(theirs.dims),
+                  fold != nullptr ? "what was folded does not lead from one to the other"
+                                  : "neither records any folded preprocessing"),
+      fold != nullptr ? "compare two forms of the same model"
+                      : "keep a folded plan's NAME.engine.json beside it, or fold the model again");
+}
+
 // Runs the candidate under the reference's names.
-RunFunction translated(const Subject& reference, const Subject& candidate) {
+RunFunction translated(const Subject& reference, const Subject& candidate, const Renaming& inputs) {
   const EngineInfo& ours = reference.engine->info();
   const EngineInfo& theirs = candidate.engine->info();
-  return [run = runner(candidate.engine), inputs = pair_up(ours.inputs, theirs.inputs, "inputs"),
+  return [run = runner(candidate.engine), inputs,
           outputs = pair_up(ours.outputs, theirs.outputs, "outputs")](const TensorMap& values) {
     TensorMap given;
     for (const auto& [from, to] : inputs) given[to] = values.at(from);
@@ -52,7 +92,8 @@ RunFunction translated(const Subject& reference, const Subject& candidate) {
 }
 
 // The profiles of whichever subject is restricted, under the reference's names.
-std::vector<Profile> common_profiles(const Subject& reference, const Subject& candidate) {
+std::vector<Profile> common_profiles(const Subject& reference, const Subject& candidate,
+                                     const Refolding& to_reference) {
   if (candidate.engine->info().profiles.empty() && !reference.engine->info().profiles.empty())
     return reference.profiles;
   const std::vector<TensorSpec>& inputs = reference.engine->info().inputs;
@@ -65,7 +106,7 @@ std::vector<Profile> common_profiles(const Subject& reference, const Subject& ca
                                                     : candidate.engine->info().inputs.at(i).name);
     }
   }
-  return profiles;
+  return to_reference(profiles);
 }
 
 // The batch sizes that both subjects take.
@@ -105,10 +146,15 @@ Subject open_reference(const Job& job, const Path& path, const std::string& back
   plain.backend.kernel_cache.clear();
   plain.backend.provider_options.clear();
   Profile seen;
-  const std::vector<TensorSpec> inputs = subject_inputs(plain);
-  for (const auto& [from, to] : pair_up(inputs, candidate.engine->info().inputs, "inputs"))
+  const auto [inputs, folds] = subject_intake(plain);
+  const std::vector<TensorSpec>& theirs = candidate.engine->info().inputs;
+  const Renaming pairs = pair_up(inputs, theirs, "inputs");
+  for (const auto& [from, to] : pairs) {
+    check_forms(find_input(inputs, from), find_fold(folds, from), find_input(theirs, to),
+                find_fold(candidate.folds, to));
     seen[from] = candidate.profiles.at(0).at(to);
-  return open_subject(plain, seen);
+  }
+  return open_subject(plain, Refolding(renamed_folds(candidate, pairs), folds)(seen));
 }
 
 void add_blame(Report& report, const Job& job, const Path& reference, const Subject& candidate,
@@ -137,7 +183,12 @@ Report accuracy(const Job& job, const Path& reference, const std::string& refere
   const Subject candidate = open_candidate(job);
   const Subject truth = open_reference(job, reference, reference_backend, candidate);
   const std::vector<TensorSpec>& inputs = truth.engine->info().inputs;
-  const std::vector<Profile> profiles = common_profiles(truth, candidate);
+  const Renaming pairs = pair_up(inputs, candidate.engine->info().inputs, "inputs");
+  Folds folds = renamed_folds(candidate, pairs);
+  const Refolding to_candidate(truth.folds, folds);
+  std::erase_if(folds, [&](const auto& fold) { return find_fold(truth.folds, fold.name); });
+  folds.insert(folds.end(), truth.folds.begin(), truth.folds.end());
+  const std::vector<Profile> profiles = common_profiles(truth, candidate, to_candidate.reversed());
   const bool real = !job.data.data.empty();
   if (!real && !job.data.accuracy.labels.empty())
     throw bad_input("--labels describes --data, which is not given", "add --data");
@@ -145,12 +196,12 @@ Report accuracy(const Job& job, const Path& reference, const std::string& refere
                           !candidate.engine->info().profiles.empty() || !job.shapes.flags.empty();
   const Samples samples =
       real ? open_data(job.data.data, inputs, restricted ? profiles : std::vector<Profile>(),
-                       job.data.preprocess)
-           : seeded_evidence(inputs, truth.domains, profiles, job.data.seed).judgement;
+                       job.data.preprocess, folds)
+           : seeded_evidence(inputs, truth.domains, profiles, job.data.seed, folds).judgement;
   const Batching batching = real ? common_batching(truth, candidate) : Batching();
 
   const RunFunction expected = runner(truth.engine);
-  const RunFunction actual = translated(truth, candidate);
+  const RunFunction actual = to_candidate.before(translated(truth, candidate, pairs));
   Comparison comparison(names_of(truth.engine->info().outputs), job.data.accuracy);
   samples.for_each_batch("Comparing", batching, [&](const Batch& batch) {
     comparison.add(batch, expected(batch.inputs), actual(batch.inputs));

@@ -8,6 +8,7 @@
 #include "hone/graph/onnx.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/emulate.hpp"
+#include "hone/passes/fold_preprocess.hpp"
 #include "hone/workflows/calibrate.hpp"
 #include "hone/workflows/int8_cache.hpp"
 #include "hone/workflows/probe.hpp"
@@ -170,6 +171,7 @@ Conversion convert_model(Project& project, const ConvertOptions& options, const 
     trials.emplace(project, prepared, options);
   const Json scales = complete_recipe(project, prepared, options, target, trials, conversion);
   Converted converted = apply_recipe(prepared, recipe);
+  if (folds_of(project.model()).empty()) fold_preprocess(converted.model, project.folds());
   // A model that the checker refuses already, as for a custom operator, cannot be held to it.
   if (const auto complaint = checker_complaint(converted.model);
       complaint && !checker_complaint(project.model())) {
@@ -180,6 +182,8 @@ Conversion convert_model(Project& project, const ConvertOptions& options, const 
       summary(project, converted, options.precision,
               trials ? trials->flops() : std::map<std::string, double>());
   conversion.sections["conversion"].update(scales);
+  if (!project.folds().empty())
+    conversion.sections["folded_preprocessing"] = to_json(project.folds());
   conversion.sections["kept_wide"] = kept_table(converted);
   conversion.model = std::move(converted.model);
   conversion.model.metadata["hone.precision"] = to_string(options.precision);

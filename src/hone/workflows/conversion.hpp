@@ -17,7 +17,7 @@ struct Target {
 struct Conversion {
   Model model;
   Recipe recipe;
-  /// "conversion" and "kept_wide".
+  /// "conversion", "kept_wide" and, if there is any, "folded_preprocessing".
   Json sections;
   /// Whether the scales come from noise.
   bool timing_only = false;

@@ -9,6 +9,7 @@
 #include "hone/base/log.hpp"
 #include "hone/base/progress.hpp"
 #include "hone/graph/onnx.hpp"
+#include "hone/passes/fold_preprocess.hpp"
 #include "hone/runtime/cache.hpp"
 #include "hone/workflows/int8_cache.hpp"
 #include "hone/workflows/verify.hpp"
@@ -46,6 +47,7 @@ std::string cache_key(const Project& project, const Job& job, const BuildOptions
                                      job.approximate});
   Hasher hasher;
   hasher.add(project.hash()).add(project.fingerprint()).add(to_text(settings));
+  if (!project.folds().empty()) hasher.add(to_text(to_json(project.folds())));
   for (const Path& path : {c.int8_cache, companion_path(c.int8_cache)}) {
     hasher.add(!c.int8_cache.empty() && std::filesystem::is_regular_file(path)
                    ? map_file(path).view()
@@ -92,7 +94,8 @@ EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& bui
                     .options = build,
                     .inputs = conversion.model.inputs(),
                     .outputs = conversion.model.outputs(),
-                    .domains = project.domains()};
+                    .domains = project.folding()(project.domains()),
+                    .folds = project.folds()};
   manifest.recipe = to_json(conversion.recipe);
   // The reference explains a shape that the model cannot take better than any builder does.
   if (job.verify && !project.obstacle()) project.reference().run(project.first_batch());
@@ -134,7 +137,7 @@ EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& bui
 
 Built build_engine(Project& project, const Job& job, const Backend& backend) {
   BuildOptions build = job.build;
-  build.profiles = project.profiles();
+  build.profiles = project.folding()(project.profiles());
   Built built{.cached = true};
   const auto fresh = [&] {
     built = {};
@@ -163,7 +166,9 @@ Model converted_model(const Model& source, const Manifest& manifest) {
   }
   try {
     const Recipe recipe = recipe_from_json(manifest.recipe);
-    return apply_recipe(prepare(source, recipe, constant_evaluator()), recipe).model;
+    Model model = apply_recipe(prepare(source, recipe, constant_evaluator()), recipe).model;
+    if (folds_of(source).empty()) fold_preprocess(model, manifest.folds);
+    return model;
   } catch (const Json::exception& error) {
     throw bad_input(fmt::format("the engine's manifest is damaged: {}", error.what()),
                     "build the engine again");
@@ -195,19 +200,26 @@ Subject open_subject(const Job& job, const Profile& seen) {
           fmt::format("'{}' is an engine, whose precision is settled", job.subject.string()),
           "leave out --precision and --io-type, or give the ONNX model");
     }
+    if (job.convert.fold_preprocess || !job.convert.fold_inputs.empty()) {
+      throw bad_input(
+          fmt::format("'{}' is an engine, whose inputs are settled", job.subject.string()),
+          "leave out --fold-preprocess and --fold-input, or give the ONNX model");
+    }
     const EngineFile file = read_engine(job.subject);
     subject.backend = backend_for(file, job.backend);
     subject.memory_before = used_memory(*subject.backend);
     subject.engine = load_engine(file, *subject.backend);
     subject.manifest = file.manifest;
+    if (file.manifest) subject.folds = file.manifest->folds;
   } else {
     Project project(job, seen);
     subject.backend = open_backend(job.backend);
     subject.domains = project.domains();
     subject.profiles = project.profiles();
+    subject.folds = project.folds();
     // ONNX Runtime takes a model as it is, so there is nothing to build or to check.
     if (subject.backend->info().name == "ort" && job.convert.precision == Precision::Fp32 &&
-        !job.convert.half_io) {
+        !job.convert.half_io && !job.convert.fold_preprocess) {
       BuildOptions options = job.build;
       if (!job.shapes.flags.empty() || !job.shapes.dims.empty())
         options.profiles = project.profiles();
@@ -227,11 +239,17 @@ Subject open_subject(const Job& job, const Profile& seen) {
   return subject;
 }
 
-std::vector<TensorSpec> subject_inputs(const Job& job) {
-  if (!is_engine_file(job.subject)) return load_model(job.subject).inputs();
+std::vector<TensorSpec> subject_inputs(const Job& job) { return subject_intake(job).inputs; }
+
+Intake subject_intake(const Job& job) {
+  if (!is_engine_file(job.subject)) {
+    const Model model = load_model(job.subject);
+    const Folds folds = job_folds(job, model);
+    return {Refolding(folds_of(model), folds)(model.inputs()), folds};
+  }
   const EngineFile file = read_engine(job.subject);
-  return file.manifest ? file.manifest->inputs
-                       : load_engine(file, *backend_for(file, job.backend))->info().inputs;
+  if (file.manifest) return {file.manifest->inputs, file.manifest->folds};
+  return {load_engine(file, *backend_for(file, job.backend))->info().inputs};
 }
 
 Json describe(const Subject& subject, const Path& path) {
@@ -242,13 +260,16 @@ Json describe(const Subject& subject, const Path& path) {
       manifest->results.value("/verification/reason"_json_pointer, "").starts_with("timing only");
   if (timing_only)
     log_warning("the scales of '{}' come from noise: it is fit for timing only", path.string());
+  Json folded;
+  for (const FoldedInput& fold : subject.folds) folded.push_back(fold.name);
   return {{"path", path.string()},
           {"backend", info.name},
           {"backend_version", info.version},
           {"device", subject.engine->device().info().name},
           {"precision", manifest ? Json(to_string(manifest->precision)) : Json()},
           {"status", manifest ? Json(manifest->status()) : Json()},
-          {"timing_only", timing_only ? Json(true) : Json()}};
+          {"timing_only", timing_only ? Json(true) : Json()},
+          {"folded_inputs", folded}};
 }
 
 }  // namespace hone

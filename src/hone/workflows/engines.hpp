@@ -36,6 +36,13 @@ struct Subject {
   std::optional<uint64_t> memory_before;
   /// The shapes to use where a command is given none.
   std::vector<Profile> profiles;
+  Folds folds;
+};
+
+/// What a subject takes.
+struct Intake {
+  std::vector<TensorSpec> inputs;
+  Folds folds;
 };
 
 /// Opens the back end that the file needs. An ort engine may move to other providers.
@@ -45,6 +52,8 @@ std::shared_ptr<Backend> backend_for(const EngineFile& file, BackendOptions opti
 Subject open_subject(const Job& job, const Profile& seen = {});
 /// The inputs of a model or an engine, without building anything.
 std::vector<TensorSpec> subject_inputs(const Job& job);
+/// The same, with what is folded into them.
+Intake subject_intake(const Job& job);
 /// The subject's name, back end, precision and status.
 Json describe(const Subject& subject, const Path& path);
 

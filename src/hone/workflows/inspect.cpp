@@ -61,6 +61,10 @@ Json count_work(const Job& job, const Model& model) {
   }
 }
 
+void add_folds(const Folds& folds, Report& report) {
+  if (!folds.empty()) report["folded_preprocessing"] = to_json(folds);
+}
+
 void inspect_model(const Job& job, bool check_support, Report& report) {
   const Model model = load_model(job.subject);
   size_t parameters = 0;
@@ -77,6 +81,7 @@ void inspect_model(const Job& job, bool check_support, Report& report) {
   report["model"].update(count_work(job, model));
   report["inputs"] = tensor_table(model.inputs());
   report["outputs"] = tensor_table(model.outputs());
+  add_folds(folds_of(model), report);
   report["operators"] = operator_table(model);
   if (!check_support) return;
 
@@ -116,9 +121,11 @@ void inspect_engine(const Job& job, Report& report) {
   }
   record["status"] = file.manifest ? file.manifest->status() : "unverified";
   report["engine"] = record;
-  if (file.manifest)
+  if (file.manifest) {
     add_bindings({file.manifest->inputs, file.manifest->outputs, file.manifest->options.profiles},
                  report);
+    add_folds(file.manifest->folds, report);
+  }
   try {
     const auto engine = load_engine(file, *backend_for(file, job.backend));
     report["engine"].update(

@@ -34,6 +34,11 @@ struct ConvertOptions {
   /// Widen nodes until trial runs meet the budget.
   bool widen = true;
   Budget budget;
+  /// Move the images' layout, mean and scale into the graph, so that it takes uint8 NHWC pixels.
+  /// The job's shapes stay in the layout of its model.
+  bool fold_preprocess = false;
+  /// The inputs to fold; by default, those that hold images.
+  std::vector<std::string> fold_inputs;
 };
 
 /// What a user asks for. Each workflow reads the parts that concern it.

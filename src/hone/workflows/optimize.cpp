@@ -67,10 +67,11 @@ class Race {
  public:
   Race(Project& project, Job job, TimingOptions timing)
       : project_(project), job_(std::move(job)), timing_(timing) {
-    const ShapeMap shapes = shapes_at(project.profiles()[0], &ShapeRange::opt);
-    inputs_ = seeded_inputs(project.model().inputs(), shapes, project.domains(), job_.data.seed);
-    batch_ =
-        static_cast<int64_t>(batching_for(project.model().inputs(), {exact_profile(shapes)}).least);
+    const Refolding folding = project.folding();
+    const std::vector<TensorSpec> specs = folding(project.model().inputs());
+    const ShapeMap shapes = shapes_at(folding(project.profiles()[0]), &ShapeRange::opt);
+    inputs_ = seeded_inputs(specs, shapes, folding(project.domains()), job_.data.seed);
+    batch_ = static_cast<int64_t>(batching_for(specs, {exact_profile(shapes)}).least);
   }
 
   void enter(const Backend& backend, Precision precision, bool asked_for) {
@@ -246,7 +247,7 @@ Report optimize(const Job& job, const std::vector<std::string>& backends,
                                         fmt::format(".{}.onnx", to_string(winner->precision)));
     save_model(converted_model(project.model(), manifest), onnx_path);
     write_engine(engine_path, winner->file.value());
-    report["profiles"] = profile_table(project.profiles());
+    report["profiles"] = profile_table(manifest.options.profiles);
     report.sections.update(manifest.results);
     report["timing"] = timing_table(winner->timing.value(), race.batch());
     report["winner"] = {{"backend", winner->backend}, {"backend_version", manifest.backend_version},

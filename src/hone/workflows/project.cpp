@@ -5,6 +5,7 @@
 #include "hone/base/file.hpp"
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
+#include "hone/data/folding.hpp"
 #include "hone/data/labels.hpp"
 #include "hone/graph/onnx.hpp"
 #include "hone/passes/quantize.hpp"
@@ -22,10 +23,12 @@ Model load_source(const Path& path) {
   return load_model(path);
 }
 
-// Every free dimension but the batch at one size.
-Profile trial_shapes(const std::vector<TensorSpec>& inputs, int64_t size) {
+// Every free dimension at one size, but for the batch and the channels of a folded image.
+Profile trial_shapes(const std::vector<TensorSpec>& inputs, const Folds& folds, int64_t size) {
   ShapeMap shapes;
-  for (const TensorSpec& input : inputs) {
+  for (TensorSpec input : inputs) {
+    const FoldedInput* fold = find_fold(folds, input.name);
+    if (fold != nullptr && is_float(input.type)) input = fold->as_values(fold->as_pixels(input));
     Shape& shape = shapes[input.name];
     for (const Dim& dim : input.dims.value_or(Dims(2))) {
       const int64_t free = shape.empty() ? 1 : size;
@@ -50,6 +53,14 @@ void hash_labels(const Path& path, Hasher& hasher) {
 }
 
 }  // namespace
+
+Folds job_folds(const Job& job, const Model& model) {
+  const ConvertOptions& options = job.convert;
+  if (options.fold_preprocess) return plan_folds(model, job.data.preprocess, options.fold_inputs);
+  if (!options.fold_inputs.empty())
+    throw bad_input("--fold-input is for --fold-preprocess, which is not given", "add it");
+  return folds_of(model);
+}
 
 void check_label_count(const Path& labels, size_t rows) {
   if (std::filesystem::is_regular_file(labels) && lowercase_extension(labels) != ".json")
@@ -79,6 +90,7 @@ Project::Project(const Job& job, const Profile& seen, bool needs_shapes)
       name_(job.subject.filename().string()),
       hash_(content_hash(model_)),
       domains_(infer_domains(model_)),
+      folds_(job_folds(job, model_)),
       emulator_(open_emulator(job.backend.threads)),
       reference_(model_, emulator_) {
   const DataOptions& data = job.data;
@@ -88,7 +100,11 @@ Project::Project(const Job& job, const Profile& seen, bool needs_shapes)
     throw bad_input("--max-drop is measured on real samples, and there are none",
                     "add --data, or use --min-cosine or --max-error");
   }
-  resolve_shapes(seen, needs_shapes);
+  resolve_shapes(folding().reversed()(seen), needs_shapes);
+  // Samples that no pixels give could not judge the result; say so before the work, not after.
+  const Samples& judges = (data_.samples.empty() ? calibration_ : data_).samples;
+  if (job.convert.fold_preprocess && job.verify && !judges.empty())
+    folding()(judges.read(0).inputs);
 }
 
 void Project::resolve_shapes(const Profile& seen, bool needs_shapes) {
@@ -109,7 +125,7 @@ void Project::resolve_shapes(const Profile& seen, bool needs_shapes) {
     return;
   }
   for (const int64_t size : {32, 224}) {
-    profiles_ = job_profiles(job_, inputs, trial_shapes(inputs, size));
+    profiles_ = job_profiles(job_, inputs, trial_shapes(inputs, folds_, size));
     try {
       if (!reference_.obstacle())
         reference_.run(
@@ -129,7 +145,8 @@ void Project::read_data() {
   const auto open = [&](const Path& path, bool finite) {
     return path.empty()
                ? Survey()
-               : survey(open_data(path, model_.inputs(), profiles_, options.preprocess), finite);
+               : survey(open_data(path, model_.inputs(), profiles_, options.preprocess, folds_),
+                        finite);
   };
   const bool strict = is_8bit(job_.convert.precision);
   calibration_ = open(options.calibration_data, strict);
@@ -174,7 +191,8 @@ void Project::check_output(const Path& path) const {
 const Evidence& Project::evidence() {
   if (evidence_) return *evidence_;
   if (data_.samples.empty() && calibration_.samples.empty()) {
-    return evidence_.emplace(seeded_evidence(model_.inputs(), domains_, profiles_, job_.data.seed));
+    return evidence_.emplace(
+        seeded_evidence(model_.inputs(), domains_, profiles_, job_.data.seed, folds_));
   }
   return evidence_.emplace(divide_evidence(
       data_, calibration_, job_, is_8bit(job_.convert.precision) && !has_quantization(model_)));

@@ -7,14 +7,15 @@
 
 #include "hone/workflows/evidence.hpp"
 #include "hone/workflows/reference.hpp"
+#include "hone/workflows/refolding.hpp"
 
 namespace hone {
 
 /// One model with its shapes, its data and its reference, shared by all the work of a job.
 class Project {
  public:
-  /// `seen` gives sizes for what the job leaves open. If `needs_shapes` is false, any other free
-  /// dimension gets a trial size instead of an error.
+  /// `seen` gives sizes for what the job leaves open, as the engine would take them. If
+  /// `needs_shapes` is false, any other free dimension gets a trial size instead of an error.
   explicit Project(const Job& job, const Profile& seen = {}, bool needs_shapes = true);
   Project(const Project&) = delete;
   Project& operator=(const Project&) = delete;
@@ -24,6 +25,10 @@ class Project {
   const std::string& hash() const { return hash_; }
   const std::vector<Profile>& profiles() const { return profiles_; }
   const Domains& domains() const { return domains_; }
+  /// The folded inputs of what the job makes: the model's own, or those that the job asks for.
+  const Folds& folds() const { return folds_; }
+  /// From the model's inputs, in which the project keeps shapes and samples, to the engine's.
+  Refolding folding() const { return {folds_of(model_), folds_}; }
   const Backend& emulator() const { return *emulator_; }
   Reference& reference() { return reference_; }
   const AccuracyOptions& accuracy_options() const { return job_.data.accuracy; }
@@ -63,6 +68,7 @@ class Project {
   std::string name_;
   std::string hash_;
   Domains domains_;
+  Folds folds_;
   std::shared_ptr<Backend> emulator_;
   Reference reference_;
   std::vector<Profile> profiles_;
@@ -73,6 +79,8 @@ class Project {
   std::optional<std::string> shape_obstacle_;
 };
 
+/// The folded inputs of what the job makes from `model`.
+Folds job_folds(const Job& job, const Model& model);
 /// Throws if `labels` go by position and there are not `rows` of them.
 void check_label_count(const Path& labels, size_t rows);
 /// The job's profiles for these inputs.

@@ -22,7 +22,10 @@ ShapeMap wanted_shapes(const Job& job, const Subject& subject) {
   const Profile tuned = subject.profiles.empty()
                             ? Profile()
                             : exact_profile(shapes_at(subject.profiles[0], &ShapeRange::opt));
-  ShapeMap shapes = shapes_at(job_profiles(job, inputs, tuned).at(0), &ShapeRange::opt);
+  // A job that folds gives its shapes in the model's layout, and the engine was built for them.
+  ShapeMap shapes =
+      shapes_at(job.convert.fold_preprocess ? tuned : job_profiles(job, inputs, tuned).at(0),
+                &ShapeRange::opt);
   for (const TensorSpec& input : inputs) {
     if (job.batch && is_batched(input, inputs)) shapes[input.name][0] = *job.batch;
   }
@@ -35,7 +38,7 @@ TensorMap timing_inputs(const Job& job, const Subject& subject, const ShapeMap& 
   if (job.data.data.empty()) return seeded_inputs(inputs, shapes, subject.domains, job.data.seed);
   const auto rows = static_cast<size_t>(batch);
   TensorMap first;
-  open_data(job.data.data, inputs, {exact_profile(shapes)}, job.data.preprocess)
+  open_data(job.data.data, inputs, {exact_profile(shapes)}, job.data.preprocess, subject.folds)
       .spread(rows)
       .for_each_batch("Reading samples", {rows, rows}, [&](const Batch& run) {
         first.insert(run.inputs.begin(), run.inputs.end());
@@ -103,8 +106,8 @@ Report run(const Job& job, const Path& inputs, const Path& output) {
   if (!output.empty()) check_writable(output);
   TensorMap values;
   if (!inputs.empty()) {
-    const std::vector<TensorSpec> specs = subject_inputs(job);
-    values = read_run(inputs, specs, job.data.preprocess);
+    const auto [specs, folds] = subject_intake(job);
+    values = read_run(inputs, specs, job.data.preprocess, folds);
     check_shapes(specs, shapes_of(values));
   }
   const Subject subject = open_subject(job, exact_profile(shapes_of(values)));

@@ -66,7 +66,7 @@ Verification verify(Project& project, const Job& job, const Conversion& conversi
       samples.real()
           ? job.data.accuracy
           : AccuracyOptions{.task = Task::Tensor, .row_axis = job.data.accuracy.row_axis};
-  const RunFunction candidate = runner(bench.load());
+  const RunFunction candidate = project.folding().before(runner(bench.load()));
   const Accuracy accuracy =
       project.reference().compare(candidate, samples, bench.batching, options, "Verifying");
   const Verdict verdict = judge(accuracy, job.convert.budget, precision);
