@@ -72,7 +72,7 @@ def fused_resnet(net: nn.Module) -> Callable[[Tensor], Tensor]:
 class Peers:
     def __init__(self, name: str, batch: int) -> None:
         torch.set_grad_enabled(False)
-        self.name, self.batch = name, batch
+        self.batch = batch
         self.subject = subject_of(name)
         self.inputs = gpu_inputs(self.subject, batch)
         # PyTorch gets its best forms: fused attention, and channels last from the input on.

@@ -12,16 +12,21 @@ from torch import Tensor
 Run = Callable[[], tuple[Tensor, ...]]
 
 
-def gpu_inputs(subject: Subject, batch: int) -> dict[str, Tensor]:
-    """In FP16. The samples differ, as equal data would draw less power and so run faster."""
+def sample_inputs(subject: Subject, batch: int) -> dict[str, Tensor]:
+    """The samples differ, as equal data would draw less power and so run faster."""
     torch.manual_seed(1)
 
     def batched(sample: Tensor) -> Tensor:
         if not sample.is_floating_point():
             return torch.cat([sample.roll(i, 1) for i in range(batch)])
-        return (sample.mean() + sample.std() * torch.randn(batch, *sample.shape[1:])).half()
+        return sample.mean() + sample.std() * torch.randn(batch, *sample.shape[1:])
 
-    return {name: batched(x).cuda() for name, x in subject.inputs.items()}
+    return {name: batched(x) for name, x in subject.inputs.items()}
+
+
+def gpu_inputs(subject: Subject, batch: int) -> dict[str, Tensor]:
+    inputs = sample_inputs(subject, batch).items()
+    return {name: (x.half() if x.is_floating_point() else x).cuda() for name, x in inputs}
 
 
 class Replay:

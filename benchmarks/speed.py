@@ -1,10 +1,11 @@
-"""Time Hone's cuda back end beside its peers in FP16, and check all outputs.
+"""Time Hone's cuda back end beside its FP16 peers, and check all outputs.
 
-    python benchmarks/speed.py resnet18 resnet50 vit_b16_timm bert_base --tuning-cache tuning.bin
+    python benchmarks/speed.py resnet50 vit_b16_timm bert_base --precisions fp16 int8 fp8
 
 Peers: `graph` is PyTorch under a CUDA graph, `compile` is torch.compile under one, `cudnn` is a
 ResNet fused by hand, and `rtx` is TensorRT for RTX. All have random weights and take FP16 inputs
-that are on the GPU already. Cells that the results file has are not run again.
+that are on the GPU already. In 8 bits, the nodes in kept_wide.json stay in FP16. Cells that the
+results file has are not run again.
 Needs a GPU, the packages in requirements.txt and, for `rtx`, TensorRT for RTX's Python bindings.
 """
 
@@ -17,13 +18,13 @@ import os
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 from common import hone
+from subjects import Exported, build, convert, export_for_hone
 
 PEERS = ["graph", "cudnn", "compile", "rtx"]
 WARMUP_MS = 200
@@ -45,34 +46,29 @@ def ask_peers(method: str, *arguments: Any) -> Any:
     return getattr(held["peers"], method)(*arguments)
 
 
-def export_for_hone(name: str, path: Path, batches: list[int]) -> list[str]:
-    from export_models import export
-    from peers import subject_of
-
-    subject = subject_of(name)
-    export(subject, path)
-    return subject.dim_flags(f"{batches[0]}:{batches[len(batches) // 2]}:{batches[-1]}")
-
-
 def say(text: str) -> None:
     print(f"[{time.monotonic() - START:4.0f} s] {text}", file=sys.stderr, flush=True)
 
 
 def run_models(names: list[str], args: argparse.Namespace, folder: Path) -> None:
     """Compiles the peers of all the models at once. Whatever tunes or times has the GPU alone."""
-    with ExitStack() as stack:
+    workers: list[ProcessPoolExecutor] = []
 
-        def worker() -> ProcessPoolExecutor:
-            return stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+    def worker() -> ProcessPoolExecutor:
+        workers.append(ProcessPoolExecutor(1, get_context("spawn")))
+        return workers[-1]
 
-        exports = {
-            name: worker().submit(export_for_hone, name, folder / f"{name}.onnx", args.batches)
-            for name in names
-        }
+    def prepare(name: str) -> dict[str, Exported]:
+        source = worker().submit(export_for_hone, name, folder, args.batches).result()
+        return {precision: convert(source, precision) for precision in args.precisions}
+
+    try:
+        threads = ThreadPoolExecutor(len(names))
+        models = {name: threads.submit(prepare, name) for name in names}
         cells = {(name, batch): worker() for name in names for batch in args.batches}
         opened = {cell: process.submit(open_peers, *cell) for cell, process in cells.items()}
         for cell, job in opened.items():
-            if error := job.exception() or exports[cell[0]].exception():
+            if error := job.exception():
                 say(f"{cell[0]} does not run in PyTorch: {error}")
                 names = [name for name in names if name != cell[0]]
         cells = {cell: process for cell, process in cells.items() if cell[0] in names}
@@ -83,41 +79,43 @@ def run_models(names: list[str], args: argparse.Namespace, folder: Path) -> None
         jobs = [process.submit(ask_peers, "prepare", compiled) for process in cells.values()]
         for job in jobs:
             job.result()
+        threads.shutdown()
         say("the peers are ready")
         for name in names:
-            engine = folder / f"{name}.engine"
-            options = ["--backend", "cuda", "-p", "fp16", "--io-type", "fp16", *args.hone]
             try:
-                model = folder / f"{name}.onnx"
-                built = hone("build", model, "-o", engine, *options, *exports[name].result())
+                race(name, models[name].result(), cells, args)
             except RuntimeError as error:
                 say(f"{name} does not build: {error}")
-                continue
-            for batch in args.batches:
-                peers = cells[name, batch].submit(ask_peers, "measure", WARMUP_MS, TIMED_MS)
-                row = {"model": name, "batch": batch} | peers.result()
-                row |= measure_hone(engine, batch, built)
-                say(json.dumps(row))
-                with args.results.open("a") as results:
-                    print(json.dumps(row), file=results)
+    finally:
+        for process in workers:
+            process.shutdown(wait=False)
 
 
-def measure_hone(engine: Path, batch: int, built: Any) -> dict[str, Any]:
+def race(
+    name: str,
+    models: dict[str, Exported],
+    cells: dict[tuple[str, int], ProcessPoolExecutor],
+    args: argparse.Namespace,
+) -> None:
+    engines = {precision: build(model, args.hone) for precision, model in models.items()}
+    for batch in args.batches:
+        peers = cells[name, batch].submit(ask_peers, "measure", WARMUP_MS, TIMED_MS).result()
+        runs = {precision: measure_hone(engine, batch) for precision, engine in engines.items()}
+        row = {"model": name, "batch": batch, "hone": runs} | peers
+        say(json.dumps(row))
+        with args.results.open("a") as results:
+            print(json.dumps(row), file=results)
+
+
+def measure_hone(built: dict[str, Any], batch: int) -> dict[str, Any]:
     spans = ["--warmup", WARMUP_MS, "--duration", TIMED_MS / 1000]
-    report = hone("benchmark", engine, "--batch", batch, *spans)
-    return {
-        "hone": report["timing"][0]["p50_ms"],
-        "device": report["subject"]["device"],
-        "status": built["verification"]["status"],
-        "max_error": max(difference["max_error"] for difference in built["differences"]),
-        "approximations": built["verification"].get("approximations", []),
-        "build_seconds": built["engine"]["build_seconds"],
-    }
+    report = hone("benchmark", built["engine"], "--batch", batch, *spans)
+    return built | {"ms": report["timing"][0]["p50_ms"], "device": report["subject"]["device"]}
 
 
-def read_rows(path: Path) -> dict[tuple[str, int], Any]:
+def read_rows(path: Path, precisions: list[str]) -> dict[tuple[str, int], Any]:
     rows = map(json.loads, path.read_text().splitlines() if path.exists() else [])
-    return {(row["model"], row["batch"]): row for row in rows}
+    return {(row["model"], row["batch"]): row for row in rows if set(precisions) <= set(row["hone"])}
 
 
 def peer_text(row: Any, peer: str) -> str:
@@ -127,18 +125,22 @@ def peer_text(row: Any, peer: str) -> str:
     return f"{row['peers'][peer]:.3f}" + ("" if row["peer_errors"][peer] <= MAX_ERROR else " wrong")
 
 
-def print_table(rows: list[Any], peers: list[str]) -> None:
-    print(f"| Model | Batch | {' | '.join(peers)} | Hone | Speed-up | Check | Max error |")
-    print("|---|" + "--:|" * (len(peers) + 3) + "---|--:|")
+def print_table(rows: list[Any], peers: list[str], precisions: list[str]) -> None:
+    """The speed-up is that of Hone's fastest precision over the fastest peer."""
+    names = [*peers, *(f"Hone {precision}" for precision in precisions)]
+    print(f"| Model | Batch | {' | '.join(names)} | Speed-up | Check | Max error |")
+    print("|---|" + "--:|" * (len(names) + 2) + "---|--:|")
     ratios = []
     for row in rows:
-        ratios.append(min(row["peers"].values(), default=math.nan) / row["hone"])
-        texts = [peer_text(row, peer) for peer in peers]
+        runs = [row["hone"][precision] for precision in precisions]
+        best = min(runs, key=lambda run: run["ms"])
+        ratios.append(min(row["peers"].values(), default=math.nan) / best["ms"])
+        texts = [peer_text(row, peer) for peer in peers] + [f"{run['ms']:.3f}" for run in runs]
         print(
-            f"| {row['model']} | {row['batch']} | {' | '.join(texts)} | {row['hone']:.3f} "
-            f"| {ratios[-1]:.2f} | {row['status']} | {row['max_error']:.4f} |"
+            f"| {row['model']} | {row['batch']} | {' | '.join(texts)} "
+            f"| {ratios[-1]:.2f} | {best['status']} | {best['max_error']:.4f} |"
         )
-    devices = " and ".join(sorted({row["device"] for row in rows}))
+    devices = " and ".join(sorted({row["hone"][precisions[0]]["device"] for row in rows}))
     mean = math.prod(ratios) ** (1 / len(ratios))
     print(f"\nMilliseconds on {devices}. Geometric mean of the speed-ups: {mean:.3f}")
 
@@ -149,7 +151,8 @@ def main() -> None:
     )
     parser.add_argument("models", nargs="+", help="names as in export_models.py")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 8, 128], help="up to three")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--precisions", nargs="+", choices=["fp16", "int8", "fp8"], default=["fp16"])
     parser.add_argument("--results", type=Path, default=Path("speed.jsonl"))
     parser.add_argument("--together", type=int, default=1, help="models to prepare at once")
     parser.add_argument("--tuning-cache", help="a file in which Hone keeps its tuning results")
@@ -167,14 +170,14 @@ def main() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "2")
 
     cells = [(name, batch) for name in args.models for batch in args.batches]
-    done = read_rows(args.results)
+    done = read_rows(args.results, args.precisions)
     names = list(dict.fromkeys(name for name, batch in cells if (name, batch) not in done))
     for first in range(0, len(names), args.together):
         with tempfile.TemporaryDirectory() as folder:
             run_models(names[first : first + args.together], args, Path(folder))
-    done = read_rows(args.results)
+    done = read_rows(args.results, args.precisions)
     if rows := [done[cell] for cell in cells if cell in done]:
-        print_table(rows, args.peers)
+        print_table(rows, args.peers, args.precisions)
     if len(rows) < len(cells):
         raise SystemExit("some models did not run")
 

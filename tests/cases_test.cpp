@@ -76,6 +76,15 @@ class HardCase : public CliTest, public testing::WithParamInterface<std::string>
     return std::nullopt;
   }
 
+  void expect_to_hold_on(const std::string& backend, const std::string& options) const {
+    if (const auto reason = missing(backend)) GTEST_SKIP() << *reason;
+    if (refuses()) return expect_refusal(backend);
+    const auto result = build_for(backend + options);
+    if (!result) GTEST_SKIP() << backend << " lacks a node of the model, and named it";
+    expect_narrow_product(*result);
+    expect_match("m.engine");
+  }
+
   Json spec_;
   std::string flags_;
 };
@@ -104,23 +113,9 @@ TEST_P(HardCase, HoldsOnOrt) {
   expect_match("m.engine");
 }
 
-TEST_P(HardCase, HoldsOnTensorRt) {
-  if (const auto reason = missing("tensorrt")) GTEST_SKIP() << *reason;
-  if (refuses()) return expect_refusal("tensorrt");
-  const auto result = build_for("tensorrt");
-  if (!result) GTEST_SKIP() << "this TensorRT lacks a node of the model, and named it";
-  expect_narrow_product(*result);
-  expect_match("m.engine");
-}
+TEST_P(HardCase, HoldsOnTensorRt) { expect_to_hold_on("tensorrt", ""); }
 
-TEST_P(HardCase, HoldsOnCuda) {
-  if (const auto reason = missing("cuda")) GTEST_SKIP() << *reason;
-  if (refuses()) return expect_refusal("cuda");
-  const auto result = build_for("cuda --effort 1");
-  if (!result) GTEST_SKIP() << "cuda lacks a node of the model, and named it";
-  expect_narrow_product(*result);
-  expect_match("m.engine");
-}
+TEST_P(HardCase, HoldsOnCuda) { expect_to_hold_on("cuda", " --effort 1"); }
 
 TEST_P(HardCase, HoldsInTheSimulator) {
   if (refuses()) GTEST_SKIP() << "it is refused before any back end sees it";
@@ -131,7 +126,10 @@ TEST_P(HardCase, HoldsInTheSimulator) {
     GTEST_SKIP() << "cuda lacks " << nodes[0].op;
   const TensorMap inputs = read_arrays(path("case/inputs.npz"));
   const compiler::Program program = compiler::lower(model, shapes_of(inputs));
-  expect_match(Simulator({&program}).run(program, inputs));
+  const Simulator simulator({&program});
+  expect_match(simulator.run(program, inputs));
+  if (spec_["precision"] == "int8")
+    expect_match(simulator.run(program, inputs, Simulator::Way::Others));
 }
 
 TEST_P(HardCase, BuildsOnTensorRtForRtx) {

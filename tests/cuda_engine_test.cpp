@@ -104,6 +104,16 @@ TEST_F(CudaEngine, DropsAnApproximationThatMissesTheBudget) {
   EXPECT_FALSE(outcome.json()["verification"].contains("approximations"));
 }
 
+TEST_F(CudaEngine, ProfilesEachStepBesideItsFloor) {
+  report(kBuild);
+  const Json layers = report("benchmark m.engine --profile --iterations 5")["layers"];
+  ASSERT_FALSE(layers.empty());
+  for (const Json& layer : layers) {
+    EXPECT_GT(layer["floor_ms"].get<double>(), 0);
+    EXPECT_THAT(layer["bound_by"].get<std::string>(), testing::AnyOf("memory", "arithmetic"));
+  }
+}
+
 TEST_F(CudaEngine, LeavesAModelThatItCannotRunToTheCpuInARace) {
   save("m.onnx", model_of("(float[6] x) => (int64[1,?] y) { y = NonZero(x) }"));
   const Json result = report("optimize m.onnx -o out -p fp32 --iterations 5");

@@ -215,9 +215,9 @@ Draft declare(const Code& code, DType output, Kernel kernel, const Declaration& 
   return {kernel, code.reads()};
 }
 
-void settle_numbers(Kernel& kernel, bool generic) {
+void settle_numbers(Kernel& kernel, Arguments arguments) {
   const std::string_view marked_source = kernel.source;
-  generic &= 4 * std::ranges::count(marked_source, kNumberStart) + 8 * kernel.buffers.size() <=
+  const bool fit = 4 * std::ranges::count(marked_source, kNumberStart) + 8 * kernel.buffers.size() <=
              kArgumentBytes;
   std::string source;
   size_t done = 0;
@@ -226,11 +226,11 @@ void settle_numbers(Kernel& kernel, bool generic) {
     const std::string number(marked_source.substr(start + 1, end - start - 1));
     source += marked_source.substr(done, start - done);
     done = end + 1;
-    if (!generic) {
+    const bool real = number.ends_with('f');
+    if (!fit || arguments < (real ? Arguments::All : Arguments::Integers)) {
       source += number;
       continue;
     }
-    const bool real = number.ends_with('f');
     source += fmt::format(fmt::runtime(real ? "bits_as<float>(a.n[{}])" : "a.n[{}]"),
                           kernel.numbers.size());
     kernel.numbers.push_back(real ? std::bit_cast<int32_t>(parse_float(number))

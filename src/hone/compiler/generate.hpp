@@ -7,12 +7,15 @@
 
 namespace hone::compiler {
 
+/// Which of a kernel's numbers are arguments, and not part of its source.
+enum class Arguments { None, Integers, All };
+
 /// A kernel whose buffers are not numbered yet, and whose numbers are still marked.
 struct Draft {
   Kernel kernel;
   Arrays reads;
-  /// Whether it takes its numbers as arguments even in a program that is not generic.
-  bool generic = false;
+  /// If set, it holds whatever the program's other kernels do.
+  std::optional<Arguments> arguments = std::nullopt;
   double bytes_read = 0;  ///< Counted for the plain kernels only.
 };
 
@@ -34,7 +37,7 @@ struct Declaration {
 
 /// Wraps the body in the kernel's declaration.
 Draft declare(const Code& code, DType output, Kernel kernel, const Declaration& more = {});
-/// Writes the numbers into the source, or, for a generic kernel, into its arguments.
-void settle_numbers(Kernel& kernel, bool generic);
+/// Writes the numbers into the source or into the arguments.
+void settle_numbers(Kernel& kernel, Arguments arguments);
 
 }  // namespace hone::compiler

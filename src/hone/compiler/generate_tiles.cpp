@@ -173,7 +173,7 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t) {
         braced({t.stages, t.resident, g.windows, t.walkers, t.cluster_down, t.cluster_across})));
   }
   Draft draft = declare(code, array->type, kernel, {t.teams == 0 ? "tiles.cuh" : "pipeline.cuh"});
-  draft.generic = true;
+  draft.arguments = Arguments::Integers;  // so that layers of all sizes share it
   return draft;
 }
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "hone/base/convert.hpp"
 #include "hone/compiler/rewrites.hpp"
 #include "hone/graph/edit.hpp"
 #include "hone/passes/pass.hpp"
@@ -61,27 +62,33 @@ struct Factors {
   int visited = 0;
 };
 
+struct Match {
+  std::string op;
+  Attributes attributes = {};
+  double factor = 1;  // of the operator's result
+};
+
 class Matcher {
  public:
   Matcher(Value* x, DType type) : x_(x), type_(type) {}
 
-  // The operator and its attributes, if `result` is an activation of x.
-  std::optional<std::pair<std::string, Attributes>> match(Value* result) const {
+  // Nothing unless `result` is an activation of x.
+  std::optional<Match> match(Value* result) const {
     const Factors top(result, x_);
     if (top.power != 1 || top.others.size() != 1) return std::nullopt;
     if (const Node* gate = top.others[0]->producer(); top.number == 1 && gate != nullptr) {
-      if (gate->is("Sigmoid") && uncast(gate->input(0)) == x_) return {{"Swish", {}}};
+      if (gate->is("Sigmoid") && uncast(gate->input(0)) == x_) return Match{"Swish"};
       if (gate->is("HardSigmoid") && uncast(gate->input(0)) == x_ &&
           gate->get("beta", 0.5F) == 0.5F &&
           near(gate->get("alpha", 0.2F), 1.0 / 6, DType::Float32))
-        return {{"HardSwish", {}}};
+        return Match{"HardSwish"};
     }
-    const Node* curve = top.number == 0.5 ? plus_one(top.others[0]) : nullptr;
+    const Node* curve = plus_one(top.others[0]);
     if (curve != nullptr && curve->is("Erf") &&
         is_multiple(curve->input(0), 1 / std::numbers::sqrt2, 1))
-      return {{"Gelu", {}}};
+      return Match{"Gelu", {}, 2 * top.number};
     if (curve != nullptr && curve->is("Tanh") && is_cubic(curve->input(0)))
-      return {{"Gelu", {{"approximate", std::string("tanh")}}}};
+      return Match{"Gelu", {{"approximate", std::string("tanh")}}, 2 * top.number};
     return std::nullopt;
   }
 
@@ -126,25 +133,36 @@ void collect_operands(Value* value, int reach, std::vector<Value*>& found) {
     collect_operands(node->input(i), reach - 1, found);
 }
 
-}  // namespace
-
-bool fuse_activations(Model& model) {
-  return rewrite(model, [](Node& node) {
-    if (!node.is("Mul") || !is_float(node.output()->type)) return false;
-    std::vector<Value*> candidates;
-    for (Value* input : node.inputs()) collect_operands(input, 1, candidates);
-    for (Value* x : candidates) {
-      const auto found =
-          Matcher(x, is_half(x->type) ? x->type : node.output()->type).match(node.output());
-      if (!found) continue;
-      const DType type = node.output()->type;
-      node.set_input(0, x->type == type ? x : Cursor::before(node).cast(x, type));
+bool fuse(Node& node, bool any_factor) {
+  if (!node.is("Mul") || !is_float(node.output()->type)) return false;
+  std::vector<Value*> candidates;
+  for (Value* input : node.inputs()) collect_operands(input, 1, candidates);
+  const DType type = node.output()->type;
+  for (Value* x : candidates) {
+    const auto found = Matcher(x, is_half(x->type) ? x->type : type).match(node.output());
+    if (!found || (found->factor != 1 && !any_factor)) continue;
+    const Cursor at = Cursor::before(node);
+    node.set_input(0, x->type == type ? x : at.cast(x, type));
+    if (found->factor == 1) {
       node.set_input(1, nullptr);
-      std::tie(node.op, node.attributes) = *found;
+      node.op = found->op, node.attributes = found->attributes;
       return true;
     }
-    return false;
-  });
+    const Tensor factor = cast(Tensor::floats({}, {static_cast<float>(found->factor)}), type);
+    node.set_input(0, at.emit(node.name() + "/gelu", found->op, {node.input(0)}, found->attributes));
+    node.set_input(1, at.constant(node.name() + "/factor", factor));
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+// Whole patterns first. What is left is GELU whose half has gone into a factor for each channel.
+bool fuse_activations(Model& model) {
+  const bool whole = rewrite(model, [](Node& node) { return fuse(node, false); });
+  model.graph->remove_unused();
+  return rewrite(model, [](Node& node) { return fuse(node, true); }) || whole;
 }
 
 size_t approximate_gelu(Model& model) {

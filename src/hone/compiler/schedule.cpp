@@ -133,8 +133,9 @@ class Scheduler {
     if (step.also_writes) draft.kernel.buffers.push_back(*step.also_writes);
     draft.kernel.buffers.push_back(step.writes);
     // What runs only once need not be fast, and is better not compiled for each layer.
-    settle_numbers(draft.kernel, generic_ || draft.generic ||
-                                     program_.buffers[step.writes].role == Buffer::Role::Prepared);
+    const bool generic = generic_ || program_.buffers[step.writes].role == Buffer::Role::Prepared;
+    settle_numbers(draft.kernel,
+                   draft.arguments.value_or(generic ? Arguments::All : Arguments::None));
     return draft.kernel;
   }
 

@@ -82,7 +82,11 @@ std::vector<LayerTime> average_layer_times(const std::vector<LayerTime>& times, 
   for (const LayerTime& time : times) {
     const auto [place, added] = places.try_emplace(time.name, means.size());
     if (added) means.push_back({time.name});
-    means[place->second].milliseconds += time.milliseconds / runs;
+    LayerTime& mean = means[place->second];
+    mean.milliseconds += time.milliseconds / runs;
+    for (const auto floor : {&LayerTime::memory_floor, &LayerTime::arithmetic_floor}) {
+      if (const auto& part = time.*floor) mean.*floor = (mean.*floor).value_or(0) + *part / runs;
+    }
   }
   return means;
 }

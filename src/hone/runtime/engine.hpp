@@ -31,6 +31,9 @@ struct Layer {
 struct LayerTime {
   std::string name;
   double milliseconds = 0;
+  /// The least time for its bytes and for its arithmetic, if the back end can tell.
+  std::optional<double> memory_floor = std::nullopt;
+  std::optional<double> arithmetic_floor = std::nullopt;
 };
 
 /// A view of memory on the engine's device.

@@ -56,9 +56,16 @@ Json layer_table(const Subject& subject, const TensorMap& inputs) {
   for (const LayerTime& time : times) total += time.milliseconds;
   Json table = Json::array();
   for (const LayerTime& time : times) {
-    table.push_back({{"time_ms", time.milliseconds},
-                     {"share_percent", total > 0 ? 100 * time.milliseconds / total : 0},
-                     {"name", time.name}});
+    Json row{{"time_ms", time.milliseconds},
+             {"share_percent", total > 0 ? 100 * time.milliseconds / total : 0}};
+    if (time.memory_floor && time.arithmetic_floor) {
+      const double floor = std::max(*time.memory_floor, *time.arithmetic_floor);
+      row.update(Json{{"floor_ms", floor},
+                      {"above_floor_ms", time.milliseconds - floor},
+                      {"bound_by", *time.memory_floor < floor ? "arithmetic" : "memory"}});
+    }
+    row["name"] = time.name;
+    table.push_back(std::move(row));
   }
   return table;
 }

@@ -191,6 +191,17 @@ class Search {
   size_t allowance_ = 0;
 };
 
+// Any rounding changes some codes, and so moves the error a little either way. A small rise counts
+// only if FP16 has a share in the error by itself.
+bool halves_do_harm(Trials& trials, const Recipe& recipe) {
+  const double without = trials.damage(Search::without_halves(recipe));
+  const double with = trials.damage(recipe);
+  if (with <= 1.15 * without || with > 2 * without) return with > 2 * without;
+  Recipe alone = recipe;
+  for (const Site& site : find_sites(trials.model())) alone.keep_fp16[site.node->name()];
+  return trials.damage(alone) > 0.3 * without;
+}
+
 }  // namespace
 
 void keep_pointless_products(Trials& trials, Recipe& recipe) {
@@ -205,10 +216,7 @@ void widen_to_fp16(Trials& trials, const std::map<std::string, double>& noise, b
     search.keep_harmful();
   }
   search.meet_budget();
-  if (recipe.half_rest &&
-      trials.damage(recipe) > 1.15 * trials.damage(Search::without_halves(recipe))) {
-    widen_to_fp32(trials, recipe);
-  }
+  if (recipe.half_rest && halves_do_harm(trials, recipe)) widen_to_fp32(trials, recipe);
 }
 
 }  // namespace hone

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "hone/backends/cuda/ceilings.hpp"
 #include "hone/backends/cuda/engine.hpp"
 
 namespace hone::cuda {
@@ -83,6 +84,7 @@ class CudaContext final : public Context {
   std::vector<LayerTime> time_layers(Stream& stream, int runs) override {
     const Binding& binding = bindings_.front();
     const auto timer = stream.create_timer();
+    const Ceilings ceilings(owner_.workshop());
     std::vector<LayerTime> times;
     for (size_t step = 0; step < binding.plan->methods().size(); ++step) {
       const Stream::Replay replay = record(stream, [&] {
@@ -93,7 +95,9 @@ class CudaContext final : public Context {
       timer->start();
       replay(stream);
       timer->stop();
-      times.push_back({binding.plan->program().steps[step].name, timer->milliseconds()});
+      const Step& work = binding.plan->program().steps[step];
+      times.push_back({work.name, timer->milliseconds(), runs * ceilings.time_to_move(work.bytes),
+                       runs * ceilings.time_to_multiply(work.flops, work.type)});
     }
     // A step that adds to its result in place has now done so many times.
     binding.plan->enqueue(stream, binding.addresses, arena_.data());

@@ -13,6 +13,7 @@ class CudaEngine final : public Engine {
   CudaEngine(const Model& model, const BuildOptions& options,
              const std::shared_ptr<Device>& device);
 
+  Workshop& workshop() const { return workshop_; }
   compiler::Store& store() { return workshop_.store; }
   /// Makes the plans of the profiles' tuned shapes, and returns how many layers had to be raced.
   size_t tune();
