@@ -58,9 +58,9 @@ const Case kCases[] = {
      R"((float[1,32,5,5] x, float[32,16,3,3] w1, float[5,32,1,1] w2) => (float[] y) {
       a = Conv<group=2>(x, w1) b = Relu(a) y = Conv(b, w2) })"},
     {"EncoderLayer", ">f16+i8 i8>f16 f16>i8 i8>f16 >f16+i8 i8>i8 i8>f16",
-     R"((float[2,37,32] x, float[32] wg, float[32,32] wq, float[32,32] wk, float[32,32] wv, float[32,32] wo, float[32] wb,
-         float[32,80] w1, float[80] wc, float[80] we, float[80,32] w2) => (float[] y)
-      <int64[4] s = {2,37,2,16}, int64[3] r = {2,37,32}> {
+     R"((float[2,21,64] x, float[64] wg, float[64,64] wq, float[64,64] wk, float[64,64] wv, float[64,64] wo, float[64] wb,
+         float[64,48] w1, float[48] wc, float[48] we, float[48,64] w2) => (float[] y)
+      <int64[4] s = {2,21,2,32}, int64[3] r = {2,21,64}> {
       n = LayerNormalization(x, wg, wb) q0 = MatMul(n, wq) q1 = Add(q0, wb) k1 = MatMul(n, wk) v1 = MatMul(n, wv)
       q2 = Reshape(q1, s) k2 = Reshape(k1, s) v2 = Reshape(v1, s)
       q = Transpose<perm=[0,2,1,3]>(q2) k = Transpose<perm=[0,2,3,1]>(k2) v = Transpose<perm=[0,2,1,3]>(v2)
@@ -187,7 +187,7 @@ TEST_P(Codes, CompileWithNvrtc) {
   hopper.effort = 0;
   for (const auto& [precision, target] :
        {std::pair(Precision::Fp8, hopper), {Precision::Int8, {.effort = 0}}}) {
-    const compiler::Program program = lowered(quantized(GetParam().graph, precision), true, target);
+    const compiler::Program program = lowered(quantized(GetParam().graph, precision), !target.has_pipelines(), target);
     std::set<std::string> sources;
     for (const compiler::Kernel* kernel : kernels_of(program)) sources.insert(kernel->source);
     for (const std::string& source : sources)
@@ -211,12 +211,22 @@ INSTANTIATE_TEST_SUITE_P(Cuda, Codes, testing::ValuesIn(kCases),
 INSTANTIATE_TEST_SUITE_P(Cuda, CasesOnTheGpu, testing::ValuesIn(kCases),
                          [](const auto& info) { return info.param.name; });
 
-TEST_F(CodesOnTheGpu, BlocksTakeSeveralTilesAndShareTheirLoads) {
+TEST_F(CodesOnTheGpu, BlocksTakeSeveralTiles) {
   expect_right(
       quantized(R"((float[5,144,61,67] x, float[144,144,3,3] w, float[144] wb) => (float[] y) {
     a = Conv<pads=[1,1,1,1]>(x, w, wb) b = Add(a, x) c = Relu(b) y = GlobalAveragePool(c) })",
                 Precision::Int8),
       2, tolerance(Precision::Int8));
+}
+
+TEST_F(CodesOnTheGpu, ShortAttentionWalksThroughManyHeads) {
+  for (const char* shapes : {"float[70,9,75,32] q, float[70,9,32,41] k, float[70,9,41,32] v, bool[70,1,1,41] keep",
+                             "float[9,33,330,64] q, float[9,33,64,72] k, float[9,33,72,64] v, bool[9,1,330,72] keep"}) {
+    const std::string graph = fmt::format(R"(({}) => (float[] y) <float zero = {{0}}, float low = {{-10000}}> {{
+      m = Where(keep, zero, low) a = MatMul(q, k) b = Add(a, m) p = Softmax(b) y = MatMul(p, v) }})", shapes);
+    expect_right(quantized(graph.c_str(), Precision::Fp16), 1, 0.02);
+    EXPECT_THAT(log_, HasSubstr("short attention, 4 warpgroups"));
+  }
 }
 
 // The copy engine cannot follow so wide a step.
@@ -230,10 +240,10 @@ TEST_F(CodesOnTheGpu, ThePortableKernelRunsOnAnyGpu) {
   EXPECT_EQ(engine->layers().at(1).precision, "int8");
 }
 
-// One long sum, which the 8-bit kernels cannot divide among the processors.
+// A few long sums, which the 8-bit kernels cannot divide among the processors.
 TEST_F(CodesOnTheGpu, ALayerThatIsSlowIn8BitsIsTriedInFloats) {
   const auto engine = expect_right(
-      quantized("(float[1,122880] x, float[122880,16] w) => (float[] y) { y = MatMul(x, w) }",
+      quantized("(float[64,122880] x, float[122880,32] w) => (float[] y) { y = MatMul(x, w) }",
                 Precision::Int8),
       1, tolerance(Precision::Int8));
   EXPECT_THAT(log_, HasSubstr(" in floats, and "));

@@ -150,6 +150,10 @@ const Case kCases[] = {
     {"AttentionWithAFullBias", "attention",
      R"((float[1,1,16,8] q, float[1,1,16,8] k, float[1,1,16,8] v, float[1,1,16,16] bias)
       => (float y) { t = Transpose<perm=[0,1,3,2]>(k) a = MatMul(q, t) b = Add(a, bias) p = Softmax(b) y = MatMul(p, v) })"},
+    {"AttentionScaledFromItsShape", "attention",
+     R"((float[n,1,16,8] q, float[n,1,16,8] k, float[n,1,16,8] v) => (float y) <int64 first = {0}> {
+      s = Shape(q) g = Gather(s, first) f = Cast<to=1>(g) r = Sqrt(f) c = Reciprocal(r) t = Transpose<perm=[0,1,3,2]>(k)
+      i = Mul(q, c) j = Mul(t, c) a = MatMul(i, j) p = Softmax(a) y = MatMul(p, v) })"},
     {"IntegerBounds", nullptr, R"((float[3,50] x) => (float y) <float k = {9}, int32 top = {12}> {
       s = Mul(x, k) i = Cast<to=6>(s) c = Clip(i, , top) m = ReduceMax<axes=[1]>(c) n = ReduceMin<axes=[1]>(c)
       d = Sub(m, n) y = Cast<to=1>(d) })"},

@@ -73,6 +73,7 @@ unsigned larger_pair(T, unsigned x, unsigned y) {
   return larger(x, y) | unsigned(larger(x >> 16, y >> 16)) << 16;
 }
 inline float quick_exp2(float x) { return exp2f(x); }
+inline float rough_tanh(float x) { return tanhf(x); }
 inline float quick_reciprocal(float x) { return 1 / x; }
 template <class T>
 T rsqrt(T x) {

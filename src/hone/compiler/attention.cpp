@@ -48,15 +48,21 @@ bool find_masks(const ArrayPtr& x, Product& product, std::set<const Array*>& cle
          });
 }
 
-// `x` without a constant factor that lies beneath its views.
-ArrayPtr unscaled(const ArrayPtr& x, double& scale) {
-  if (x->factor && !x->stored) {
-    scale *= *x->factor;
-    return unscaled(x->sources[0], scale);
+// `x` without the constant factors that lie beneath its views, and if asked without the casts.
+ArrayPtr stripped(const ArrayPtr& x, double& scale, bool casts_too) {
+  if (!x->stored && (x->factor || (casts_too && is_float_cast(x)))) {
+    scale *= x->factor.value_or(1);
+    return stripped(x->sources[0], scale, casts_too);
   }
   if (!x->locate) return x;
-  const ArrayPtr source = unscaled(x->sources[0], scale);
+  const ArrayPtr source = stripped(x->sources[0], scale, casts_too);
   return source == x->sources[0] ? x : view(source, x->shape, x->locate);
+}
+
+// Conversion keeps a factor in FP32 if it is computed from a shape, as PyTorch's attention has it.
+ArrayPtr unscaled(const ArrayPtr& x, double& scale) {
+  double unused = 1;
+  return stripped(x, scale, stripped(x, unused, true)->type == x->type);
 }
 
 // One element, in three passes over the keys.
@@ -82,6 +88,13 @@ Scalar attend_plainly(Code& code, const Product& self, const Coordinates& at) {
 }
 
 }  // namespace
+
+std::string logit(Code& code, const Product& product, const Coordinates& at) {
+  const Scalar dot("dot", DType::Float32);
+  if (product.plain) return (dot * product.call.scale).text();
+  code.substitute(product.scores, dot * product.score_scale);
+  return as(code.at(product.logits, at), DType::Float32).text();
+}
 
 ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values) {
   ArrayPtr softmax = probabilities;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "hone/compiler/product.hpp"
 #include "hone/compiler/views.hpp"
@@ -44,6 +45,21 @@ bool passes_factors(const Call& call) {
          (call.activation == Activation::Clip && call.low == 0 && std::isinf(call.high));
 }
 
+// These take one special function, not two. Their error, 2^-12 of the input, is lost in a code.
+void use_rough_activation(Product& product) {
+  const auto gated = [](const Scalar& x, const Scalar& argument) {
+    return 0.5 * x * call("rough_tanh", {argument}) + 0.5 * x;
+  };
+  constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  if (product.call.activation == Activation::Silu)
+    product.activate = [=](const Scalars& x) { return gated(x[0], 0.5 * x[0]); };
+  if (product.call.activation == Activation::GeluTanh) {
+    product.activate = [=](const Scalars& x) {
+      return gated(x[0], x[0] * (kSlope + kSlope * 0.044715 * (x[0] * x[0])));
+    };
+  }
+}
+
 ArrayPtr with_codes(const ArrayPtr& x, const Arrays& factors, DType type) {
   Product next = *x->product;
   const bool attends = next.call.kind == Call::Kind::Attention;
@@ -65,6 +81,7 @@ ArrayPtr with_codes(const ArrayPtr& x, const Arrays& factors, DType type) {
   } else {
     next.gain = gain;
   }
+  use_rough_activation(next);
   next.factors.clear();
   ArrayPtr result = product_array(type, x->shape, x->order, std::move(next), x->reduction);
   result->name = x->name;

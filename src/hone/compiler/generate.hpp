@@ -24,6 +24,8 @@ Draft draft_kernel(const ArrayPtr& array, const ArrayPtr& twin = nullptr);
 Draft draft_scatter(const ArrayPtr& array);
 /// Tiled kernels for an attention product: the one that suits most shapes, and with `all` others.
 std::vector<Draft> draft_attention(const ArrayPtr& array, bool all);
+/// More of them for Hopper, where the keys are few.
+std::vector<Draft> draft_short_attention(const ArrayPtr& array, const Target& target);
 /// The same for a product that has a Stem.
 std::vector<Draft> draft_stem(const ArrayPtr& array, bool all);
 /// The same for other products; none where the tiles do not suit or cannot win.

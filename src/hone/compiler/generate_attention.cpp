@@ -37,17 +37,11 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
   const std::string first_query = code.value(place[2] * rows).text();
 
   code.lambda("logit", "int query, int key, float dot", [&] {
-    const Scalar dot("dot", DType::Float32);
-    if (product.plain) return (dot * product.call.scale).text();
-    code.substitute(product.scores, dot * product.score_scale);
-    return as(code.at(product.logits, {place[0], place[1], Index::variable("query", queries),
-                                       Index::variable("key", keys)}),
-              DType::Float32)
-        .text();
+    return logit(code, product,
+                 {place[0], place[1], Index::variable("query", queries), Index::variable("key", keys)});
   });
   code.lambda("gain", "int feature", [&] {
-    const Index channel = place[1] * width + Index::variable("feature", width);
-    return product.gain ? code.at(product.gain, {channel % product.gain->size()}).text() : "1.F";
+    return gain(code, product, place[1] * width + Index::variable("feature", width)).text();
   });
   code.line(fmt::format("attend<{}, {}, {}, {}, {}>({}, {}, {}, {}, logit, gain);", depth, width,
                         warps, tiles, product.zeroes_nan, matrices, first_query, marked(queries),

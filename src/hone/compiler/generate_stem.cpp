@@ -40,8 +40,7 @@ void write_lambdas(Code& code, const Array& array) {
     return product.activate ? product.activate({Scalar("x", DType::Float32)}).text() : "x";
   });
   code.lambda("gain", "int channel", [&] {
-    const Index channel = Index::variable("channel", array.shape[1]);
-    return product.gain ? code.at(product.gain, {channel % product.gain->size()}).text() : "1.F";
+    return gain(code, product, Index::variable("channel", array.shape[1])).text();
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "hone/compiler/generate.hpp"
+#include "hone/compiler/hopper.hpp"
 #include "hone/compiler/product.hpp"
 #include "hone/compiler/tiling.hpp"
 #include "hone/compiler/views.hpp"
@@ -23,6 +24,7 @@ struct Geometry {
     work.columns = w->shape[matrices ? 2 : 0];
     work.rows = array.size() / work.columns;
     pitch = work.bytes = x->shape[matrices ? 2 : 1] * size_of(x->type);
+    work.has_libraries = is_uniform(array);
     work.result_size = size_of(array.type);
     work.residual_size = product.residual ? size_of(product.residual->type) : 0;
     work.heavy_activation = call.activation > Activation::LeakyRelu;
@@ -93,42 +95,10 @@ void write_lambdas(Code& code, const Array& array, int64_t columns) {
   });
 }
 
-// Its registers must be named one by one.
-void write_instruction(Code& code, DType type, int64_t columns) {
-  const bool whole = type == DType::Int8;
-  const char* types = type == DType::Float16    ? "k16.f32.f16.f16"
-                      : type == DType::BFloat16 ? "k16.f32.bf16.bf16"
-                                                : (whole ? "k32.s32.s8.s8" : "k32.f32.e4m3.e4m3");
-  const int64_t count = columns / 2;
-  std::vector<std::string> places;
-  std::vector<std::string> sums;
-  for (int64_t i = 0; i < count; ++i) {
-    places.push_back(fmt::format("%{}", i));
-    sums.push_back(fmt::format(R"("+{}"(d[{}][{}]))", whole ? 'r' : 'f', i / 4, i % 4));
-  }
-  code.line("const auto multiply = [](auto& d, u64 x, u64 w, int add) {");
-  code.line(fmt::format(
-      R"(  asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, %{}, %{}, p{}; }}")",
-      count + 2, columns, types, fmt::join(places, ", "), count, count + 1,
-      whole ? "" : (is_half(type) ? ", 1, 1, 0, 0" : ", 1, 1")));
-  code.line(fmt::format(R"(      : {} : "l"(x), "l"(w), "r"(add));)", fmt::join(sums, ", ")));
-  code.line("};");
-}
-
-TensorMap map_of(Code& code, const ArrayPtr& x, const Tiling& tiling, int64_t rows) {
-  const Strided strided = as_strided(x).value();
-  code.pointer(strided.base);
-  return {.read = static_cast<size_t>(std::ranges::find(code.reads(), strided.base) -
-                                      code.reads().begin()),
-          .offset = strided.offset * size_of(x->type),
-          .span = tiling.span,
-          .rows = rows};
-}
-
 std::vector<TensorMap> tensor_maps(Code& code, const Product& product, const Geometry& g,
                                    const Tiling& tiling) {
   const Workload& work = g.work;
-  TensorMap x = map_of(code, product.operands[0], tiling, tiling.rows() / tiling.cluster_across);
+  TensorMap x = map_of(code, product.operands[0], tiling.span, tiling.rows());
   x.sizes = {work.bytes, work.rows};
   x.strides = {g.pitch};
   if (g.windows) {
@@ -140,7 +110,7 @@ std::vector<TensorMap> tensor_maps(Code& code, const Product& product, const Geo
       x.steps.push_back(g.steps[i]);
     }
   }
-  TensorMap w = map_of(code, product.operands[1], tiling, tiling.columns / tiling.cluster_down);
+  TensorMap w = map_of(code, product.operands[1], tiling.span, tiling.columns());
   w.sizes = {work.taps * work.bytes, work.columns};
   w.strides = {w.sizes[0]};
   return {x, w};
@@ -152,8 +122,7 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t) {
   Kernel kernel{.blocks = t.blocks,
                 .threads = static_cast<int>(t.threads()),
                 .shared_bytes = static_cast<size_t>(t.shared_bytes),
-                .label = t.label(),
-                .cluster = static_cast<int>(t.cluster_down * t.cluster_across)};
+                .label = t.label()};
   write_lambdas(code, *array, g.work.columns);
   const std::string rest = fmt::format("{}, a.out, {}",
                                        product.residual ? address(code, product.residual)
@@ -161,16 +130,16 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t) {
                                        braced(g.numbers()));
   if (t.teams == 0) {
     const std::string x = address(code, product.operands[0]);
-    code.line(fmt::format("multiply_tiles<{}, {}, {}>({}, {}, {}, describe, finish);", t.groups,
-                          t.strips, t.columns, x, address(code, product.operands[1]), rest));
+    code.line(fmt::format("multiply_tiles<{}, {}, {}>({}, {}, {}, describe, finish);", t.down,
+                          t.strips, t.width, x, address(code, product.operands[1]), rest));
   } else {
     kernel.maps = tensor_maps(code, product, g, t);
-    write_instruction(code, product.call.type, t.columns);
+    write_instruction(code, "multiply", product.call.type, t.width);
     code.line(fmt::format(
-        "multiply_pipelined<{}, {}, {}, {}, {}, {}>(a.maps[0], a.maps[1], {}, {}, multiply, "
+        "multiply_pipelined<{}, {}, {}, {}, {}, {}, {}>(a.maps[0], a.maps[1], {}, {}, multiply, "
         "describe, finish);",
-        t.teams, t.groups, t.strips, t.columns, t.span, type_name(product.call.type), rest,
-        braced({t.stages, t.resident, g.windows, t.walkers, t.cluster_down, t.cluster_across})));
+        t.teams, t.down, t.across, t.strips, t.width, t.span, type_name(product.call.type), rest,
+        braced({t.stages, t.depth, t.steps, t.resident, g.windows, t.blocks / t.walkers, t.walkers})));
   }
   Draft draft = declare(code, array->type, kernel, {t.teams == 0 ? "tiles.cuh" : "pipeline.cuh"});
   draft.arguments = Arguments::Integers;  // so that layers of all sizes share it

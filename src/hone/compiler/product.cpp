@@ -28,13 +28,10 @@ void adopt(Array& array, Product product) {
   array.element = [self = array.product, type = array.type](Code& code, const Coordinates& at) {
     Scalar result = pooled(code, *self, at);
     if (!is_code(type) || !(self->scale || self->gain)) return result;
-    if (self->gain) {
-      const Index channel = self->call.kind == Call::Kind::Attention
-                                ? at[1] * self->operands[2]->shape[3] + at[3]
-                                : at[channel_axis(*self, at.size())];
-      result = result * code.at(self->gain, {channel % self->gain->size()});
-    }
-    return saturate(result, type);
+    const Index channel = self->call.kind == Call::Kind::Attention
+                              ? at[1] * self->operands[2]->shape[3] + at[3]
+                              : at[channel_axis(*self, at.size())];
+    return saturate(result * gain(code, *self, channel), type);
   };
 }
 
@@ -211,6 +208,11 @@ Scalar finish(Code& code, const Product& product, const Coordinates& at, Scalar 
                 Terms{of(product.scale, channel), of(product.bias, channel),
                       of(product.residual, at), of(product.residual_scale, {0})},
                 std::move(sum));
+}
+
+Scalar gain(Code& code, const Product& product, const Index& channel) {
+  return product.gain ? code.at(product.gain, {channel % product.gain->size()})
+                      : Scalar(1, DType::Float32);
 }
 
 void place_operands(Array& array) {

@@ -99,6 +99,10 @@ struct Terms {
 /// Scale, bias, residual and activation, applied to an element of the bare product.
 Scalar finish(Code& code, const Product& product, const Terms& terms, Scalar sum);
 Scalar finish(Code& code, const Product& product, const Coordinates& at, Scalar sum);
+/// The factor that turns a result into a code, or 1.
+Scalar gain(Code& code, const Product& product, const Index& channel);
+/// Of attention, as text: the logit at `at`, whose score is the variable `dot`.
+std::string logit(Code& code, const Product& product, const Coordinates& at);
 /// Makes the operands lie in memory as the libraries want them.
 void place_operands(Array& array);
 /// `x`, with the array beneath it stored, if it lies in `order` there; else a stored copy.

@@ -80,7 +80,6 @@ struct Kernel {
   int threads = 0;
   size_t shared_bytes = 0;
   std::string label;
-  int cluster = 1;
   std::vector<TensorMap> maps;
 
   /// The bytes of that struct after the maps, given the address of each of the program's buffers.

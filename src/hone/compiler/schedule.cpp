@@ -185,9 +185,7 @@ class Scheduler {
     step.type = product.call.type;
     step.flops = product.flops;
     step.origin = product.origin;
-    for (Draft& draft : attends || product.stem
-                            ? (attends ? draft_attention : draft_stem)(array, !generic_)
-                            : draft_tiles(array, target_, generic_))
+    for (Draft& draft : draft_rivals(array))
       step.rivals.push_back(finished(std::move(draft), step));
     // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.
     const bool real = array->type == DType::Float32 || is_half(array->type);
@@ -197,6 +195,15 @@ class Scheduler {
     step.call = call_of(array);
     if (is_uniform(*array) && (product.bias || product.residual || product.activate))
       step.finish = finishing_kernel(array, step);
+  }
+
+  std::vector<Draft> draft_rivals(const ArrayPtr& array) const {
+    if (array->product->stem) return draft_stem(array, !generic_);
+    if (array->product->call.kind != Call::Kind::Attention)
+      return draft_tiles(array, target_, generic_);
+    std::vector<Draft> drafts = draft_attention(array, !generic_);
+    if (!generic_) std::ranges::move(draft_short_attention(array, target_), std::back_inserter(drafts));
+    return drafts;
   }
 
   Call call_of(const ArrayPtr& array) const {

@@ -13,6 +13,8 @@ struct Workload {
   int64_t bytes = 0;                           ///< Of a row, for one tap.
   int64_t result_size = 0, residual_size = 0;  ///< In bytes; 0 for no residual.
   bool heavy_activation = false;
+  /// Whether the libraries have kernels for it that need no compiling.
+  bool has_libraries = false;
   /// Whether the copy engine can follow its windows.
   bool regular = true;
 };
@@ -20,19 +22,21 @@ struct Workload {
 /// See kernels/tiles.cuh and, for one that has teams, kernels/pipeline.cuh.
 struct Tiling {
   int64_t teams = 0;
-  int64_t groups = 4;  ///< The warpgroups of a team; without teams, the warps.
-  int64_t strips = 1;
-  int64_t columns = 0;
-  int64_t span = 0;
-  int64_t stages = 0;
+  /// How a team's warpgroups stand; without teams, the warps.
+  int64_t down = 4, across = 1;
+  /// What each of them has.
+  int64_t strips = 1, width = 0;
+  int64_t span = 0, depth = 1, steps = 0, stages = 0;
   bool resident = false;
   int64_t walkers = 0;
-  int64_t cluster_down = 1, cluster_across = 1;
   int64_t blocks = 0;
   int64_t shared_bytes = 0;
 
-  int64_t rows() const { return (teams > 0 ? 64 : 16) * groups * strips; }
-  int64_t threads() const { return teams > 0 ? 128 * teams * groups + 32 : 32 * groups; }
+  int64_t rows() const { return (teams > 0 ? 64 : 16) * down * strips; }
+  int64_t columns() const { return across * width; }
+  /// Those that multiply.
+  int64_t warps() const { return teams > 0 ? 4 * teams * down * across : down; }
+  int64_t threads() const { return 32 * (warps() + (teams > 0 ? 1 : 0)); }
   std::string label() const;
 };
 

@@ -47,18 +47,11 @@ void Function::launch(const Kernel& kernel, const Launch& launch) const {
   arguments += kernel.arguments(launch.buffers, launch.ahead);
   arguments.resize(round_up(arguments.size(), 64));  // as a struct with maps is
   void* address = arguments.data();
-  std::vector<cudaLaunchAttribute> attributes;
-  if (launch.early) {
-    attributes.push_back({.id = cudaLaunchAttributeProgrammaticStreamSerialization});
-    attributes.back().val.programmaticStreamSerializationAllowed = 1;
-  }
-  if (kernel.cluster > 1) {
-    attributes.push_back({.id = cudaLaunchAttributeClusterDimension});
-    attributes.back().val.clusterDim = {static_cast<unsigned>(kernel.cluster), 1, 1};
-  }
-  const cudaLaunchConfig_t config{dim3(kernel.blocks), dim3(kernel.threads),
-                                  kernel.shared_bytes, launch.stream,
-                                  attributes.data(),   static_cast<unsigned>(attributes.size())};
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{
+      dim3(kernel.blocks),   dim3(kernel.threads), kernel.shared_bytes, launch.stream, &early,
+      launch.early ? 1U : 0U};
   check(cudaLaunchKernelExC(&config, kernel_, &address), "launching a kernel");
 }
 

@@ -10,6 +10,11 @@
 #include "hone/base/log.hpp"
 
 namespace hone::cuda {
+namespace {
+
+constexpr double kLargeFlops = 1e10;
+
+}  // namespace
 
 Method::Method(Kernels& kernels, const Step& step, Route route, bool bare, Routine routine)
     : route_(route),
@@ -50,6 +55,13 @@ std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, co
     std::ranges::move(from_library(kernels, step, narrowed, route, bare),
                       std::back_inserter(makers));
   };
+  // In 8 bits cuDNN compiles for seconds, and a pipeline of ours seldom leaves it room to win.
+  if (step.call && !step.call->is_uniform() && !step.rivals.empty() && !step.rivals[0].maps.empty() &&
+      search.effort < 3) {
+    if (search.effort == 2 && step.flops > kLargeFlops && !step.call->as_matmul())
+      add(Route::Cudnn, false, 1);
+    return makers;
+  }
   add(Route::Cublas, false, 3);
   const bool has_blas = !makers.empty();
   // cuDNN compiles each of its matrix products, and seldom wins.

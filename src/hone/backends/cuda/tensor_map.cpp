@@ -32,15 +32,15 @@ std::string encode(const compiler::TensorMap& map, void* buffer) {
   void* first = static_cast<char*>(buffer) + map.offset;
   const auto sizes = as<cuuint64_t>(map.sizes);
   const auto strides = as<cuuint64_t>(map.strides);
-  const auto box = as<cuuint32_t>({map.span, map.rows});
+  const auto box = as<cuuint32_t>({map.span, map.rows, 1, 1});
   const CUtensorMapSwizzle swizzle =
       map.span == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
                       : (map.span == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B);
   CUtensorMap encoded{};
   const CUresult status =
       map.steps.empty()
-          ? encode_rows(&encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, first, sizes.data(),
-                        strides.data(), box.data(), as<cuuint32_t>({1, 1}).data(),
+          ? encode_rows(&encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8, sizes.size(), first, sizes.data(),
+                        strides.data(), box.data(), as<cuuint32_t>({1, 1, 1, 1}).data(),
                         CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
           : encode_windows(&encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, first, sizes.data(),

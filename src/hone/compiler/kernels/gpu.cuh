@@ -87,6 +87,12 @@ DEVICE float quick_reciprocal(float x) {
   return x;
 }
 
+// Good to 11 bits, which is enough for a result in 8.
+DEVICE float rough_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Lets the next kernel start, and waits for the results of the one before. Under a plain launch it
 // does nothing. No pointer may be __restrict__, or its loads could be moved in front of this.
 DEVICE void follow() {

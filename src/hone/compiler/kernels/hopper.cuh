@@ -15,9 +15,9 @@ DEVICE bool is_elected() {
 }
 
 DEVICE void meet_threads(int count) { asm volatile("bar.sync 1, %0;" ::"r"(count) : "memory"); }
-DEVICE void meet_cluster() {
-  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-}
+
+// The shuffle tells the compiler that a warp does not diverge on it.
+DEVICE int warp_number() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
 
 struct Barrier {
   u32 address;
@@ -26,18 +26,9 @@ struct Barrier {
   DEVICE void start(int arrivals) const {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
-  // Lets the copy engine and the other blocks of the cluster see those that were started.
+  // Lets the copy engine see those that were started.
   DEVICE static void publish() {
-    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::
-                     : "memory");
-  }
-  // At this barrier's place in the block with that rank in the cluster.
-  DEVICE void arrive_in(int rank) const {
-    asm volatile(
-        "{ .reg .b32 r; mapa.shared::cluster.u32 r, %0, %1; "
-        "mbarrier.arrive.shared::cluster.b64 _, [r]; }" ::"r"(address),
-        "r"(rank)
-        : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
   }
   DEVICE void arrive() const {
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
@@ -60,30 +51,23 @@ DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// These two copy to the blocks in `mask`, or to this one if it is 0.
-#define COPY_TENSOR(kind, place, ...)                                             \
-  if (mask == 0) {                                                                \
-    asm volatile("cp.async.bulk.tensor." kind                                     \
-                 ".shared::cluster.global.mbarrier::complete_tx"                  \
-                 "::bytes [%0], " place ";" ::"r"(target),                        \
-                 "l"(&map), "r"(done.address), "h"(mask), __VA_ARGS__             \
-                 : "memory");                                                     \
-  } else {                                                                        \
-    asm volatile("cp.async.bulk.tensor." kind                                     \
-                 ".shared::cluster.global.mbarrier::complete_tx"                  \
-                 "::bytes.multicast::cluster [%0], " place ", %3;" ::"r"(target), \
-                 "l"(&map), "r"(done.address), "h"(mask), __VA_ARGS__             \
-                 : "memory");                                                     \
-  }
+#define COPY_TENSOR(kind, place, ...) \
+  asm volatile("cp.async.bulk.tensor." kind ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], " place ";" \
+               ::"r"(target), "l"(&map), "r"(done.address), __VA_ARGS__ : "memory")
 
-DEVICE void copy_rows(u32 target, const TensorMap& map, Barrier done, u16 mask, int byte,
-                      int row){COPY_TENSOR("2d", "[%1, {%4, %5}], [%2]", "r"(byte), "r"(row))}
+DEVICE void copy_rows(u32 target, const TensorMap& map, Barrier done, int byte, int row) {
+  COPY_TENSOR("2d", "[%1, {%3, %4}], [%2]", "r"(byte), "r"(row));
+}
+
+DEVICE void copy_head(u32 target, const TensorMap& map, Barrier done, int row, int head, int sample) {
+  COPY_TENSOR("4d", "[%1, {%3, %4, %5, %6}], [%2]", "r"(0), "r"(row), "r"(head), "r"(sample));
+}
 
 // One tap of each window, from the one with this corner on.
-DEVICE void copy_windows(u32 target, const TensorMap& map, Barrier done, u16 mask, int byte,
-                         int left, int top, int sample, u16 tap_x, u16 tap_y) {
-  COPY_TENSOR("4d.im2col", "[%1, {%4, %5, %6, %7}], [%2], {%8, %9}", "r"(byte), "r"(left), "r"(top),
-              "r"(sample), "h"(tap_x), "h"(tap_y))
+DEVICE void copy_windows(u32 target, const TensorMap& map, Barrier done, int byte, int left, int top,
+                         int sample, u16 tap_x, u16 tap_y) {
+  COPY_TENSOR("4d.im2col", "[%1, {%3, %4, %5, %6}], [%2], {%7, %8}", "r"(byte), "r"(left), "r"(top),
+              "r"(sample), "h"(tap_x), "h"(tap_y));
 }
 
 // How wgmma is told of rows of `Span` bytes that the copy engine has swizzled.
@@ -100,6 +84,16 @@ DEVICE void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-// Keeps the compiler from reading a sum before the wait for it.
-DEVICE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
-DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+// Keeps the compiler from moving the uses of registers past a product's start or end.
+DEVICE void pin(int& x) { asm volatile("" : "+r"(x)::"memory"); }
+DEVICE void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }
+DEVICE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
+template <class T, int N>
+DEVICE void pin(T (&all)[N]) {
+  UNROLL for (int i = 0; i < N; ++i) pin(all[i]);
+}
+
+// Has `x` computed, and so its loads done, for nothing. No arithmetic gives these bits.
+DEVICE void touch(float x) {
+  if (bits_as<u32>(x) == 0xffc0dead) __nanosleep(0);
+}

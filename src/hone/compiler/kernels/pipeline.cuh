@@ -3,7 +3,8 @@
 // are finished while the next multiplies.
 //
 // A block keeps its columns and walks down the rows. It can so hold on to its weights if they fit,
-// and it starts to fetch them while the kernel before it still runs.
+// and it starts to fetch them while the kernel before it still runs. Clusters that share their
+// loads measured no faster.
 
 #pragma once
 
@@ -12,14 +13,15 @@
 
 struct Pipeline {
   int stages;
+  int depth;     // slices of Span bytes in a stage; each wait costs as much as a small one
+  int steps;     // stages in a tile
   int resident;  // whether the weights stay in shared memory
   int windows;   // whether x is read as an image
+  int across;    // blocks side by side
   int walkers;   // blocks that take turns down the rows
-  // Blocks in a cluster. Those above each other share their weights, and those abreast their rows.
-  int cluster_down, cluster_across;
 };
 
-// A place along the sum.
+// A slice's place along the sum.
 template <int Span>
 struct Progress {
   int byte = 0, tap = 0, tap_x = 0, tap_y = 0;
@@ -39,8 +41,7 @@ struct Ring {
     if (++stage == stages) stage = 0, parity ^= 1;
   }
   DEVICE void skip(int steps, int stages) {
-    parity ^= (stage + steps) / stages & 1;
-    stage = (stage + steps) % stages;
+    for (stage += steps; stage >= stages; stage -= stages) parity ^= 1;
   }
 };
 
@@ -49,150 +50,141 @@ template <int Rows, int Columns, int Span>
 struct Layout {
   static constexpr int kRowBytes = Rows * Span, kColumnBytes = Columns * Span;
 
-  DEVICE Layout(const Geometry& g, const Pipeline& p, int result_bytes)
-      : steps(g.taps_down * g.taps_across * ((g.bytes + Span - 1) / Span)),
-        blocks(p.cluster_down * p.cluster_across),
-        down(blockIdx.x % blocks / p.cluster_across),
-        across(blockIdx.x % p.cluster_across),
-        rows(shared_address(shared_memory())),
-        columns(rows + p.stages * kRowBytes),
-        results(p.stages * kRowBytes + (p.resident ? steps : p.stages) * kColumnBytes),
+  DEVICE Layout(const Pipeline& p, int result_bytes)
+      : rows(shared_address(shared_memory())),
+        columns(rows + p.stages * p.depth * kRowBytes),
+        results((p.stages * kRowBytes + (p.resident ? p.steps : p.stages) * kColumnBytes) * p.depth),
         full{rows + results + result_bytes},
         empty(full + p.stages),
         weights(empty + p.stages),
-        turns(weights + 1) {
-    const int clusters_across = gridDim.x / (p.walkers * p.cluster_across);
-    const int cluster = blockIdx.x / blocks, first = cluster / clusters_across * p.cluster_down;
-    first_column = (cluster % clusters_across * p.cluster_across + across) * Columns;
-    first_row = (first + down) * Rows;
-    // The same for a whole cluster, so some of its blocks may end below the last row.
-    tiles = ((g.rows + Rows - 1) / Rows - first + p.walkers - 1) / p.walkers;
-  }
+        turns(weights + 1),
+        first_row(blockIdx.x / p.across * Rows),
+        first_column(blockIdx.x % p.across * Columns) {}
 
-  int steps, blocks, down, across;
   u32 rows, columns, results;
   Barrier full, empty, weights, turns;
-  int first_row, first_column, tiles;
+  int first_row, first_column;
 };
 
 template <int Rows, int Columns, int Span>
 DEVICE void feed(const TensorMap& x, const TensorMap& w, const Geometry& g, const Pipeline& p,
                  const Layout<Rows, Columns, Span>& at) {
-  constexpr int kRowBytes = Rows * Span, kColumnBytes = Columns * Span;
-  // Each block of a cluster fetches a share, for all that need it.
-  const int own_rows = Rows / p.cluster_across * at.across;
-  const int own_columns = Columns / p.cluster_down * at.down;
-  const u16 row_mask =
-      p.cluster_across == 1 ? 0 : ((1 << p.cluster_across) - 1) << at.down * p.cluster_across;
-  const u16 column_mask = p.cluster_down == 1 ? 0 : (1 | 1 << p.cluster_across) << at.across;
-  const auto fetch_weights = [&](int slot, Barrier done, const Progress<Span>& k) {
-    copy_rows(at.columns + slot * kColumnBytes + own_columns * Span, w, done, column_mask,
-              k.in_weights(g), at.first_column + own_columns);
+  const int row_bytes = p.depth * at.kRowBytes, column_bytes = p.depth * at.kColumnBytes;
+  const auto fetch_weights = [&](int slot, Barrier done, Progress<Span>& k) {
+    KEEP_LOOP for (int byte = 0; byte < column_bytes; byte += at.kColumnBytes, k.advance(g))
+        copy_rows(at.columns + slot * column_bytes + byte, w, done, k.in_weights(g), at.first_column);
   };
 
-  const int early = p.resident ? at.steps : smaller(p.stages, at.steps);
-  if (p.resident) at.weights.expect(at.steps * kColumnBytes);
-  Progress<Span> ahead;
-  KEEP_LOOP for (int step = 0; step < early; ++step, ahead.advance(g)) {
-    if (!p.resident) (at.full + step).expect(kRowBytes + kColumnBytes);
-    fetch_weights(step, p.resident ? at.weights : at.full + step, ahead);
+  const int early = p.resident ? p.steps : smaller(p.stages, p.steps);
+  if (p.resident) at.weights.expect(p.steps * column_bytes);
+  Progress<Span> in_weights;
+  KEEP_LOOP for (int step = 0; step < early; ++step) {
+    if (!p.resident) (at.full + step).expect(row_bytes + column_bytes);
+    fetch_weights(step, p.resident ? at.weights : at.full + step, in_weights);
   }
 
   Ring ring;
   int begun = p.resident ? 0 : early;
-  KEEP_LOOP for (int tile = 0; tile < at.tiles; ++tile) {
-    const int row = at.first_row + tile * p.walkers * Rows + own_rows;
+  KEEP_LOOP for (int row = at.first_row; row < g.rows; row += p.walkers * Rows, in_weights = {}) {
     const int line = quotient(row, g.out_width), sample = quotient(line, g.out_height);
     const int left = (row - line * g.out_width) * g.across - g.left;
     const int top = (line - sample * g.out_height) * g.down - g.top;
-    if (tile == 0) follow();
+    if (row == at.first_row) follow();
     Progress<Span> k;
-    KEEP_LOOP for (int step = 0; step < at.steps; ++step, k.advance(g), ring.advance(p.stages)) {
+    KEEP_LOOP for (int step = 0; step < p.steps; ++step, ring.advance(p.stages)) {
       const Barrier done = at.full + ring.stage;
       if (begun > 0) {
         --begun;
       } else {
         (at.empty + ring.stage).wait(ring.parity ^ 1);
-        done.expect(kRowBytes + (p.resident ? 0 : kColumnBytes));
-        if (!p.resident) fetch_weights(ring.stage, done, k);
+        done.expect(row_bytes + (p.resident ? 0 : column_bytes));
+        if (!p.resident) fetch_weights(ring.stage, done, in_weights);
       }
-      const u32 target = at.rows + ring.stage * kRowBytes + own_rows * Span;
-      if (p.windows) {
-        copy_windows(target, x, done, row_mask, k.byte, left, top, sample, k.tap_x * g.gap_across,
-                     k.tap_y * g.gap_down);
-      } else {
-        copy_rows(target, x, done, row_mask, k.byte, row);
+      KEEP_LOOP for (int byte = 0; byte < row_bytes; byte += at.kRowBytes, k.advance(g)) {
+        const u32 target = at.rows + ring.stage * row_bytes + byte;
+        if (p.windows) {
+          copy_windows(target, x, done, k.byte, left, top, sample, k.tap_x * g.gap_across,
+                       k.tap_y * g.gap_down);
+        } else {
+          copy_rows(target, x, done, k.byte, row);
+        }
       }
     }
   }
 }
 
-// A tile has 64 * Strips rows for each of a team's warpgroups. `multiply` is one wgmma.
-template <int Teams, int Groups, int Strips, int Columns, int Span, class T, class Out,
+// A team's warpgroups stand `Down` by `Across`, and each has 64 * Strips rows and `Columns`
+// columns. `multiply` is one wgmma.
+template <int Teams, int Down, int Across, int Strips, int Columns, int Span, class T, class Out,
           class Residual, class Multiply, class Describe, class Finish>
 DEVICE void multiply_pipelined(const TensorMap& x, const TensorMap& w, const Residual* residual,
                                Out* out, const Geometry g, const Pipeline p, Multiply multiply,
                                Describe describe, Finish finish) {
-  constexpr int kRows = 64 * Groups * Strips, kTeamWarps = 4 * Groups, kWarps = Teams * kTeamWarps;
+  constexpr int kRows = 64 * Down * Strips, kTeamWarps = 4 * Down * Across,
+                kWarps = Teams * kTeamWarps;
   using Own = Results<Columns, Strips, 64, Out, Residual>;
-  const Layout<kRows, Columns, Span> at(g, p, Own::bytes(kWarps));
-  // The shuffle tells the compiler that a warp does not diverge on this.
-  const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
+  const Layout<kRows, Across * Columns, Span> at(
+      p, Across * Own::kChannelBytes + kWarps * Own::kWarpBytes);
+  const int warp = warp_number(), lane = threadIdx.x % 32;
   if (warp == kWarps) {
     if (lane < 2) prefetch_map(lane == 0 ? w : x);
-    if (lane < p.stages) (at.full + lane).start(1), (at.empty + lane).start(kTeamWarps * at.blocks);
+    if (lane < p.stages) (at.full + lane).start(1), (at.empty + lane).start(kTeamWarps);
     if (lane <= Teams) (at.weights + lane).start(lane == 0 ? 1 : kTeamWarps);
     Barrier::publish();
   }
   __syncthreads();
-  if (at.blocks > 1) meet_cluster();
-
   if (warp == kWarps) {
     if (is_elected()) feed(x, w, g, p, at);
-    __syncwarp();
-  } else {
-    const Own results(shared_memory() + at.results, warp, g, at.first_column, out, residual);
-    announce();
-    results.load_channels(32 * kWarps, describe);
-    meet_threads(32 * kWarps);
-    const int team = warp / kTeamWarps, own_rows = warp / 4 % Groups * 64 * Strips;
-    const auto release = [&](int stage) {
-      if (lane < at.blocks) (at.empty + stage).arrive_in(lane);
-    };
-    Ring ring;
-    if (Teams > 1) ring.skip(team * at.steps, p.stages);
-    if (p.resident) at.weights.wait(0);
-    follow();
-    KEEP_LOOP for (int tile = team; tile < at.tiles; tile += Teams) {
-      const int row = at.first_row + tile * p.walkers * kRows + own_rows + warp % 4 * 16;
-      results.fetch_residual(row);
-      if (Teams > 1) (at.turns + team).wait((tile / Teams + (team == 0 ? 1 : 0)) & 1);
-      typename SumOf<T>::Type sums[Strips][Columns / 8][4];
-      int previous = 0;
-      KEEP_LOOP for (int step = 0; step < at.steps; ++step, ring.advance(p.stages)) {
-        const u64 a = describe_rows<Span>(at.rows + ring.stage * at.kRowBytes + own_rows * Span);
-        const u64 b =
-            describe_rows<Span>(at.columns + (p.resident ? step : ring.stage) * at.kColumnBytes);
-        (at.full + ring.stage).wait(ring.parity);
+    return;
+  }
+
+  announce();
+  char* const channels = shared_memory() + at.results;
+  Own::load_channels(channels, Across, 32 * kWarps, at.first_column, g.columns, describe);
+  meet_threads(32 * kWarps);
+  const int team = warp / kTeamWarps, side = warp / 4 % Across;
+  const int own_rows = warp / (4 * Across) % Down * 64 * Strips;
+  const Own results(channels + side * Own::kChannelBytes,
+                    channels + Across * Own::kChannelBytes + warp * Own::kWarpBytes, g.rows,
+                    g.columns, at.first_column + side * Columns, out, residual);
+  const u64 first_rows = describe_rows<Span>(at.rows + own_rows * Span);
+  const u64 first_columns = describe_rows<Span>(at.columns + side * Columns * Span);
+  Ring ring;
+  ring.skip(team * p.steps, p.stages);
+  if (p.resident) at.weights.wait(0);
+  follow();
+  // The first team need not wait for its first turn.
+  int turn = team == 0 ? 1 : 0;
+  KEEP_LOOP for (int top = at.first_row + team * p.walkers * kRows; top < g.rows;
+                 top += Teams * p.walkers * kRows, turn ^= 1) {
+    const int row = top + own_rows + warp % 4 * 16;
+    results.fetch_residual(row);
+    if (Teams > 1) (at.turns + team).wait(turn);
+    typename SumOf<T>::Type sums[Strips][Columns / 8][4];
+    int previous = 0;
+    KEEP_LOOP for (int step = 0; step < p.steps; ++step, ring.advance(p.stages)) {
+      u64 a = first_rows + ring.stage * p.depth * (at.kRowBytes / 16);
+      u64 b = first_columns + (p.resident ? step : ring.stage) * p.depth * (at.kColumnBytes / 16);
+      (at.full + ring.stage).wait(ring.parity);
+      int slice = 0;
+      KEEP_LOOP do {
         begin_products();
         UNROLL for (int k = 0; k < Span / 16; k += 2) {
           UNROLL for (int m = 0; m < Strips; ++m)
-              multiply(sums[m], a + 4 * Span * m + k, b + k, k > 0 ? 1 : step);
+              multiply(sums[m], a + 4 * Span * m + k, b + k, k > 0 ? 1 : step | slice);
         }
         commit_products();
         await_products<1>();
-        if (step > 0) release(previous);
-        previous = ring.stage;
-      }
-      if (Teams > 1 && lane == 0) (at.turns + (team + 1) % Teams).arrive();
-      if (Teams > 1) ring.skip((Teams - 1) * at.steps, p.stages);
-      await_products<0>();
-      UNROLL for (int i = 0; i < Strips * Columns / 2; ++i)
-          pin(sums[i / (Columns / 2)][i % (Columns / 2) / 4][i % 4]);
-      release(previous);
-      results.write(sums, row, finish);
+        if (slice == 0 && step > 0 && lane == 0) (at.empty + previous).arrive();
+        a += at.kRowBytes / 16, b += at.kColumnBytes / 16;
+      } while (++slice < p.depth);
+      previous = ring.stage;
     }
+    if (Teams > 1 && lane == 0) (at.turns + (team + 1) % Teams).arrive();
+    await_products<0>();
+    UNROLL for (int m = 0; m < Strips; ++m) pin(sums[m]);
+    if (lane == 0) (at.empty + previous).arrive();
+    results.write(sums, row, finish);
+    ring.skip((Teams - 1) * p.steps, p.stages);
   }
-  // The other blocks of the cluster may still be writing to this one's barriers.
-  if (at.blocks > 1) meet_cluster();
 }

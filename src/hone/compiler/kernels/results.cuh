@@ -50,36 +50,40 @@ DEVICE Pack<float, 2> load_two<i8>(const char* place) {
 template <int Columns, int Strips, int Spacing, class Out, class Residual>
 class Results {
   static constexpr int kRowBytes = Columns * sizeof(Out);
-  static constexpr int kChunk = kRowBytes % 128 == 0 ? 128 : (kRowBytes % 96 == 0 ? 96 : kRowBytes);
+  static constexpr int kChunk = kRowBytes % 128 == 0 ? 128
+                                : kRowBytes % 96 == 0 ? 96 : (kRowBytes > 128 ? 48 : kRowBytes);
   static constexpr int kPitch = 144;
   static constexpr int kResidualBytes = Columns * kSizeOf<Residual>;
   static constexpr int kResidualPitch = kResidualBytes > 0 ? kResidualBytes + 16 : 0;
-  static constexpr int kWarpBytes = 16 * (kPitch + Strips * kResidualPitch);
-  static_assert(kChunk <= 128);
+  static_assert(kRowBytes % kChunk == 0);
 
  public:
-  static constexpr int bytes(int warps) { return 12 * Columns + warps * kWarpBytes; }
+  static constexpr int kChannelBytes = 12 * Columns;
+  static constexpr int kWarpBytes = 16 * (kPitch + Strips * kResidualPitch);
 
-  DEVICE Results(char* shared, int warp, const Geometry& g, int column, Out* out,
-                 const Residual* residual)
-      : channels_(reinterpret_cast<float*>(shared)),
-        staging_(shared + bytes(warp)),
-        out_(reinterpret_cast<char*>(out + column)),
-        residual_(reinterpret_cast<const char*>(residual) + column * kSizeOf<Residual>),
-        rows_(g.rows),
-        columns_(g.columns),
-        column_(column) {}
-
-  // By the first `threads` of the block, which must then meet.
+  // For `sets` sets of columns from `first` on, by the block's first `threads`, which must then meet.
   template <class Describe>
-  DEVICE void load_channels(int threads, Describe describe) const {
-    for (int i = threadIdx.x; i < Columns; i += threads) {
-      const Channel channel = describe(smaller(column_ + i, columns_ - 1));
-      channels_[i / 2 * 4 + i % 2] = channel.scale;
-      channels_[i / 2 * 4 + i % 2 + 2] = channel.bias;
-      channels_[2 * Columns + i] = channel.gain;
+  DEVICE static void load_channels(char* shared, int sets, int threads, int first, int columns,
+                                   Describe describe) {
+    for (int i = threadIdx.x; i < sets * Columns; i += threads) {
+      const Channel channel = describe(smaller(first + i, columns - 1));
+      float* const set = reinterpret_cast<float*>(shared + i / Columns * kChannelBytes);
+      const int own = i % Columns;
+      set[own / 2 * 4 + own % 2] = channel.scale;
+      set[own / 2 * 4 + own % 2 + 2] = channel.bias;
+      set[2 * Columns + own] = channel.gain;
     }
   }
+
+  DEVICE Results(const char* channels, char* staging, int rows, int columns, int column, Out* out,
+                 const Residual* residual)
+      : channels_(reinterpret_cast<const float*>(channels)),
+        staging_(staging),
+        out_(reinterpret_cast<char*>(out + column)),
+        residual_(reinterpret_cast<const char*>(residual) + column * kSizeOf<Residual>),
+        rows_(rows),
+        columns_(columns),
+        column_(column) {}
 
   DEVICE void fetch_residual(int first_row) const {
     if constexpr (kResidualBytes > 0) {
@@ -128,8 +132,9 @@ class Results {
     constexpr int kPieces = Bytes / 16;
     const int lane = threadIdx.x % 32;
     UNROLL for (int i = 0; i < 16 * kPieces; i += 32) {
+      if (i + 32 > 16 * kPieces && lane >= 16) continue;
       if constexpr (32 % kPieces == 0) {
-        if (kPieces > 1 || lane < 16) visit(i / kPieces + lane / kPieces, lane % kPieces * 16);
+        visit(i / kPieces + lane / kPieces, lane % kPieces * 16);
       } else {
         visit((i + lane) / kPieces, (i + lane) % kPieces * 16);
       }
@@ -162,7 +167,7 @@ class Results {
     }
   }
 
-  float* channels_;
+  const float* channels_;
   char* staging_;
   char* out_;
   const char* residual_;

@@ -16,9 +16,11 @@ DEVICE void multiply_tiles(const T* x, const T* weights, const Residual* residua
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const int across = (g.columns + Columns - 1) / Columns;
   const int first_row = blockIdx.x / across * kRows, first_column = blockIdx.x % across * Columns;
-  const Results<Columns, Strips, 16, Out, Residual> results(stages + kStages * kStage, warp, g,
-                                                            first_column, out, residual);
-  results.load_channels(32 * Warps, describe);
+  using Own = Results<Columns, Strips, 16, Out, Residual>;
+  char* const channels = stages + kStages * kStage;
+  Own::load_channels(channels, 1, 32 * Warps, first_column, g.columns, describe);
+  const Own results(channels, channels + Own::kChannelBytes + warp * Own::kWarpBytes, g.rows,
+                    g.columns, first_column, out, residual);
 
   // The corners of the windows whose pieces this thread fetches.
   int samples[2 * Strips], tops[2 * Strips], lefts[2 * Strips];
