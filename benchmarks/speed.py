@@ -115,7 +115,9 @@ def measure_hone(built: dict[str, Any], batch: int) -> dict[str, Any]:
 
 def read_rows(path: Path, precisions: list[str]) -> dict[tuple[str, int], Any]:
     rows = map(json.loads, path.read_text().splitlines() if path.exists() else [])
-    return {(row["model"], row["batch"]): row for row in rows if set(precisions) <= set(row["hone"])}
+    return {
+        (row["model"], row["batch"]): row for row in rows if set(precisions) <= set(row["hone"])
+    }
 
 
 def peer_text(row: Any, peer: str) -> str:
@@ -152,7 +154,9 @@ def main() -> None:
     parser.add_argument("models", nargs="+", help="names as in export_models.py")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 8, 128], help="up to three")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
-    parser.add_argument("--precisions", nargs="+", choices=["fp16", "int8", "fp8"], default=["fp16"])
+    parser.add_argument(
+        "--precisions", nargs="+", choices=["fp16", "int8", "fp8"], default=["fp16"]
+    )
     parser.add_argument("--results", type=Path, default=Path("speed.jsonl"))
     parser.add_argument("--together", type=int, default=1, help="models to prepare at once")
     parser.add_argument("--tuning-cache", help="a file in which Hone keeps its tuning results")

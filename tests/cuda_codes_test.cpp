@@ -40,6 +40,10 @@ const Case kCases[] = {
      R"((float[2,3,18,22] x, float[32,3,7,7] w1, float[32] wb, float[24,32,3,3] w2) => (float[] y) {
       [wide] a = Conv<pads=[3,3,3,3], strides=[2,2]>(x, w1, wb) b = Relu(a)
       c = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(b) y = Conv(c, w2) })"},
+    {"StemForANarrowAndAWideLayer", "f16>f16+i8 f16>f16 i8>f16 >f16",
+     R"((float[1,2,13,150] x, float[32,2,3,5] w1, float[32] wb, float[16,32,1,1] w2, float[32,1,1] we) => (float[] y) {
+      [wide] a = Conv<pads=[0,1,2,2], strides=[1,2]>(x, w1, wb) b = Tanh(a)
+      c = MaxPool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(b) [wide2] d = Conv(c, w2) e = Mul(c, we) f = Conv(e, w2) y = Add(d, f) })"},
     {"UnevenWindow", ">i8 i8>f16 >f16",
      R"((float[2,48,9,12] x, float[40,48,2,3] w, float[40] wb) => (float[] y) {
       a = Conv<pads=[1,0,0,3], strides=[1,2], dilations=[3,1]>(x, w, wb) y = LeakyRelu(a) })"},
@@ -187,7 +191,8 @@ TEST_P(Codes, CompileWithNvrtc) {
   hopper.effort = 0;
   for (const auto& [precision, target] :
        {std::pair(Precision::Fp8, hopper), {Precision::Int8, {.effort = 0}}}) {
-    const compiler::Program program = lowered(quantized(GetParam().graph, precision), !target.has_pipelines(), target);
+    const compiler::Program program =
+        lowered(quantized(GetParam().graph, precision), !target.has_pipelines(), target);
     std::set<std::string> sources;
     for (const compiler::Kernel* kernel : kernels_of(program)) sources.insert(kernel->source);
     for (const std::string& source : sources)
@@ -220,10 +225,13 @@ TEST_F(CodesOnTheGpu, BlocksTakeSeveralTiles) {
 }
 
 TEST_F(CodesOnTheGpu, ShortAttentionWalksThroughManyHeads) {
-  for (const char* shapes : {"float[70,9,75,32] q, float[70,9,32,41] k, float[70,9,41,32] v, bool[70,1,1,41] keep",
-                             "float[9,33,330,64] q, float[9,33,64,72] k, float[9,33,72,64] v, bool[9,1,330,72] keep"}) {
-    const std::string graph = fmt::format(R"(({}) => (float[] y) <float zero = {{0}}, float low = {{-10000}}> {{
-      m = Where(keep, zero, low) a = MatMul(q, k) b = Add(a, m) p = Softmax(b) y = MatMul(p, v) }})", shapes);
+  for (const char* shapes :
+       {"float[70,9,75,32] q, float[70,9,32,41] k, float[70,9,41,32] v, bool[70,1,1,41] keep",
+        "float[9,33,330,64] q, float[9,33,64,72] k, float[9,33,72,64] v, bool[9,1,330,72] keep"}) {
+    const std::string graph =
+        fmt::format(R"(({}) => (float[] y) <float zero = {{0}}, float low = {{-10000}}> {{
+      m = Where(keep, zero, low) a = MatMul(q, k) b = Add(a, m) p = Softmax(b) y = MatMul(p, v) }})",
+                    shapes);
     expect_right(quantized(graph.c_str(), Precision::Fp16), 1, 0.02);
     EXPECT_THAT(log_, HasSubstr("short attention, 4 warpgroups"));
   }
@@ -231,11 +239,11 @@ TEST_F(CodesOnTheGpu, ShortAttentionWalksThroughManyHeads) {
 
 // The copy engine cannot follow so wide a step.
 TEST_F(CodesOnTheGpu, ThePortableKernelRunsOnAnyGpu) {
-  const auto engine = expect_right(
-      quantized("(float[2,32,40,40] x, float[48,32,2,2] w) => (float[] y) { y = "
-                "Conv<strides=[9,9]>(x, w) }",
-                Precision::Int8),
-      0, tolerance(Precision::Int8));
+  const auto engine =
+      expect_right(quantized("(float[2,32,40,40] x, float[48,32,2,2] w) => (float[] y) { y = "
+                             "Conv<strides=[9,9]>(x, w) }",
+                             Precision::Int8),
+                   0, tolerance(Precision::Int8));
   EXPECT_THAT(engine->layers().at(1).type, HasSubstr("tiles"));
   EXPECT_EQ(engine->layers().at(1).precision, "int8");
 }
@@ -251,17 +259,19 @@ TEST_F(CodesOnTheGpu, ALayerThatIsSlowIn8BitsIsTriedInFloats) {
             log_.find("is faster in floats") != std::string::npos ? "fp16" : "int8");
 }
 
-TEST(Codes8, ALayerThatIsToBeWideMultipliesFloats) {
+TEST(CodeLowering, ALayerThatIsToBeWideMultipliesFloats) {
   const Model model = quantized(kProjection, Precision::Int8);
   const compiler::Program narrow = lowered(model);
   EXPECT_EQ(steps_of(narrow), ">i8 i8>f16");
   const compiler::Program wide = lowered(model, false, {.wide = {narrow.steps.back().origin}});
   EXPECT_EQ(steps_of(wide), ">f16 f16>f16");
+  EXPECT_THAT(compiler::products_in_floats(model, wide), ElementsAre("project"));
+  EXPECT_THAT(compiler::products_in_floats(model, narrow), testing::IsEmpty());
   const TensorMap inputs = inputs_for(model);
   EXPECT_LT(max_error(evaluate(model, inputs), Simulator({&wide}).run(wide, inputs)), 0.01);
 }
 
-TEST(Codes8, Fp8OnAnOlderGpuIsAnErrorWithTheFix) {
+TEST(CodeLowering, Fp8OnAnOlderGpuIsAnErrorWithTheFix) {
   const Model model = quantized(kProjection, Precision::Fp8);
   EXPECT_THAT(error_of([&] { compiler::check_types(model, {.compute_capability = 87}, "Orin"); }),
               AllOf(HasSubstr("8.9"), HasSubstr("Orin has 8.7"), HasSubstr("int8")));
@@ -270,7 +280,7 @@ TEST(Codes8, Fp8OnAnOlderGpuIsAnErrorWithTheFix) {
 }
 
 // As quantisation-aware training exports it: float weights, a Q for each reader, a transposition.
-TEST(Codes8, TrainedQuantizationMultipliesCodes) {
+TEST(CodeLowering, TrainedQuantizationMultipliesCodes) {
   const Model model = model_of(R"((float[3,5,32] x, float[16,32] w1, float[32,16] w2) => (float[] y)
     <float s = {0.03}, float t = {0.03}, float u = {0.004}, int8 z = {0}> {
     q1 = QuantizeLinear(x, s, z) d1 = DequantizeLinear(q1, s, z) q2 = QuantizeLinear(x, t, z) d2 = DequantizeLinear(q2, t, z)
@@ -287,10 +297,11 @@ TEST(Codes8, TrainedQuantizationMultipliesCodes) {
             1e-5);
 }
 
-TEST(Codes8, WhatTensorCoresCannotTakeIsComputedAsTheGraphSays) {
+TEST(CodeLowering, WhatTensorCoresCannotTakeIsComputedAsTheGraphSays) {
   for (const char* nodes : {
            // An offset, and scales along the sum.
-           "q = QuantizeLinear(x, s, o) d = DequantizeLinear(q, s, o) e = DequantizeLinear(c, u, z)",
+           "q = QuantizeLinear(x, s, o) d = DequantizeLinear(q, s, o) e = DequantizeLinear(c, u, "
+           "z)",
            "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) e = "
            "DequantizeLinear<axis=0>(c, wu)",
        }) {
@@ -306,21 +317,24 @@ TEST(Codes8, WhatTensorCoresCannotTakeIsComputedAsTheGraphSays) {
   }
 }
 
-TEST(Codes8, LayersThatDifferOnlyInTheirScalesShareTheirKernels) {
-  const compiler::Program program = lowered(
-      quantized(R"((float[8,16] x, float[16,16] w1, float[16,16] w2) => (float[] y) {
+TEST(CodeLowering, LayersThatDifferOnlyInTheirScalesShareTheirKernels) {
+  const compiler::Program program =
+      lowered(quantized(R"((float[8,16] x, float[16,16] w1, float[16,16] w2) => (float[] y) {
     a = MatMul(x, w1) b = Tanh(a) c = MatMul(b, w2) d = Tanh(c) y = MatMul(d, w1) })",
-                Precision::Int8),
-      false, kHopper);
+                        Precision::Int8),
+              false, kHopper);
   ASSERT_EQ(steps_of(program), ">i8 i8>i8 i8>i8 i8>f16");
   EXPECT_EQ(program.steps[1].kernel.source, program.steps[2].kernel.source);
   EXPECT_EQ(program.steps[1].rivals.at(0).source, program.steps[2].rivals.at(0).source);
 }
 
-TEST(Codes8, AStepKnowsItsLeastWork) {
+TEST(CodeLowering, AStepKnowsItsLeastWork) {
   const compiler::Step product = lowered(quantized(kProjection, Precision::Int8)).steps.back();
   EXPECT_EQ(product.flops, 2 * 5 * 32 * 16);
   EXPECT_EQ(product.bytes, 5 * 32 + 32 * 16 + 4 * 16 + 2 * 5 * 16);
+  const Model strided = model_of(
+      "(float[1,8,4,4] x, float[8,8,1,1] w) => (float[] y) { y = Conv<strides=[2,2]>(x, w) }");
+  EXPECT_EQ(lowered(strided).steps.at(1).bytes, 4 * (8 * 2 * 2 + 8 * 8 + 8 * 2 * 2));
   const Model lookup =
       model_of("(int64[2] ids, float[1000,8] w) => (float[] y) { y = Gather(w, ids) }");
   EXPECT_EQ(lowered(lookup).steps.at(0).bytes, 2 * 8 + 2 * (2 * 8 * 4));

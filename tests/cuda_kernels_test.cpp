@@ -25,9 +25,8 @@ struct Case {
   int opset = 17;
 };
 
-void PrintTo(const Case& given, std::ostream* out) {
-  *out << given.name;
-}  // NOLINT(readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming)
+void PrintTo(const Case& given, std::ostream* out) { *out << given.name; }
 
 const Case kCases[] = {
     {"PointwiseChain", "pointwise", R"((float[3,5,16] x, float[16] b, float[3,1,1] c) => (float y) {
@@ -88,6 +87,9 @@ const Case kCases[] = {
      R"((float[2,3,18,34] x, float[64,3,7,7] w1, float[64] wb, float[24,64,1,1] w2, float[10,24] w3, float[10] wc) => (float y) {
       a = Conv<pads=[3,3,3,3], strides=[2,2]>(x, w1, wb) b = Relu(a) c = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(b)
       d = Conv(c, w2) e = GlobalAveragePool(d) f = Flatten(e) y = Gemm<transB=1>(f, w3, wc) })"},
+    {"NormalisingStem", "convolution pointwise",
+     R"((float[1,9,10,3] x, float[3,1,1] wm, float[8,3,3,3] w) => (float y) {
+      t = Transpose<perm=[0,3,1,2]>(x) s = Sub(t, wm) n = Mul(s, wm) y = Conv<pads=[1,1,1,1]>(n, w) })"},
     {"GreyStem", "convolution pointwise", R"((float[1,1,11,20] x, float[24,1,3,2] w) => (float y) {
       a = Conv<pads=[1,0,0,1], strides=[1,2]>(x, w) y = HardSwish(a) })"},
     {"FewChannels", "pointwise convolution pointwise pointwise",

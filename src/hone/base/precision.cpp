@@ -24,4 +24,12 @@ DType element_type(Precision precision) {
   return kTypes[static_cast<size_t>(precision)];
 }
 
+std::string precision_name(DType type) {
+  for (const Precision precision :
+       {Precision::Fp32, Precision::Fp16, Precision::Bf16, Precision::Fp8}) {
+    if (type == element_type(precision)) return to_string(precision);
+  }
+  return to_string(type);
+}
+
 }  // namespace hone

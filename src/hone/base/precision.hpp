@@ -16,5 +16,7 @@ DType element_type(Precision precision);
 inline bool is_8bit(Precision precision) {
   return precision == Precision::Int8 || precision == Precision::Fp8;
 }
+/// "fp16" for float16; a type that is no precision keeps its own name.
+std::string precision_name(DType type);
 
 }  // namespace hone

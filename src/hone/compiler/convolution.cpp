@@ -103,9 +103,19 @@ bool suits_stem(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
          std::ranges::max(window.strides) <= 2 && element_count(window.dilations) == 1;
 }
 
+// The kernel reads each pixel little more than once, so it can afford a few pointwise steps, such
+// as those that normalise an image.
+bool is_light(const ArrayPtr& x, int steps = 8) {
+  const auto light = [&](const ArrayPtr& source) {
+    return is_light(source, steps - (x->locate ? 0 : 1));
+  };
+  return x->stored || x->fixed ||
+         ((x->locate || (x->formula && steps > 0)) && std::ranges::all_of(x->sources, light));
+}
+
 ArrayPtr convolve_stem(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
   Product product{.call = call_of(Call::Kind::Convolution, window),
-                  .operands = {settled(x), with_channels(w, 4)},
+                  .operands = {is_light(x) ? x : settled(x), with_channels(w, 4)},
                   .flops = flops_of(x, w, element_count(window.output))};
   product.stem = {window};
   product.sum = [window](Code& code, const Product& self, const Coordinates& at) {

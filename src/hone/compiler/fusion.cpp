@@ -45,7 +45,7 @@ struct Readers {
   size_t distance = 0;
 };
 
-// The array with a plain kernel of its own that these stored codes are pointwise in, or null.
+// The array that these stored codes are pointwise in, if its kernels can write them too.
 ArrayPtr quantized_root(const ArrayPtr& codes) {
   if (!codes->stored || codes->fixed || !is_code(codes->type)) return nullptr;
   ArrayPtr root = codes;
@@ -54,7 +54,8 @@ ArrayPtr quantized_root(const ArrayPtr& codes) {
     if (!root->formula || std::ranges::count_if(root->sources, varies) != 1) return nullptr;
     root = *std::ranges::find_if(root->sources, varies);
   } while (!root->stored);
-  const bool plain = root->element && !root->product && !root->scatter && !is_code(root->type);
+  const bool plain = root->element && (!root->product || root->product->stem) && !root->scatter &&
+                     !is_code(root->type);
   return plain && root->order == codes->order && root->size() > 0 ? root : nullptr;
 }
 

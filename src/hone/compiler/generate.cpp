@@ -217,8 +217,9 @@ Draft declare(const Code& code, DType output, Kernel kernel, const Declaration& 
 
 void settle_numbers(Kernel& kernel, Arguments arguments) {
   const std::string_view marked_source = kernel.source;
-  const bool fit = 4 * std::ranges::count(marked_source, kNumberStart) + 8 * kernel.buffers.size() <=
-             kArgumentBytes;
+  const bool fit =
+      4 * std::ranges::count(marked_source, kNumberStart) + 8 * kernel.buffers.size() <=
+      kArgumentBytes;
   std::string source;
   size_t done = 0;
   for (size_t start = 0; (start = marked_source.find(kNumberStart, done)) != std::string::npos;) {

@@ -27,7 +27,8 @@ std::vector<Draft> draft_attention(const ArrayPtr& array, bool all);
 /// More of them for Hopper, where the keys are few.
 std::vector<Draft> draft_short_attention(const ArrayPtr& array, const Target& target);
 /// The same for a product that has a Stem.
-std::vector<Draft> draft_stem(const ArrayPtr& array, bool all);
+std::vector<Draft> draft_stem(const ArrayPtr& array, const ArrayPtr& twin, const Target& target,
+                              bool all);
 /// The same for other products; none where the tiles do not suit or cannot win.
 std::vector<Draft> draft_tiles(const ArrayPtr& array, const Target& target, bool generic);
 

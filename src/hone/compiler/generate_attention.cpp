@@ -37,8 +37,9 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
   const std::string first_query = code.value(place[2] * rows).text();
 
   code.lambda("logit", "int query, int key, float dot", [&] {
-    return logit(code, product,
-                 {place[0], place[1], Index::variable("query", queries), Index::variable("key", keys)});
+    return logit(
+        code, product,
+        {place[0], place[1], Index::variable("query", queries), Index::variable("key", keys)});
   });
   code.lambda("gain", "int feature", [&] {
     return gain(code, product, place[1] * width + Index::variable("feature", width)).text();

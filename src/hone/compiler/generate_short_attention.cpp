@@ -44,9 +44,11 @@ bool complete(Division& d, const Array& array, const Target& target) {
   const bool walks = d.groups > 2;
   d.blocks = walks ? std::min<int64_t>(items, target.processors) : items;
   const int64_t rounds = ceil_div(items, d.blocks);
-  d.stages = std::min({rounds, kMostStages, (static_cast<int64_t>(target.shared_bytes) - fixed) / stage});
+  d.stages =
+      std::min({rounds, kMostStages, (static_cast<int64_t>(target.shared_bytes) - fixed) / stage});
   // A warpgroup must meet a stage on each of its laps, or it could mistake one for another.
-  while (d.stages > 0 && d.stages < rounds && d.tiles < d.groups && d.stages * d.tiles % d.groups != 0)
+  while (d.stages > 0 && d.stages < rounds && d.tiles < d.groups &&
+         d.stages * d.tiles % d.groups != 0)
     --d.stages;
   d.shared_bytes = fixed + d.stages * stage;
   // Four warpgroups have 128 registers for each thread.
@@ -74,24 +76,28 @@ Draft draft_divided(const ArrayPtr& array, const Division& d) {
   const Product& product = *array->product;
   const int64_t width = array->shape[3];
   Code code({});
-  Kernel kernel{.blocks = d.blocks,
-                .threads = static_cast<int>(128 * d.groups),
-                .shared_bytes = static_cast<size_t>(d.shared_bytes),
-                .label = fmt::format("short attention, {} warpgroups on {} queries", d.groups, 64 * d.tiles)};
+  Kernel kernel{
+      .blocks = d.blocks,
+      .threads = static_cast<int>(128 * d.groups),
+      .shared_bytes = static_cast<size_t>(d.shared_bytes),
+      .label = fmt::format("short attention, {} warpgroups on {} queries", d.groups, 64 * d.tiles)};
   for (const ArrayPtr& x : product.operands) {
-    TensorMap map = map_of(code, x, 2 * width, kernel.maps.empty() ? 64 * d.tiles : padded_keys(product));
+    TensorMap map =
+        map_of(code, x, 2 * width, kernel.maps.empty() ? 64 * d.tiles : padded_keys(product));
     const std::vector<int64_t> strides = as_strided(x).value().strides;
     map.sizes = {2 * width, x->shape[2], x->shape[1], x->shape[0]};
-    for (const size_t axis : {2, 1, 0}) map.strides.push_back(std::max<int64_t>(2 * strides[axis], 16));
+    for (const size_t axis : {2, 1, 0})
+      map.strides.push_back(std::max<int64_t>(2 * strides[axis], 16));
     kernel.maps.push_back(map);
   }
   write_lambdas(code, *array);
   code.line(fmt::format(
       "attend_short<{}, {}, {}, {}, {}, {}, {}>(a.maps, a.out, {{{}, {}, {}, {}}}, {}, score, mix, "
       "logit, gain);",
-      d.groups, d.tiles, product.operands[1]->shape[2], width, product.plain && product.call.scale > 0,
-      product.zeroes_nan, type_name(product.call.type), array->shape[0], array->shape[1],
-      array->shape[2], d.stages, Scalar(product.call.scale, DType::Float32).text()));
+      d.groups, d.tiles, product.operands[1]->shape[2], width,
+      product.plain && product.call.scale > 0, product.zeroes_nan, type_name(product.call.type),
+      array->shape[0], array->shape[1], array->shape[2], d.stages,
+      Scalar(product.call.scale, DType::Float32).text()));
   return declare(code, array->type, kernel, {"short_attention.cuh"});
 }
 

@@ -139,7 +139,8 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t) {
         "multiply_pipelined<{}, {}, {}, {}, {}, {}, {}>(a.maps[0], a.maps[1], {}, {}, multiply, "
         "describe, finish);",
         t.teams, t.down, t.across, t.strips, t.width, t.span, type_name(product.call.type), rest,
-        braced({t.stages, t.depth, t.steps, t.resident, g.windows, t.blocks / t.walkers, t.walkers})));
+        braced(
+            {t.stages, t.depth, t.steps, t.resident, g.windows, t.blocks / t.walkers, t.walkers})));
   }
   Draft draft = declare(code, array->type, kernel, {t.teams == 0 ? "tiles.cuh" : "pipeline.cuh"});
   draft.arguments = Arguments::Integers;  // so that layers of all sizes share it

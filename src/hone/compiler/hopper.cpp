@@ -28,7 +28,8 @@ void write_instruction(Code& code, const std::string& name, DType type, int64_t 
       shared ? fmt::format("%{}", count + 2)
              : fmt::format("{{%{}, %{}, %{}, %{}}}", count + 2, count + 3, count + 4, count + 5);
   // The signs of the operands, and which of those in shared memory are transposed.
-  const char* options = !shared ? ", 1, 1, 1" : (is_half(type) ? ", 1, 1, 0, 0" : ", 1, 1");
+  const char* options = shared ? (is_half(type) ? ", 1, 1, 0, 0" : ", 1, 1")
+                               : (operands == Operands::Registers ? ", 1, 1, 0" : ", 1, 1, 1");
   code.line(fmt::format("const auto {} = [](auto& d, const auto& x, u64 w, int add) {{", name));
   code.line(fmt::format(
       R"(  asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, p{}; }}")",

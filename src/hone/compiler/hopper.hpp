@@ -10,6 +10,8 @@ namespace hone::compiler {
 enum class Operands {
   /// Both in shared memory, and contiguous along the sum.
   Shared,
+  /// The same with the first in registers.
+  Registers,
   /// The first in registers; the second is contiguous along the results.
   RegistersByRows,
 };

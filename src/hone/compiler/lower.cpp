@@ -8,7 +8,9 @@
 #include "hone/compiler/ops/op.hpp"
 #include "hone/compiler/rewrites.hpp"
 #include "hone/compiler/schedule.hpp"
+#include "hone/graph/edit.hpp"
 #include "hone/graph/onnx.hpp"
+#include "hone/graph/ops.hpp"
 #include "hone/passes/pass.hpp"
 
 namespace hone::compiler {
@@ -154,6 +156,19 @@ Program lower(const Model& prepared, const ShapeMap& shapes, bool generic, const
   } catch (const Lowering::Refusal& refusal) {
     throw unsupported_error("cuda", {refusal.node});
   }
+}
+
+std::vector<std::string> products_in_floats(const Model& prepared, const Program& program) {
+  std::set<std::string> origins;
+  for (const Step& step : program.steps) origins.insert(step.origin);
+  std::vector<std::string> names;
+  for (const Node* node : prepared.graph->nodes()) {
+    const Node* weights = produced_by(node->input(1), "DequantizeLinear");
+    if (is_product(*node) && produced_by(node->input(0), "DequantizeLinear") != nullptr &&
+        weights != nullptr && !origins.contains(weights->name()))
+      names.push_back(node->name());
+  }
+  return names;
 }
 
 void check_types(const Model& prepared, const Target& target, const std::string& gpu) {

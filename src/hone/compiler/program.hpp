@@ -147,7 +147,7 @@ struct Step {
   DType type;  ///< Of what it multiplies, or else of its result.
   std::vector<size_t> reads;
   size_t writes = 0;
-  /// Its results once more, as codes. Only for a step that is done in one way.
+  /// Its results once more, as codes. Never for a step that has a call.
   std::optional<size_t> also_writes;
   /// Does all of the step. Where there are other ways, it is the plain one that checks them.
   Kernel kernel;

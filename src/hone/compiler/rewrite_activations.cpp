@@ -149,7 +149,8 @@ bool fuse(Node& node, bool any_factor) {
       return true;
     }
     const Tensor factor = cast(Tensor::floats({}, {static_cast<float>(found->factor)}), type);
-    node.set_input(0, at.emit(node.name() + "/gelu", found->op, {node.input(0)}, found->attributes));
+    node.set_input(0,
+                   at.emit(node.name() + "/gelu", found->op, {node.input(0)}, found->attributes));
     node.set_input(1, at.constant(node.name() + "/factor", factor));
     return true;
   }

@@ -185,6 +185,15 @@ class Scheduler {
     step.type = product.call.type;
     step.flops = product.flops;
     step.origin = product.origin;
+    // A filter that is smaller than its steps leaves most of the image unread.
+    if (product.call.kind == Call::Kind::Convolution && !product.stem) {
+      const Shape& filter = product.operands[1]->shape;
+      double share = 1;
+      for (size_t i = 2; i < filter.size(); ++i)
+        share *= std::min(
+            static_cast<double>(filter[i]) / static_cast<double>(product.call.strides[i - 2]), 1.0);
+      step.bytes -= (1 - share) * bytes_of(product.operands[0]);
+    }
     for (Draft& draft : draft_rivals(array))
       step.rivals.push_back(finished(std::move(draft), step));
     // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.
@@ -198,11 +207,12 @@ class Scheduler {
   }
 
   std::vector<Draft> draft_rivals(const ArrayPtr& array) const {
-    if (array->product->stem) return draft_stem(array, !generic_);
+    if (array->product->stem) return draft_stem(array, twin_of(array), target_, !generic_);
     if (array->product->call.kind != Call::Kind::Attention)
       return draft_tiles(array, target_, generic_);
     std::vector<Draft> drafts = draft_attention(array, !generic_);
-    if (!generic_) std::ranges::move(draft_short_attention(array, target_), std::back_inserter(drafts));
+    if (!generic_)
+      std::ranges::move(draft_short_attention(array, target_), std::back_inserter(drafts));
     return drafts;
   }
 

@@ -4,20 +4,21 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
-#include "hone/base/platform.hpp"
 #include "hone/compiler/index.hpp"
 
 namespace hone::compiler {
 namespace {
 
-// The first five fields of a Tiling. Each is a kernel to compile; the first two serve untuned shapes.
+// The first five fields of a Tiling. Each is a kernel to compile; the first two serve untuned
+// shapes.
 using Tile = std::array<int64_t, 5>;
 constexpr Tile kTiles[] = {
-    {1, 1, 2, 1, 32}, {2, 2, 1, 1, 128}, {1, 1, 1, 1, 16},  {1, 1, 1, 1, 32},  {1, 1, 2, 1, 16},
-    {1, 1, 2, 1, 48}, {1, 1, 2, 1, 64},  {1, 2, 2, 1, 32},  {1, 2, 2, 1, 48},  {1, 2, 2, 1, 64},
-    {1, 2, 1, 1, 144}, {1, 2, 2, 1, 96}, {1, 2, 1, 1, 256}, {1, 3, 1, 1, 192}, {2, 1, 1, 1, 256},
-    {2, 1, 1, 2, 128}, {2, 2, 1, 1, 96}, {2, 2, 1, 2, 64},  {4, 1, 1, 1, 128}, {4, 1, 1, 1, 64}};
+    {1, 1, 2, 1, 32},  {2, 2, 1, 1, 128}, {1, 1, 1, 1, 16},  {1, 1, 1, 1, 32},  {1, 1, 2, 1, 16},
+    {1, 1, 2, 1, 48},  {1, 1, 2, 1, 64},  {1, 2, 2, 1, 32},  {1, 2, 2, 1, 48},  {1, 2, 2, 1, 64},
+    {1, 2, 1, 1, 144}, {1, 2, 2, 1, 96},  {1, 2, 1, 1, 256}, {1, 3, 1, 1, 192}, {2, 1, 1, 1, 256},
+    {2, 1, 1, 2, 128}, {2, 2, 1, 1, 96},  {2, 2, 1, 2, 64},  {4, 1, 1, 1, 128}, {4, 1, 1, 1, 64}};
 constexpr int64_t kMostStages = 24;
 
 // As results.cuh lays it out.
@@ -57,8 +58,9 @@ double estimate(const Workload& work, const Target& target, const Tiling& t) {
   const double columns = real(t.columns());
   const double tiles = real(tiles_per_block(work, t));
   const double groups = real(t.down * t.across);
-  const double own = real(t.strips) * length / 32 * std::max(real(t.width) / 2, 16 + real(t.width) / 4);
-  const double multiply = std::max(groups * own, own + real(t.steps * (130 + 50 * t.depth)));
+  const double own =
+      real(t.strips) * length / 32 * std::max(real(t.width) / 2, 16 + real(t.width) / 4);
+  const double multiply = std::max(groups * own, 0.8 * own + real(t.steps * (130 + 50 * t.depth)));
   const double fetched = (rows + (t.resident ? 0 : columns)) * length;
   const double load = (fetched + rows * columns * real(work.result_size + work.residual_size)) / 64;
   const double finish = rows * columns / 128 *
@@ -68,7 +70,8 @@ double estimate(const Workload& work, const Target& target, const Tiling& t) {
       t.teams == 1
           ? tiles * (std::max(multiply, fetched / 64) + finish)
           : tiles * std::max({multiply, load, (multiply + finish) / real(t.teams)}) + finish;
-  return real(ceil_div(t.blocks, target.processors)) * (2500 + 2 * real(t.depth * t.rows()) + total);
+  return real(ceil_div(t.blocks, target.processors)) *
+         (2500 + 2 * real(t.depth * t.rows()) + total);
 }
 
 std::vector<Tiling> variants(const Tile& tile, const Workload& work, const Target& target) {
@@ -97,17 +100,19 @@ std::vector<Tiling> variants(const Tile& tile, const Workload& work, const Targe
 std::vector<Tiling> pipelined(const Workload& work, const Target& target, bool generic) {
   constexpr size_t kMostTiles[] = {1, 3, 6, std::size(kTiles)};
   constexpr size_t kMostVariants[] = {1, 3, 6, 16};
-  int effort = generic ? 0 : (environment("HONE_ALL_TILES") ? 3 : target.effort);
+  int effort = generic ? 0 : target.effort;
   if (work.has_libraries && effort == 2) effort = 1;
   std::vector<std::vector<Tiling>> kinds;
   for (const Tile& tile : std::span(kTiles).first(generic ? 2 : std::size(kTiles))) {
     if (auto all = variants(tile, work, target); !all.empty()) kinds.push_back(std::move(all));
   }
-  std::ranges::stable_sort(kinds, {}, [&](const auto& all) { return estimate(work, target, all[0]); });
+  std::ranges::stable_sort(kinds, {},
+                           [&](const auto& all) { return estimate(work, target, all[0]); });
   kinds.resize(std::min(kinds.size(), kMostTiles[effort]));
   std::vector<Tiling> chosen;
   for (const std::vector<Tiling>& all : kinds)
-    chosen.insert(chosen.end(), all.begin(), all.begin() + std::min(all.size(), kMostVariants[effort]));
+    chosen.insert(chosen.end(), all.begin(),
+                  all.begin() + std::min(all.size(), kMostVariants[effort]));
   return chosen;
 }
 
@@ -129,8 +134,9 @@ std::vector<Tiling> portable(const Workload& work, const Target& target, bool ge
 
 std::string Tiling::label() const {
   if (teams == 0) return fmt::format("tiles {}x{}", rows(), columns());
-  return fmt::format("pipeline {}x{}, {} by {} warpgroups, {} stages of {} bytes{}", rows(), columns(),
-                     teams, down * across, stages, depth * span, resident ? ", resident" : "");
+  return fmt::format("pipeline {}x{}, {} by {} warpgroups, {} stages of {} bytes{}", rows(),
+                     columns(), teams, down * across, stages, depth * span,
+                     resident ? ", resident" : "");
 }
 
 std::vector<Tiling> choose_tilings(const Workload& work, const Target& target, bool generic) {

@@ -1,5 +1,7 @@
 #include "hone/graph/ops.hpp"
 
+#include <algorithm>
+
 #include "hone/base/text.hpp"
 
 namespace hone {
@@ -57,6 +59,14 @@ bool is_bounded(const Node& node) {
                       "Sign", "Softmax", "Hardmax", "Log", "ReduceLogSum", "LayerNormalization",
                       "RMSNormalization", "InstanceNormalization", "GroupNormalization",
                       "LpNormalization", "MeanVarianceNormalization"});
+}
+
+std::pair<int64_t, int64_t> yielded_axes(const Node& shape, int64_t rank) {
+  const auto bound = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  const int64_t start = bound(shape.get<int64_t>("start", 0));
+  return {start, std::max(start, bound(shape.get("end", rank)))};
 }
 
 std::optional<double> count_flops(const Node& node) {

@@ -19,6 +19,9 @@ bool is_random(const Node& node);
 /// Whether the output has a moderate range, however large the input is.
 bool is_bounded(const Node& node);
 
+/// The first of the axes whose sizes a Shape node gives, and the one after the last.
+std::pair<int64_t, int64_t> yielded_axes(const Node& shape, int64_t rank);
+
 /// Twice the multiply-adds of a product, 0 for other nodes, nothing if a shape is unknown.
 std::optional<double> count_flops(const Node& node);
 

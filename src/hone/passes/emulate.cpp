@@ -75,12 +75,8 @@ std::string precision_name(const Node& node) {
   if (is_product(node) && first != nullptr &&
       produced_by(node.input(1), "DequantizeLinear") != nullptr)
     decisive = first->input(0);
-  if (decisive == nullptr || decisive->type == DType::Undefined) return "";
-  for (const Precision precision :
-       {Precision::Fp32, Precision::Fp16, Precision::Bf16, Precision::Fp8}) {
-    if (decisive->type == element_type(precision)) return to_string(precision);
-  }
-  return to_string(decisive->type);
+  return decisive == nullptr || decisive->type == DType::Undefined ? ""
+                                                                   : precision_name(decisive->type);
 }
 
 }  // namespace hone

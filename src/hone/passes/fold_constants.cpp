@@ -23,12 +23,8 @@ std::optional<Dims> yielded_dims(const Node* shape) {
   if (!input.dims || (input.graph().parent() != nullptr && !input.constant) || input.is_output())
     return std::nullopt;
   const int64_t rank = std::ssize(*input.dims);
-  const auto bound = [&](int64_t axis) {
-    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
-  };
-  const int64_t start = bound(shape->get<int64_t>("start", 0));
-  return Dims(input.dims->begin() + start,
-              input.dims->begin() + std::max(start, bound(shape->get("end", rank))));
+  const auto [start, end] = yielded_axes(*shape, rank);
+  return Dims(input.dims->begin() + start, input.dims->begin() + end);
 }
 
 std::optional<Tensor> known_shape_value(const Node& node) {

@@ -93,6 +93,9 @@ std::vector<std::string> backend_names();
 /// Throws ErrorCode::Unavailable with the reason if it cannot work here. "auto" logs its choice.
 std::shared_ptr<Backend> open_backend(const BackendOptions& options);
 
+/// Throws if the options are those that only TensorRT has. `instead` says why none is needed.
+void refuse_tensorrt_options(const BuildOptions& options, const std::string& backend,
+                             const std::string& instead);
 /// An error that names every node.
 Error unsupported_error(const std::string& backend, const std::vector<UnsupportedNode>& nodes);
 

@@ -71,6 +71,17 @@ std::vector<DeviceInfo> list_gpus() { return load_module("gpu").list_gpus(); }
 
 std::shared_ptr<Device> open_gpu(int index) { return load_module("gpu").open_gpu(index); }
 
+void refuse_tensorrt_options(const BuildOptions& options, const std::string& backend,
+                             const std::string& instead) {
+  if (!options.hardware_compatible && !options.version_compatible && options.targets.empty())
+    return;
+  throw bad_input(
+      "--hardware-compatible, --version-compatible and --target-arch are for TensorRT, and the "
+      "back end is " +
+          backend,
+      "leave them out: " + instead);
+}
+
 Error unsupported_error(const std::string& backend, const std::vector<UnsupportedNode>& nodes) {
   std::string cause =
       fmt::format("{} cannot run this {}: {}", backend, nodes.at(0).op, nodes[0].reason);

@@ -7,7 +7,7 @@
 namespace hone {
 
 /// Rises whenever a type that crosses the border changes.
-inline constexpr int kModuleInterface = 2;
+inline constexpr int kModuleInterface = 3;
 
 struct Module {
   int interface_version = kModuleInterface;

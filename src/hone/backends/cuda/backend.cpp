@@ -39,12 +39,7 @@ class CudaBackend final : public Backend {
   }
 
   Blob build(const Model& model, const BuildOptions& options) const override {
-    if (options.hardware_compatible || options.version_compatible || !options.targets.empty()) {
-      throw bad_input(
-          "--hardware-compatible, --version-compatible and --target-arch are for TensorRT, and the "
-          "back end is cuda",
-          "leave them out: a cuda engine tunes itself anew on another GPU");
-    }
+    refuse_tensorrt_options(options, "cuda", "a cuda engine tunes itself anew on another GPU");
     CudaEngine tuner(model, options, device());
     tuner.store().read_cache(cache_path());
     tuner.tune();
@@ -52,6 +47,7 @@ class CudaBackend final : public Backend {
     tuner.store().forget_uses();
     tuner.drop_plans();
     tuner.tune();
+    tuner.report_products_in_floats();
     tuner.compile_generic_kernels();
     const Blob tuning(tuner.store().used_entries());
     tuner.store().write_cache(cache_path());

@@ -15,14 +15,6 @@ namespace {
 constexpr int kDefaultEffort = 2;
 constexpr uint64_t kDefaultWorkspace = uint64_t{32} << 20;
 
-std::string precision_of(DType type) {
-  for (const Precision precision :
-       {Precision::Fp32, Precision::Fp16, Precision::Bf16, Precision::Fp8}) {
-    if (type == element_type(precision)) return to_string(precision);
-  }
-  return to_string(type);
-}
-
 // The kernel that Method::at_once() is likely to take, if any.
 const Kernel* likely_kernel(const Step& step) {
   if (!step.rivals.empty()) return step.rivals.data();
@@ -79,6 +71,18 @@ size_t CudaEngine::tune() {
   return raced;
 }
 
+void CudaEngine::report_products_in_floats() const {
+  if (info_.profiles.empty()) return;
+  const auto plan = plan_for(shapes_at(info_.profiles[0], &ShapeRange::opt));
+  if (const auto names = compiler::products_in_floats(prepared_.model, plan->program());
+      !names.empty())
+    log_warning(
+        "{} quantised products, such as '{}', run in floats, where 8-bit kernels are slower or "
+        "missing; "
+        "`hone inspect` shows each step",
+        names.size(), names[0]);
+}
+
 void CudaEngine::compile_generic_kernels() {
   const std::vector<ShapeMap> shapes = compiler::sample_shapes(info_.profiles);
   std::map<std::string, Kernel> kernels;
@@ -128,7 +132,7 @@ std::vector<Layer> CudaEngine::layers() const {
     const Step& step = plan->program().steps[i];
     layers.push_back({step.name,
                       is_tunable(step) ? step.kind + ": " + plan->methods()[i].label() : step.kind,
-                      precision_of(step.type)});
+                      precision_name(step.type)});
   }
   return layers;
 }

@@ -18,6 +18,8 @@ class CudaEngine final : public Engine {
   /// Makes the plans of the profiles' tuned shapes, and returns how many layers had to be raced.
   size_t tune();
   void drop_plans() { tuned_.clear(); }
+  /// Says which quantised products do not run in 8 bits at the opt shape.
+  void report_products_in_floats() const;
   /// Puts the generic kernels that other shapes need into the store.
   void compile_generic_kernels();
 

@@ -56,8 +56,8 @@ std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, co
                       std::back_inserter(makers));
   };
   // In 8 bits cuDNN compiles for seconds, and a pipeline of ours seldom leaves it room to win.
-  if (step.call && !step.call->is_uniform() && !step.rivals.empty() && !step.rivals[0].maps.empty() &&
-      search.effort < 3) {
+  if (step.call && !step.call->is_uniform() && !step.rivals.empty() &&
+      !step.rivals[0].maps.empty() && search.effort < 3) {
     if (search.effort == 2 && step.flops > kLargeFlops && !step.call->as_matmul())
       add(Route::Cudnn, false, 1);
     return makers;

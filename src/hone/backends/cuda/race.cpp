@@ -67,13 +67,9 @@ class Track {
   Track(Workshop& workshop, Bench& bench, const Heat& heat, const std::vector<Method>& entrants)
       : bench_(bench),
         step_(*heat.step),
-        output_(heat.plan->program().buffers[step_.writes]),
-        limit_(tolerance(step_.type, output_.type, workshop.search.tf32)),
         early_(workshop.is_hopper_or_newer()),
         workspace_(workshop.device->allocate(
             std::ranges::max(entrants, {}, &Method::workspace).workspace())),
-        expected_(workshop.device->allocate(output_.bytes())),
-        actual_(workshop.device->allocate(output_.bytes())),
         addresses_(heat.plan->program().buffers.size()) {
     for (const size_t read : step_.reads) {
       addresses_[read] = heat.plan->resident(read);
@@ -81,21 +77,22 @@ class Track {
         addresses_[read] =
             inputs_.emplace_back(bench.noise(heat.plan->program().buffers[read])).data();
     }
-    addresses_[step_.writes] = expected_.data();
+    for (const auto& written : {std::optional(step_.writes), step_.also_writes}) {
+      if (!written) continue;
+      const compiler::Buffer& buffer = heat.plan->program().buffers[*written];
+      results_.push_back(
+          {*written, &buffer, tolerance(step_.type, buffer.type, workshop.search.tf32),
+           workshop.device->allocate(buffer.bytes()), workshop.device->allocate(buffer.bytes())});
+      addresses_[*written] = results_.back().expected.data();
+    }
     run(entrants[0]);
-    addresses_[step_.writes] = actual_.data();
+    for (const Result& result : results_) addresses_[result.number] = result.actual.data();
   }
 
   // Nothing for a method that fails or is wrong.
   std::optional<double> time(const Method& method, double best) {
     try {
-      bench_.poison(actual_);
-      run(method);
-      if (const double error = bench_.error(output_, actual_.data(), expected_.data());
-          !(error <= limit_)) {
-        log_debug("  {} is wrong: error {:.2g}", method.label(), error);
-        return std::nullopt;
-      }
+      if (!is_right(method)) return std::nullopt;
       const double once = bench_.time([&] { run(method); });
       if (once > 3 * best + 0.05) return once;
       const int repeats = std::clamp(static_cast<int>(0.2 / once), 1, 8);
@@ -113,16 +110,33 @@ class Track {
   }
 
  private:
+  struct Result {
+    size_t number;
+    const compiler::Buffer* buffer;
+    double limit;
+    Buffer expected, actual;
+  };
+
+  bool is_right(const Method& method) {
+    for (const Result& result : results_) bench_.poison(result.actual);
+    run(method);
+    return std::ranges::all_of(results_, [&](const Result& result) {
+      const double error =
+          bench_.error(*result.buffer, result.actual.data(), result.expected.data());
+      if (!(error <= result.limit)) log_debug("  {} is wrong: error {:.2g}", method.label(), error);
+      return error <= result.limit;
+    });
+  }
+
   void run(const Method& method) {
     method.run(step_, {bench_.native(), addresses_, workspace_.data(), early_});
   }
 
   Bench& bench_;
   const Step& step_;
-  const compiler::Buffer& output_;
-  double limit_;
   bool early_;
-  Buffer workspace_, expected_, actual_;
+  Buffer workspace_;
+  std::vector<Result> results_;
   std::vector<Buffer> inputs_;
   std::vector<void*> addresses_;
 };

@@ -25,13 +25,7 @@ class OrtBackend final : public Backend {
 
   // The engine is the graph: ONNX Runtime's own optimised form is tied to one machine.
   Blob build(const Model& model, const BuildOptions& options) const override {
-    if (options.hardware_compatible || options.version_compatible || !options.targets.empty()) {
-      throw bad_input(
-          "--hardware-compatible, --version-compatible and --target-arch are for TensorRT, and the "
-          "back end is " +
-              info_.name,
-          "leave them out: an ort engine runs on any hardware and version");
-    }
+    refuse_tensorrt_options(options, info_.name, "an ort engine runs on any hardware and version");
     return pack_model(model);
   }
 

@@ -107,13 +107,13 @@ DEVICE void store_pack(T* target, Lane lane) {
   *reinterpret_cast<Pack<T, N>*>(target) = pack_of<T, N>(lane);
 }
 
-// Stores 8 results as they are, or as the codes of their products with `gain(l)`.
-template <class Out, class T, class Gain>
-DEVICE void store_results(Out* target, const Pack<T, 8>& results, Gain gain) {
+// Stores results as they are, or as the codes of their products with `gain(l)`.
+template <class Out, class T, int N, class Gain>
+DEVICE void store_results(Out* target, const Pack<T, N>& results, Gain gain) {
   if constexpr (sizeof(Out) == sizeof(T)) {
-    *reinterpret_cast<Pack<T, 8>*>(target) = results;
+    *reinterpret_cast<Pack<T, N>*>(target) = results;
   } else {
-    store_pack<8>(target, [&](int l) { return results[l] * gain(l); });
+    store_pack<N>(target, [&](int l) { return results[l] * gain(l); });
   }
 }
 

@@ -28,7 +28,8 @@ struct Barrier {
   }
   // Lets the copy engine see those that were started.
   DEVICE static void publish() {
-    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::
+                     : "memory");
   }
   DEVICE void arrive() const {
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
@@ -51,21 +52,25 @@ DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-#define COPY_TENSOR(kind, place, ...) \
-  asm volatile("cp.async.bulk.tensor." kind ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], " place ";" \
-               ::"r"(target), "l"(&map), "r"(done.address), __VA_ARGS__ : "memory")
+#define COPY_TENSOR(kind, place, ...)                                              \
+  asm volatile("cp.async.bulk.tensor." kind                                        \
+               ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], " place \
+               ";" ::"r"(target),                                                  \
+               "l"(&map), "r"(done.address), __VA_ARGS__                           \
+               : "memory")
 
 DEVICE void copy_rows(u32 target, const TensorMap& map, Barrier done, int byte, int row) {
   COPY_TENSOR("2d", "[%1, {%3, %4}], [%2]", "r"(byte), "r"(row));
 }
 
-DEVICE void copy_head(u32 target, const TensorMap& map, Barrier done, int row, int head, int sample) {
+DEVICE void copy_head(u32 target, const TensorMap& map, Barrier done, int row, int head,
+                      int sample) {
   COPY_TENSOR("4d", "[%1, {%3, %4, %5, %6}], [%2]", "r"(0), "r"(row), "r"(head), "r"(sample));
 }
 
 // One tap of each window, from the one with this corner on.
-DEVICE void copy_windows(u32 target, const TensorMap& map, Barrier done, int byte, int left, int top,
-                         int sample, u16 tap_x, u16 tap_y) {
+DEVICE void copy_windows(u32 target, const TensorMap& map, Barrier done, int byte, int left,
+                         int top, int sample, u16 tap_x, u16 tap_y) {
   COPY_TENSOR("4d.im2col", "[%1, {%3, %4, %5, %6}], [%2], {%7, %8}", "r"(byte), "r"(left), "r"(top),
               "r"(sample), "h"(tap_x), "h"(tap_y));
 }
@@ -76,6 +81,12 @@ DEVICE u64 describe_rows(u32 address) {
   constexpr u64 kSwizzle = Span == 128 ? 1 : (Span == 64 ? 2 : 3);
   return kSwizzle << 62 | u64(8 * Span / 16) << 32 | 1 << 16 | (address & 0x3ffff) / 16;
 }
+
+// The same of rows that start 16 bytes apart, and so overlap.
+DEVICE u64 describe_lines(u32 address) { return u64(8) << 32 | 1 << 16 | (address & 0x3ffff) / 16; }
+
+// For what this thread has stored in shared memory.
+DEVICE void show_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

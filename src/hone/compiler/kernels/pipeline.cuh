@@ -53,7 +53,8 @@ struct Layout {
   DEVICE Layout(const Pipeline& p, int result_bytes)
       : rows(shared_address(shared_memory())),
         columns(rows + p.stages * p.depth * kRowBytes),
-        results((p.stages * kRowBytes + (p.resident ? p.steps : p.stages) * kColumnBytes) * p.depth),
+        results((p.stages * kRowBytes + (p.resident ? p.steps : p.stages) * kColumnBytes) *
+                p.depth),
         full{rows + results + result_bytes},
         empty(full + p.stages),
         weights(empty + p.stages),
@@ -72,7 +73,8 @@ DEVICE void feed(const TensorMap& x, const TensorMap& w, const Geometry& g, cons
   const int row_bytes = p.depth * at.kRowBytes, column_bytes = p.depth * at.kColumnBytes;
   const auto fetch_weights = [&](int slot, Barrier done, Progress<Span>& k) {
     KEEP_LOOP for (int byte = 0; byte < column_bytes; byte += at.kColumnBytes, k.advance(g))
-        copy_rows(at.columns + slot * column_bytes + byte, w, done, k.in_weights(g), at.first_column);
+        copy_rows(at.columns + slot * column_bytes + byte, w, done, k.in_weights(g),
+                  at.first_column);
   };
 
   const int early = p.resident ? p.steps : smaller(p.stages, p.steps);
@@ -177,7 +179,8 @@ DEVICE void multiply_pipelined(const TensorMap& x, const TensorMap& w, const Res
         await_products<1>();
         if (slice == 0 && step > 0 && lane == 0) (at.empty + previous).arrive();
         a += at.kRowBytes / 16, b += at.kColumnBytes / 16;
-      } while (++slice < p.depth);
+      }
+      while (++slice < p.depth);
       previous = ring.stage;
     }
     if (Teams > 1 && lane == 0) (at.turns + (team + 1) % Teams).arrive();

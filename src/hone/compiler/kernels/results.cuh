@@ -50,8 +50,9 @@ DEVICE Pack<float, 2> load_two<i8>(const char* place) {
 template <int Columns, int Strips, int Spacing, class Out, class Residual>
 class Results {
   static constexpr int kRowBytes = Columns * sizeof(Out);
-  static constexpr int kChunk = kRowBytes % 128 == 0 ? 128
-                                : kRowBytes % 96 == 0 ? 96 : (kRowBytes > 128 ? 48 : kRowBytes);
+  static constexpr int kChunk = kRowBytes % 128 == 0  ? 128
+                                : kRowBytes % 96 == 0 ? 96
+                                                      : (kRowBytes > 128 ? 48 : kRowBytes);
   static constexpr int kPitch = 144;
   static constexpr int kResidualBytes = Columns * kSizeOf<Residual>;
   static constexpr int kResidualPitch = kResidualBytes > 0 ? kResidualBytes + 16 : 0;
@@ -61,7 +62,8 @@ class Results {
   static constexpr int kChannelBytes = 12 * Columns;
   static constexpr int kWarpBytes = 16 * (kPitch + Strips * kResidualPitch);
 
-  // For `sets` sets of columns from `first` on, by the block's first `threads`, which must then meet.
+  // For `sets` sets of columns from `first` on, by the block's first `threads`, which must then
+  // meet.
   template <class Describe>
   DEVICE static void load_channels(char* shared, int sets, int threads, int first, int columns,
                                    Describe describe) {

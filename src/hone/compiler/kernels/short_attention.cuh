@@ -48,7 +48,8 @@ DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, fl
                 kStage = kQueryBytes + 2 * kKeyBytes;
   using Own = Results<Width, 1, 0, Out, NoResidual>;
   const int warp = warp_number(), lane = threadIdx.x % 32;
-  const int parts = (h.queries + 64 * Tiles - 1) / (64 * Tiles), items = h.samples * h.heads * parts;
+  const int parts = (h.queries + 64 * Tiles - 1) / (64 * Tiles),
+            items = h.samples * h.heads * parts;
   char* const staging = shared_memory() + h.stages * kStage;
   int* const finished = reinterpret_cast<int*>(staging + 4 * Groups * Own::kWarpBytes);
   const u32 stages = shared_address(shared_memory());
@@ -108,7 +109,8 @@ DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, fl
         const int key = i / 4 * 8 + lane % 4 * 2 + i % 2;
         const bool sure = i / 4 * 8 + 8 <= Keys;
         float& x = s[i / 4][i % 4];
-        if (!Plain) x = logit(sample, head, rows[i / 2 % 2], sure ? key : smaller(key, Keys - 1), x);
+        if (!Plain)
+          x = logit(sample, head, rows[i / 2 % 2], sure ? key : smaller(key, Keys - 1), x);
         if (!sure && key >= Keys) x = -infinity();
       }
       // A mask can be so large that only the difference may be scaled.

@@ -14,13 +14,35 @@ struct Extent {
   int height, width;
 };
 
-// A block takes tiles of Rows x Columns results in turn. `weights` is [channel, tap, 4], and
-// `pixel` gives the channels of one place in an image as two words.
+// Fills `patch` from the image, with zeros beyond its edges. `pixel` gives the channels of one
+// place as two words. Each thread has up to `AtOnce` loads under way before it needs the first.
+template <int Rows, int Columns, int Threads, int AtOnce, class Pixel>
+DEVICE void fetch_patch(Pack<u32, 2>* patch, Extent image, int sample, int top, int left,
+                        Pixel pixel) {
+  constexpr int kAll = (Rows * Columns + Threads - 1) / Threads,
+                kBatches = (kAll + AtOnce - 1) / AtOnce, kRounds = (kAll + kBatches - 1) / kBatches;
+  KEEP_LOOP for (int first = threadIdx.x; first < Rows * Columns; first += kRounds * Threads) {
+    Pack<u32, 2> fetched[kRounds];
+    UNROLL for (int round = 0; round < kRounds; ++round) {
+      const int i = first + round * Threads;
+      const int y = top + quotient(i, Columns), x = left + residue(i, Columns);
+      const bool inside = u32(y) < u32(image.height) && u32(x) < u32(image.width);
+      const Pack<u32, 2> words = pixel(sample, inside ? y : 0, inside ? x : 0);
+      fetched[round] = {inside ? words[0] : 0, inside ? words[1] : 0};
+    }
+    UNROLL for (int round = 0; round < kRounds; ++round) {
+      if (const int i = first + round * Threads; i < Rows * Columns) patch[i] = fetched[round];
+    }
+  }
+}
+
+// A block takes tiles of Rows x Columns results in turn. `weights` is [channel, tap, 4], and `put`
+// stores neighbouring channels of one place.
 template <class Filter, class Pool, int Rows, int Columns, int Channels, int Warps, class T,
-          class Out, class Pixel, class Bias, class Activate, class Gain>
-DEVICE void convolve_stem(const T* weights, Out* out, Extent image, Extent convolved, Extent pooled,
+          class Pixel, class Bias, class Activate, class Put>
+DEVICE void convolve_stem(const T* weights, Extent image, Extent convolved, Extent pooled,
                           int tiles, int blocks, Pixel pixel, Bias bias, Activate activate,
-                          Gain gain) {
+                          Put put) {
   constexpr int kRows = (Rows - 1) * Pool::kDown + Pool::kHeight,
                 kColumns = (Columns - 1) * Pool::kAcross + Pool::kWidth;
   constexpr int kInRows = (kRows - 1) * Filter::kDown + Filter::kHeight,
@@ -59,21 +81,9 @@ DEVICE void convolve_stem(const T* weights, Out* out, Extent image, Extent convo
               first_column = tile % across * Columns;
     const int top = first_row * Pool::kDown - Pool::kTop,
               left = first_column * Pool::kAcross - Pool::kLeft;
-    // All loads are under way before the first is needed.
-    constexpr int kRounds = (kInRows * kInColumns + kThreads - 1) / kThreads;
-    Words fetched[kRounds];
-    UNROLL for (int round = 0; round < kRounds; ++round) {
-      const int i = round * kThreads + threadIdx.x;
-      const int y = top * Filter::kDown - Filter::kTop + i / kInColumns,
-                x = left * Filter::kAcross - Filter::kLeft + i % kInColumns;
-      const bool inside = u32(y) < u32(image.height) && u32(x) < u32(image.width);
-      const Words words = pixel(sample, inside ? y : 0, inside ? x : 0);
-      fetched[round] = {inside ? words[0] : 0, inside ? words[1] : 0};
-    }
-    UNROLL for (int round = 0; round < kRounds; ++round) {
-      if (const int i = round * kThreads + threadIdx.x; i < kInRows * kInColumns)
-        patch[i] = fetched[round];
-    }
+    fetch_patch<kInRows, kInColumns, kThreads, 16>(patch, image, sample,
+                                                   top * Filter::kDown - Filter::kTop,
+                                                   left * Filter::kAcross - Filter::kLeft, pixel);
     __syncthreads();
 
     for (int strip = warp / kGroups; strip < kStrips; strip += Warps / kGroups) {
@@ -115,10 +125,7 @@ DEVICE void convolve_stem(const T* weights, Out* out, Extent image, Extent convo
         UNROLL for (int k = 0; k < 4; ++k) best.units[k] =
             tap == 0 ? next.units[k] : larger_pair(T(), best.units[k], next.units[k]);
       }
-      const i64 place =
-          (i64(sample) * pooled.height + first_row + row) * pooled.width + first_column + column;
-      store_results(out + place * Channels + channel, best,
-                    [&](int l) { return gain(channel + l); });
+      put(sample, first_row + row, first_column + column, channel, best);
     }
   }
 }

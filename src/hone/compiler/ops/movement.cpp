@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "hone/compiler/ops/op.hpp"
+#include "hone/graph/ops.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -14,13 +15,8 @@ ArrayPtr list(const Shape& values) {
 
 Results shape_of(const Op& op) {
   const Shape& shape = op[0]->shape;
-  const int64_t rank = op[0]->rank();
-  const auto bound = [&](int64_t axis) {
-    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
-  };
-  const int64_t start = bound(op.integer("start", 0));
-  return list(
-      {shape.begin() + start, shape.begin() + std::max(start, bound(op.integer("end", rank)))});
+  const auto [start, end] = yielded_axes(op.node, op[0]->rank());
+  return list({shape.begin() + start, shape.begin() + end});
 }
 
 Results reshape_op(const Op& op) {
