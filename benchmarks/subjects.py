@@ -56,7 +56,7 @@ def convert(model: Exported, precision: str) -> Exported:
 
 
 def build(model: Exported, options: list[str]) -> dict[str, Any]:
-    """An 8-bit engine is checked against the emulation of its graph, and the others against FP32."""
+    """An 8-bit engine is checked against the emulation of its graph, any other against FP32."""
     engine = model.path.with_suffix(".engine")
     flags = ["--backend", "cuda", *model.build_flags, *model.shapes, *options]
     report = hone("build", model.path, "-o", engine, *flags)

@@ -156,6 +156,9 @@ class CodesOnTheGpu : public testing::Test {
 
 class CasesOnTheGpu : public CodesOnTheGpu, public testing::WithParamInterface<Case> {};
 
+constexpr const char* kBatched =
+    R"((float[n,16,30,30] x, float[16,16,3,3] w, float[16] wb) => (float[] y) {
+  a = Conv<pads=[1,1,1,1]>(x, w, wb) b = Relu(a) y = Conv(b, w, wb) })";
 constexpr const char* kProjection =
     "(float[5,32] x, float[32,16] w) => (float[] y) { [project] y = MatMul(x, w) }";
 
@@ -234,6 +237,17 @@ TEST_F(CodesOnTheGpu, ShortAttentionWalksThroughManyHeads) {
                     shapes);
     expect_right(quantized(graph.c_str(), Precision::Fp16), 1, 0.02);
     EXPECT_THAT(log_, HasSubstr("short attention, 4 warpgroups"));
+  }
+}
+
+TEST_F(CodesOnTheGpu, ShapesThatWereNotTunedRun) {
+  const Model model = quantized(kBatched, Precision::Int8);
+  const BuildOptions options{.profiles = resolve_profiles(model.inputs(), {.dims = {"n=1:2:40"}}),
+                             .effort = 1};
+  Session session(backend_->load(backend_->build(model, options), options));
+  for (const int64_t batch : {3, 37}) {
+    const TensorMap inputs = inputs_for(model, 1, batch);
+    EXPECT_LT(max_error(evaluate(model, inputs), session.run(inputs)), tolerance(Precision::Int8));
   }
 }
 
@@ -326,6 +340,36 @@ TEST(CodeLowering, LayersThatDifferOnlyInTheirScalesShareTheirKernels) {
   ASSERT_EQ(steps_of(program), ">i8 i8>i8 i8>i8 i8>f16");
   EXPECT_EQ(program.steps[1].kernel.source, program.steps[2].kernel.source);
   EXPECT_EQ(program.steps[1].rivals.at(0).source, program.steps[2].rivals.at(0).source);
+}
+
+TEST(CodeLowering, UntunedShapesShareTwoKernelsForEachProduct) {
+  const Model model =
+      compiler::prepare_for_lowering(quantized(kBatched, Precision::Int8), false).model;
+  std::set<std::string> sources;
+  for (const int64_t batch : {1, 3, 37, 512}) {
+    const compiler::Program program =
+        compiler::lower(model, {{"x", {batch, 16, 30, 30}}}, true, kHopper);
+    sources.insert(program.steps.at(1).rivals.at(0).source);
+  }
+  EXPECT_LE(sources.size(), 2U);
+}
+
+// The tile's sums must fit the registers that its number of threads leaves.
+TEST(CodeLowering, EveryTileCompiles) {
+#ifdef HONE_HAS_NVRTC
+  compiler::Target target = kHopper;
+  target.effort = 3;
+  const compiler::Program program = compiler::lower(
+      compiler::prepare_for_lowering(quantized(kBatched, Precision::Int8), false).model,
+      {{"x", {512, 16, 30, 30}}}, false, target);
+  std::set<std::string> sources;
+  for (const compiler::Kernel& rival : program.steps.at(1).rivals) sources.insert(rival.source);
+  EXPECT_GT(sources.size(), 12U);
+  for (const std::string& source : sources)
+    EXPECT_THAT(cuda::compile_kernel(source, 90), testing::StartsWith("\177ELF"));
+#else
+  GTEST_SKIP() << "built without the cuda module";
+#endif
 }
 
 TEST(CodeLowering, AStepKnowsItsLeastWork) {
