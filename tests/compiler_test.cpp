@@ -83,8 +83,9 @@ TEST(FuseActivations, TakesGeluHoweverItsFactorsNest) {
       "{ a = Mul(r, x) b = Erf(a) c = Add(one, b) ";
   EXPECT_EQ(after(compiler::fuse_activations, start + "d = Mul(h, c) y = Mul(x, d) }"), "Gelu");
   EXPECT_EQ(after(compiler::fuse_activations, start + "d = Mul(x, h) y = Mul(c, d) }"), "Gelu");
-  EXPECT_EQ(after(compiler::fuse_activations, start + "d = Mul(x, o) y = Mul(c, d) }"),
-            "Mul Erf Add Mul Mul");
+  EXPECT_EQ(after(compiler::fuse_activations, start + "d = Mul(x, o) y = Mul(c, d) }"), "Gelu Mul");
+  EXPECT_EQ(after(compiler::fuse_activations, start + "d = Add(o, b) y = Mul(x, d) }"),
+            "Mul Erf Add Mul");
 }
 
 TEST(FuseActivations, LeavesTheGateOfAnotherTensor) {
