@@ -127,10 +127,11 @@ std::string Call::signature() const {
       residual_last ? " last" : "", static_cast<int>(activation), low, high);
   for (const Operand& x : inputs)
     text += fmt::format(" {}{}+{}", x.shape, x.strides, x.offset % 128);
-  for (const auto* x : {&channel_scale, &residual, &residual_scale, &gain}) {
-    if (!is_uniform()) text += *x ? fmt::format(" {}{}", to_string((*x)->type), (*x)->shape) : " -";
+  if (!is_uniform()) {
+    for (const auto* x : {&channel_scale, &residual, &residual_scale, &gain})
+      text += *x ? fmt::format(" {}{}", to_string((*x)->type), (*x)->shape) : " -";
+    text += " to " + to_string(output.type);
   }
-  if (!is_uniform()) text += " to " + to_string(output.type);
   return text + fmt::format(" {}{}", output.shape, output.strides);
 }
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "hone/base/convert.hpp"
-#include "hone/base/minifloat.hpp"
 #include "hone/compiler/rewrites.hpp"
 #include "hone/compiler/scalar.hpp"
 #include "hone/graph/edit.hpp"
 #include "hone/passes/pass.hpp"
+#include "hone/passes/quantize.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -15,26 +15,21 @@ namespace {
 bool is_qdq(const Node& node) { return node.is_any({"QuantizeLinear", "DequantizeLinear"}); }
 
 // Exporters of trained models leave the weights as floats, which would else stay on the GPU.
-bool quantize_weights(Node& node) {
+bool fold_quantized_weights(Node& node) {
   const Tensor* weights = node.is("QuantizeLinear") ? node.constant(0) : nullptr;
   if (weights == nullptr || !is_symmetric(node) || node.constant(2) == nullptr ||
       !is_code(node.constant(2)->type()) || node.get<int64_t>("saturate", 1) == 0 ||
       node.output()->is_output())
     return false;
-  const std::vector<float> scales = to_floats(*node.constant(1));
+  std::vector<float> scales = to_floats(*node.constant(1));
   const int64_t axis = scales.size() > 1 ? node.get<int64_t>("axis", 1) : 0;
   const auto rank = static_cast<int64_t>(weights->rank());
   if (axis < -rank || axis >= rank) return false;
   const AxisView view(weights->shape(), axis);
   if (scales.size() != 1 && scales.size() != view.channels) return false;
-  const std::vector<float> values = to_floats(*weights);
-  Tensor codes(node.constant(2)->type(), weights->shape());
-  const auto bytes = codes.writable<uint8_t>();
-  const bool whole = codes.type() == DType::Int8;
-  for (size_t i = 0; i < values.size(); ++i) {
-    const float steps = values[i] / scales[i / view.inner % scales.size()];
-    bytes[i] = whole ? static_cast<uint8_t>(static_cast<int>(round_to_int8(steps))) : to_fp8(steps);
-  }
+  if (scales.size() == 1) scales = std::vector(view.channels, scales[0]);
+  const Tensor codes =
+      encode_weights(to_floats(*weights), weights->shape(), axis, scales, node.constant(2)->type());
   replace_uses(*node.output(), *node.graph().add_constant(node.output()->name(), codes));
   return true;
 }
@@ -54,12 +49,12 @@ bool does_the_same(const Node& a, const Node& b) {
 
 // Nodes are visited in order, so this one comes before its twins.
 bool merge_twins(const Node& node) {
-  if (!is_qdq(node) || !node.output()->is_used()) return false;
+  if (!is_qdq(node) || !node.output()->is_used() || node.output()->is_output()) return false;
   bool changed = false;
   for (const Use& use : std::vector(node.input(0)->uses())) {
     Value* twin = use.node->output();
     if (use.node == &node || !does_the_same(node, *use.node) || twin->is_output() ||
-        !twin->is_used() || node.output()->is_output())
+        !twin->is_used())
       continue;
     replace_uses(*twin, *node.output());
     changed = true;
@@ -93,7 +88,8 @@ std::optional<Matrix> constant_matrix(const Value* value) {
 }
 
 bool settle_quantization(Model& model) {
-  return rewrite(model, [](Node& node) { return quantize_weights(node) || merge_twins(node); });
+  return rewrite(model,
+                 [](Node& node) { return fold_quantized_weights(node) || merge_twins(node); });
 }
 
 }  // namespace hone::compiler

@@ -63,4 +63,8 @@ struct QuantizedWeights {
 QuantizedWeights quantize_weights(const Tensor& weights, int64_t axis, DType type, bool half_scales,
                                   const std::vector<float>& biases = {});
 
+/// The INT8 or FP8 codes of a tensor's values, given a scale for each channel along `axis`.
+Tensor encode_weights(std::span<const float> values, const Shape& shape, int64_t axis,
+                      const std::vector<float>& scales, DType type);
+
 }  // namespace hone

@@ -39,6 +39,22 @@ float written_scale(float int8_scale, DType type, bool half_scales) {
   return half_scales && suits_half(scale) ? round_up_to_half(scale) : scale;
 }
 
+Tensor encode_weights(std::span<const float> values, const Shape& shape, int64_t axis,
+                      const std::vector<float>& scales, DType type) {
+  const AxisView view(shape, axis);
+  Tensor codes(type, shape);
+  const auto out = codes.writable<uint8_t>();
+  if (type == DType::Int8) {
+    for_each_element(view, [&](size_t channel, size_t i) {
+      out[i] = static_cast<uint8_t>(static_cast<int>(round_to_int8(values[i] / scales[channel])));
+    });
+  } else {
+    for_each_element(
+        view, [&](size_t channel, size_t i) { out[i] = to_fp8(values[i] / scales[channel]); });
+  }
+  return codes;
+}
+
 QuantizedWeights quantize_weights(const Tensor& weights, int64_t axis, DType type, bool half_scales,
                                   const std::vector<float>& biases) {
   const AxisView view(weights.shape(), axis);
@@ -65,17 +81,7 @@ QuantizedWeights quantize_weights(const Tensor& weights, int64_t axis, DType typ
     scale = std::max(scale, bias * 0x1p-30F);
     if (half && scale < kFp16Max) scale = round_up_to_half(scale);
   }
-  Tensor codes(type, weights.shape());
-  const auto out = codes.writable<uint8_t>();
-  if (type == DType::Int8) {
-    for_each_element(view, [&](size_t channel, size_t i) {
-      out[i] = static_cast<uint8_t>(static_cast<int>(round_to_int8(values[i] / scales[channel])));
-    });
-  } else {
-    for_each_element(
-        view, [&](size_t channel, size_t i) { out[i] = to_fp8(values[i] / scales[channel]); });
-  }
-  return {codes, scales};
+  return {encode_weights(values, weights.shape(), axis, scales, type), scales};
 }
 
 }  // namespace hone
