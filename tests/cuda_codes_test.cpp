@@ -9,6 +9,7 @@
 #include "hone/passes/recipe.hpp"
 #include "hone/runtime/session.hpp"
 #include "hone/workflows/reference.hpp"
+#include "support/graph_case.hpp"
 #include "support/simulator.hpp"
 #include "support/support.hpp"
 
@@ -19,18 +20,9 @@
 namespace hone::test {
 namespace {
 
-struct Case {
-  const char* name;
-  /// Each step in INT8, as the type that it multiplies, if any, and the types that it writes.
-  const char* steps;
-  /// Products whose names start with "wide" are not quantised.
-  const char* graph;
-};
-
-// NOLINTNEXTLINE(readability-identifier-naming)
-void PrintTo(const Case& given, std::ostream* out) { *out << given.name; }
-
-const Case kCases[] = {
+// The steps are those in INT8, each as the type that it multiplies, if any, and the types that it
+// writes. Products whose names start with "wide" are not quantised.
+const GraphCase kCases[] = {
     {"Bottleneck", ">i8 i8>i8 i8>i8 i8>i8 i8>i8 >f16",
      R"((float[3,64,9,7] x, float[32,64,1,1] w1, float[32] wb, float[32,32,3,3] w2, float[144,32,1,1] w3, float[144] wc,
          float[144,64,1,1] w4) => (float[] y) {
@@ -121,7 +113,7 @@ double tolerance(Precision precision) { return precision == Precision::Int8 ? 0.
 
 const compiler::Target kHopper{90, 132, 227 << 10};
 
-class Codes : public testing::TestWithParam<Case> {};
+class Codes : public testing::TestWithParam<GraphCase> {};
 
 class CodesOnTheGpu : public testing::Test {
  protected:
@@ -154,7 +146,7 @@ class CodesOnTheGpu : public testing::Test {
   std::string log_;
 };
 
-class CasesOnTheGpu : public CodesOnTheGpu, public testing::WithParamInterface<Case> {};
+class CasesOnTheGpu : public CodesOnTheGpu, public testing::WithParamInterface<GraphCase> {};
 
 constexpr const char* kBatched =
     R"((float[n,16,30,30] x, float[16,16,3,3] w, float[16] wb) => (float[] y) {

@@ -6,6 +6,7 @@
 #include "hone/passes/recipe.hpp"
 #include "hone/runtime/session.hpp"
 #include "hone/workflows/reference.hpp"
+#include "support/graph_case.hpp"
 #include "support/simulator.hpp"
 #include "support/support.hpp"
 
@@ -16,19 +17,8 @@
 namespace hone::test {
 namespace {
 
-struct Case {
-  const char* name;
-  /// The kinds of the steps in FP16, which shows what fused. The graph's inputs and outputs are
-  /// FP16.
-  const char* steps;
-  const char* graph;
-  int opset = 17;
-};
-
-// NOLINTNEXTLINE(readability-identifier-naming)
-void PrintTo(const Case& given, std::ostream* out) { *out << given.name; }
-
-const Case kCases[] = {
+// The steps are the kinds in FP16, which shows what fused. The graphs' inputs and outputs are FP16.
+const GraphCase kCases[] = {
     {"PointwiseChain", "pointwise", R"((float[3,5,16] x, float[16] b, float[3,1,1] c) => (float y) {
       s = Add(x, b) t = Tanh(s) u = Mul(t, c) y = Sub(u, s) })"},
     {"OddSizes", "pointwise",
@@ -169,7 +159,7 @@ const Case kCases[] = {
 };
 
 // The table leaves out the shapes of the outputs.
-Model case_model(const Case& given, Precision precision) {
+Model case_model(const GraphCase& given, Precision precision) {
   const Model model = model_of(
       std::regex_replace(given.graph, std::regex(R"(float ([yzv])(?=[,)]))"), "float[] $1"),
       given.opset);
@@ -181,7 +171,7 @@ double tolerance(Precision precision) {
   return precision == Precision::Fp32 ? 2e-5 : (precision == Precision::Fp16 ? 4e-3 : 3e-2);
 }
 
-class Kernels : public testing::TestWithParam<Case> {
+class Kernels : public testing::TestWithParam<GraphCase> {
  protected:
   struct Lowered {
     Model model;
