@@ -41,23 +41,25 @@ class CudaBackend final : public Backend {
   Blob build(const Model& model, const BuildOptions& options) const override {
     refuse_tensorrt_options(options, "cuda", "a cuda engine tunes itself anew on another GPU");
     CudaEngine tuner(model, options, device());
-    tuner.store().read_cache(cache_path());
+    compiler::Store& store = tuner.workshop().store;
+    store.read_cache(cache_path());
     tuner.tune();
     // The second time all is found in the store, which so marks just what the engine needs.
-    tuner.store().forget_uses();
+    store.forget_uses();
     tuner.drop_plans();
     tuner.tune();
     tuner.report_products_in_floats();
     tuner.compile_generic_kernels();
-    const Blob tuning(tuner.store().used_entries());
-    tuner.store().write_cache(cache_path());
+    const Blob tuning(store.used_entries());
+    store.write_cache(cache_path());
     return compiler::write_package({model.clone(), machine_of(*device_), tuning});
   }
 
   std::shared_ptr<Engine> load(const Blob& bytes, const BuildOptions& options) const override {
     const compiler::Package package = compiler::read_package(bytes);
     auto engine = std::make_shared<CudaEngine>(package.model, options, device());
-    engine->store().merge(package.tuning.view());
+    compiler::Store& store = engine->workshop().store;
+    store.merge(package.tuning.view());
     const std::string machine = machine_of(*device_);
     const bool moved = package.machine != machine;
     if (moved) {
@@ -65,7 +67,7 @@ class CudaBackend final : public Backend {
           "the engine was tuned on {}, and is tuned again for {}; build it here to have it checked "
           "here",
           package.machine, machine);
-      engine->store().read_cache(cache_path());
+      store.read_cache(cache_path());
     }
     const size_t raced = engine->tune();
     if (raced > 0 && !moved)
@@ -73,7 +75,7 @@ class CudaBackend final : public Backend {
           "{} layers were tuned again, as another version of Hone built the engine; build it again "
           "to load faster",
           raced);
-    if (moved) engine->store().write_cache(cache_path());
+    if (moved) store.write_cache(cache_path());
     return engine;
   }
 

@@ -115,4 +115,11 @@ double Bench::median(const Stream::Replay& replay, int count) {
   return times[times.size() / 2];
 }
 
+double Bench::time_repeated(const std::function<void()>& work, int repeats) {
+  const Stream::Replay replay = record(*stream_, [&] {
+    for (int i = 0; i < repeats; ++i) work();
+  });
+  return median(replay, 3) / repeats;
+}
+
 }  // namespace hone::cuda

@@ -25,6 +25,8 @@ class Bench {
   /// The time of one run, and the median of `count` of them, in milliseconds.
   double time(const std::function<void()>& work);
   double median(const Stream::Replay& replay, int count);
+  /// The time of one run among `repeats` in a row, in a graph.
+  double time_repeated(const std::function<void()>& work, int repeats);
 
  private:
   void run(const Kernel& kernel, std::vector<void*> buffers);

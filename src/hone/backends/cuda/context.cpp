@@ -84,7 +84,7 @@ class CudaContext final : public Context {
   std::vector<LayerTime> time_layers(Stream& stream, int runs) override {
     const Binding& binding = bindings_.front();
     const auto timer = stream.create_timer();
-    const Ceilings ceilings(owner_.workshop());
+    const Ceilings& ceilings = owner_.workshop().ceilings();
     std::vector<LayerTime> times;
     for (size_t step = 0; step < binding.plan->methods().size(); ++step) {
       const Stream::Replay replay = record(stream, [&] {

@@ -14,7 +14,6 @@ class CudaEngine final : public Engine {
              const std::shared_ptr<Device>& device);
 
   Workshop& workshop() const { return workshop_; }
-  compiler::Store& store() { return workshop_.store; }
   /// Makes the plans of the profiles' tuned shapes, and returns how many layers had to be raced.
   size_t tune();
   void drop_plans() { tuned_.clear(); }

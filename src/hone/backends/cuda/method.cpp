@@ -55,17 +55,18 @@ std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, co
     std::ranges::move(from_library(kernels, step, narrowed, route, bare),
                       std::back_inserter(makers));
   };
-  // In 8 bits cuDNN compiles for seconds, and a pipeline of ours seldom leaves it room to win.
-  if (step.call && !step.call->is_uniform() && !step.rivals.empty() &&
-      !step.rivals[0].maps.empty() && search.effort < 3) {
-    if (search.effort == 2 && step.flops > kLargeFlops && !step.call->as_matmul())
-      add(Route::Cudnn, false, 1);
+  // cuDNN compiles for seconds, and a pipeline of ours seldom leaves it room to win: in 8 bits
+  // hardly ever, and in 16 mostly where the layer is large.
+  const bool pipelined = !step.rivals.empty() && !step.rivals[0].maps.empty() && search.effort < 3;
+  const bool large = step.flops > kLargeFlops;
+  if (pipelined && step.call && !step.call->is_uniform()) {
+    if (search.effort == 2 && large && !step.call->as_matmul()) add(Route::Cudnn, false, 1);
     return makers;
   }
   add(Route::Cublas, false, 3);
   const bool has_blas = !makers.empty();
   // cuDNN compiles each of its matrix products, and seldom wins.
-  if (!has_blas || search.effort >= 2) add(Route::Cudnn, false, 3);
+  if (!has_blas || search.effort >= 2) add(Route::Cudnn, false, pipelined && !large ? 1 : 3);
   if (has_blas) return makers;
   // A pass of its own over the result rarely pays, but these exist where fused kernels do not.
   add(Route::Cublas, true, 1);

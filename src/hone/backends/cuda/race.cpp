@@ -95,13 +95,8 @@ class Track {
       if (!is_right(method)) return std::nullopt;
       const double once = bench_.time([&] { run(method); });
       if (once > 3 * best + 0.05) return once;
-      const int repeats = std::clamp(static_cast<int>(0.2 / once), 1, 8);
-      return bench_.median(record(bench_.stream(),
-                                  [&] {
-                                    for (int i = 0; i < repeats; ++i) run(method);
-                                  }),
-                           3) /
-             repeats;
+      return bench_.time_repeated([&] { run(method); },
+                                  std::clamp(static_cast<int>(0.2 / once), 1, 8));
     } catch (const Error& error) {
       bench_.stream().synchronize();  // throws if the GPU cannot go on
       log_debug("  {} does not run: {}", method.label(), error.summary());

@@ -28,11 +28,8 @@ bool Rehearsal::improved(const Plan& plan, const std::string& change) {
 double Rehearsal::time_step(const Plan& plan, size_t step) {
   constexpr int kRepeats = 4;
   const std::vector<void*> buffers = addresses(plan);
-  const auto repeat = [&] {
-    for (int i = 0; i < kRepeats; ++i)
-      plan.enqueue_step(step, bench_.stream(), buffers, arenas_.back().data());
-  };
-  return bench_.median(cuda::record(bench_.stream(), repeat), 3) / kRepeats;
+  return bench_.time_repeated(
+      [&] { plan.enqueue_step(step, bench_.stream(), buffers, arenas_.back().data()); }, kRepeats);
 }
 
 std::vector<void*> Rehearsal::addresses(const Plan& plan) {

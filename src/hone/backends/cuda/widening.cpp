@@ -26,7 +26,7 @@ bool could_gain(const Ceilings& ceilings, const Step& step, double milliseconds)
 // Returns the keys of the kinds that are faster in floats.
 std::string try_kinds(Workshop& workshop, const Plan& plan,
                       const std::map<std::string, Kind>& kinds, const Replan& replan) {
-  const Ceilings ceilings(workshop);
+  const Ceilings& ceilings = workshop.ceilings();
   Bench bench(workshop);
   std::vector<std::shared_ptr<Plan>> trials;
   Rehearsal rehearsal(workshop, bench, plan);

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "hone/backends/cuda/ceilings.hpp"
 #include "hone/backends/cuda/cublas.hpp"
 #include "hone/backends/cuda/cudnn.hpp"
 #include "hone/backends/cuda/nvrtc.hpp"
@@ -58,6 +59,11 @@ std::vector<std::shared_ptr<void>> Workshop::upload(
   std::vector<std::shared_ptr<void>> memory;
   for (const compiler::Buffer* weight : weights) memory.push_back(held[weight->name]);
   return memory;
+}
+
+const Ceilings& Workshop::ceilings() {
+  std::call_once(measured_, [&] { ceilings_ = std::make_shared<const Ceilings>(*this); });
+  return *ceilings_;
 }
 
 std::string library_versions() {

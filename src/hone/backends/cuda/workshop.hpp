@@ -4,6 +4,8 @@
 
 namespace hone::cuda {
 
+struct Ceilings;
+
 /// What the plans of one model share. Safe to use from several threads.
 class Workshop {
  public:
@@ -12,6 +14,9 @@ class Workshop {
   /// The weights on the GPU, where they stay for as long as someone holds them. Those that are not
   /// there yet go into one block, in this order.
   std::vector<std::shared_ptr<void>> upload(const std::vector<const compiler::Buffer*>& weights);
+
+  /// Measured when first asked for.
+  const Ceilings& ceilings();
 
   bool is_hopper_or_newer() const { return target.compute_capability >= 90; }
 
@@ -26,6 +31,8 @@ class Workshop {
  private:
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<void>> weights_;
+  std::once_flag measured_;
+  std::shared_ptr<const Ceilings> ceilings_;
 };
 
 std::string library_versions();
