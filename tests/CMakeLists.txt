@@ -4,6 +4,7 @@ include(GoogleTest)
 
 add_library(idle_provider MODULE support/idle_provider.cpp)
 target_include_directories(idle_provider SYSTEM PRIVATE ${ORT_INCLUDE_DIR})
+add_library(fake_nvml MODULE support/fake_nvml.cpp)
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(hone_tests ${sources} support/support.cpp support/simulator.cpp)
@@ -20,11 +21,17 @@ endif()
 # Optimising the tests would take longer than running them.
 target_compile_options(hone_tests PRIVATE -O0)
 target_precompile_headers(hone_tests PRIVATE <gmock/gmock.h> <fmt/format.h> <nlohmann/json.hpp> <filesystem>)
-add_dependencies(hone_tests hone_cli idle_provider)
+add_dependencies(hone_tests hone_cli idle_provider fake_nvml)
 gtest_discover_tests(hone_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
-# This suite comes with the onnx package, and reports a skip without it.
+# These need Python packages, and report a skip without them.
 find_program(HONE_PYTHON python python3 HINTS ${PROJECT_SOURCE_DIR}/.deps/python/bin)
-add_test(NAME OnnxNodeTests
-         COMMAND ${HONE_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/onnx_node_tests.py $<TARGET_FILE:hone_cli>)
-set_tests_properties(OnnxNodeTests PROPERTIES SKIP_RETURN_CODE 77 COST 100)
+function(python_test name file)
+  add_test(NAME ${name}
+           COMMAND ${HONE_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/${file} $<TARGET_FILE:hone_cli>)
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+python_test(OnnxNodeTests onnx_node_tests.py)
+python_test(ReportSchema report_schema.py)
+python_test(TritonExport triton_export.py)
+set_tests_properties(OnnxNodeTests PROPERTIES COST 100)

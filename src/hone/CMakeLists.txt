@@ -29,7 +29,14 @@ foreach(path ${kernel_headers})
   string(APPEND kernel_texts "{\"${name}\", R\"cuda(${text})cuda\"},\n")
 endforeach()
 configure_file(compiler/kernels/text.hpp.in made/hone/compiler/kernels/text.hpp @ONLY)
-set_source_files_properties(compiler/program.cpp PROPERTIES
+
+# And these files, each as a string to include.
+foreach(path report/page.css workflows/triton_model.py)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} text)
+  file(CONFIGURE OUTPUT made/hone/${path}.inc CONTENT "R\"text(@text@)text\"\n" @ONLY)
+endforeach()
+set_source_files_properties(compiler/program.cpp report/html.cpp workflows/triton.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/made)
 
 add_subdirectory(backends)

@@ -11,6 +11,8 @@ enum class ErrorCode {
   Unsupported,  ///< The back end lacks an operator or a feature.
   Unavailable,  ///< A back end, provider, library or GPU is missing.
   Inaccurate,   ///< A result missed its tolerance or budget.
+  OverLimit,    ///< A result missed a limit on speed or memory, or fell behind its baseline.
+  Interrupted,  ///< The user or a scheduler asked the process to stop.
 };
 
 struct ErrorDetail {
@@ -36,6 +38,9 @@ class Error : public std::runtime_error {
 
 Error bad_input(std::string cause, std::string fix);
 Error failure(std::string cause, std::string fix = "");
+
+/// The exception that is being handled, as an Error. Call it in a catch block.
+Error current_error();
 
 /// Guards an invariant of ours; bad input must never reach one.
 void ensure(bool holds, const char* what);

@@ -69,6 +69,11 @@ void AtomicFile::fail(const std::string& reason) const {
                 "free some disk space or choose another folder; the old file is unchanged");
 }
 
+void AtomicFile::keep_private() {
+  std::error_code unsupported;  // as on FAT
+  fs::permissions(temporary_, fs::perms::owner_read | fs::perms::owner_write, unsupported);
+}
+
 void AtomicFile::write(std::string_view bytes) {
   if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) {
     fail(system_error_text());
@@ -86,6 +91,11 @@ void AtomicFile::commit() {
   std::error_code error;
   if (!temporary_.empty()) fs::rename(temporary_, path_, error);
   if (error) fail(error.message());
+}
+
+bool is_same_file(const Path& a, const Path& b) {
+  std::error_code missing;
+  return fs::equivalent(a, b, missing);
 }
 
 void write_file(const Path& path, std::string_view bytes) {

@@ -24,6 +24,8 @@ class AtomicFile {
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
 
+  /// Lets only the owner read it.
+  void keep_private();
   void write(std::string_view bytes);
   /// Puts the bytes on the disk. With several files, finish all before committing any.
   void finish();
@@ -40,6 +42,8 @@ class AtomicFile {
   std::FILE* file_ = nullptr;
 };
 
+/// Whether both paths lead to one file that exists.
+bool is_same_file(const Path& a, const Path& b);
 void write_file(const Path& path, std::string_view bytes);
 /// Throws now what writing `path` would throw after long work.
 void check_writable(const Path& path);

@@ -1,10 +1,17 @@
 #include "hone/base/progress.hpp"
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
 
 #include "hone/base/log.hpp"
 
 namespace hone {
+
+std::string timestamp() {
+  return fmt::format("{:%FT%TZ}",
+                     std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now()));
+}
 
 Progress::Progress(std::string label, size_t total) : label_(std::move(label)), total_(total) {}
 

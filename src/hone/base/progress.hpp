@@ -15,6 +15,9 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
+/// The time now, in UTC and ISO 8601.
+std::string timestamp();
+
 /// A progress bar on the terminal for as long as it lives. Use it from one thread.
 class Progress {
  public:

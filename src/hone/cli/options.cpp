@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-
 #include "hone/base/names.hpp"
 
 namespace hone::cli {
@@ -14,23 +12,6 @@ CLI::Option* add_each(CLI::App& app, const std::string& names,
                       const std::function<void(const std::string&)>& take,
                       const std::string& help) {
   return add_text(app, names, take, help)->trigger_on_parse();
-}
-
-template <typename T>
-CLI::Option* add_number(CLI::App& app, const std::string& names, T& target, double least,
-                        double most, const std::string& help) {
-  const auto take = [=, &target](const std::string& text) {
-    constexpr bool kWhole = !std::is_same_v<T, double> && !std::is_same_v<T, std::optional<double>>;
-    const auto number = parse_real(text);
-    if (!number || std::isnan(*number) || *number < least || *number > most ||
-        (kWhole && *number != std::floor(*number))) {
-      throw bad_input(
-          fmt::format("{} cannot be '{}'", names.substr(0, names.find(',')), text),
-          fmt::format("give a {}number from {} to {}", kWhole ? "whole " : "", least, most));
-    }
-    target = static_cast<std::conditional_t<kWhole, int32_t, double>>(*number);
-  };
-  return add_text(app, names, take, help)->type_name("N");
 }
 
 void add_target(BuildOptions& build, const std::string& text) {
@@ -67,6 +48,11 @@ void add_global_flags(CLI::App& app, Arguments& arguments) {
   app.add_flag_callback(
          "--json", [&] { arguments.json = true; }, "Print one JSON document")
       ->group(group);
+  add_each(
+      app, "--report", [&](const std::string& path) { arguments.reports.emplace_back(path); },
+      "Also save the report as .json, .md, .csv or .html; repeat it for several")
+      ->type_name("PATH")
+      ->group(group);
   app.add_flag_function(
          "-v,--verbose", [&](int64_t count) { arguments.verbosity += static_cast<int>(count); },
          "Show details and the parser's trace; twice, everything")
@@ -79,6 +65,10 @@ void add_global_flags(CLI::App& app, Arguments& arguments) {
 
 void add_subject(CLI::App& app, Job& job, const std::string& help) {
   add_path(app, "file,-m,--model,--onnx,--engine", job.subject, help)->required();
+}
+
+void add_dim_flag(CLI::App& app, Job& job, const std::string& help) {
+  add_each(app, "--dim", [&](const std::string& text) { job.shapes.dims.push_back(text); }, help);
 }
 
 void add_shape_flags(CLI::App& app, Job& job) {
@@ -94,9 +84,7 @@ void add_shape_flags(CLI::App& app, Job& job) {
   add("--min-shape,--minShapes", "The smallest shape; repeat the three flags for more profiles");
   add("--opt-shape,--optShapes", "The shape to tune for");
   add("--max-shape,--maxShapes", "The largest shape");
-  add_each(
-      app, "--dim", [&](const std::string& text) { job.shapes.dims.push_back(text); },
-      "A named dimension: sequence=128, or batch=1:8:16");
+  add_dim_flag(app, job, "A named dimension: sequence=128, or batch=1:8:16");
   add_number(app, "--batch,-b", job.batch, 1, 1 << 24, "The batch size");
 }
 
@@ -234,11 +222,18 @@ void add_builder_flags(CLI::App& app, Job& job) {
 
 void add_timing_flags(CLI::App& app, TimingOptions& timing) {
   app.option_defaults()->group("Timing");
-  auto* count = add_number(app, "--iterations,-i", timing.iterations, 1, 1e9, "Runs to time");
-  add_number(app, "--duration", timing.seconds, 0, 1e6, "Seconds to time for instead; 1 by default")
-      ->excludes(count);
-  auto* warmup = add_number(app, "--warmup,-w", timing.warmup_ms, 0, 1e9,
-                            "Milliseconds of warm-up; 200 by default");
+  auto* count =
+      add_number(app, "--iterations,-i", timing.iterations, 1, 1e9,
+                 timing.iterations ? fmt::format("Runs to time; {} by default", *timing.iterations)
+                                   : "Runs to time");
+  add_number(app, "--duration", timing.seconds, 0, 1e6,
+             timing.iterations ? "Seconds to time for instead"
+                               : "Seconds to time for instead; 1 by default")
+      ->excludes(count)
+      ->each([&](const std::string&) { timing.iterations.reset(); });
+  auto* warmup =
+      add_number(app, "--warmup,-w", timing.warmup_ms, 0, 1e9,
+                 fmt::format("Milliseconds of warm-up; {} by default", timing.warmup_ms));
   add_number(app, "--warmup-iterations", timing.warmup_iterations, 0, 1e9,
              "Runs of warm-up instead")
       ->excludes(warmup);
@@ -251,6 +246,69 @@ void add_timing_flags(CLI::App& app, TimingOptions& timing) {
 void add_mixed_shapes_flag(CLI::App& app, TimingOptions& timing) {
   add_number(app, "--mixed-shapes", timing.mixed_runs, 1, 1e8,
              "Also time this many runs with random shapes from the profile");
+}
+
+void add_build_flags(CLI::App& app, Arguments& args) {
+  add_conversion_flags(app, args.job);
+  add_shape_flags(app, args.job);
+  add_data_flags(app, args.job);
+  add_runtime_flags(app, args);
+  add_builder_flags(app, args.job);
+}
+
+void add_no_verify(CLI::App& app, Job& job) {
+  app.add_flag_callback(
+      "--no-verify", [&] { job.verify = false; }, "Skip the check against the FP32 model");
+}
+
+void add_shipping_flags(CLI::App& app, Arguments& arguments, bool engines) {
+  app.option_defaults()->group("Shipping");
+  app.add_flag("--anonymize,--anonymise", arguments.job.anonymize,
+               "Rename every inner node, tensor and weight, and strip the metadata");
+  add_path(app, "--name-map", arguments.job.name_map, "Keep the real names in this private file");
+  if (!engines) return;
+  add_text(
+      app, "--profiling-verbosity",
+      [&](const std::string& text) { arguments.profiling = parse_verbosity(text); },
+      "none, layer-names or detailed; by default detailed, but with --anonymize and no -v, "
+      "layer-names");
+}
+
+void add_restore_flag(CLI::App& app, Arguments& arguments) {
+  add_path(app, "--name-map", arguments.real_names,
+           "Show an anonymised engine's layers by their real names");
+}
+
+void add_limit_flags(CLI::App& app, Limits& limits) {
+  app.option_defaults()->group("Limits for the winner");
+  add_number(app, "--max-latency", limits.latency, 0, 1e9, "Milliseconds, for the 99th percentile");
+  add_text(
+      app, "--max-memory", [&](const std::string& text) { limits.memory = parse_bytes(text); },
+      "Peak memory: 2048 (MB), 512M or 2G");
+}
+
+void add_gate_flags(CLI::App& app, GateOptions& gate) {
+  app.option_defaults()->group("Gate");
+  auto* baseline = add_path(app, "--baseline", gate.baseline,
+                            "An earlier JSON report; what falls behind it ends with status 3");
+  for (auto* limit :
+       {add_number(app, "--max-slowdown", gate.max_slowdown, 0, 1e9,
+                   "Percent of the median latency; 5 by default"),
+        add_number(app, "--max-memory-growth", gate.max_memory_growth, 0, 1e9,
+                   "Percent of the peak memory; 10 by default"),
+        add_number(app, "--max-accuracy-loss", gate.max_score_loss, 0, 100,
+                   "Points of the task's metric; 0.5 by default"),
+        add_number(app, "--max-error-growth", gate.max_error_growth, 0, 1e9,
+                   "Percent of the max error, where there is no metric; 100 by default"),
+        app.add_flag("--allow-other-device", gate.other_device,
+                     "Compare even if the baseline is from another GPU or CPU")})
+    limit->needs(baseline);
+}
+
+std::vector<Precision> parse_precisions(const std::vector<std::string>& names) {
+  std::vector<Precision> precisions;
+  for (const std::string& name : names) precisions.push_back(parse_precision(name));
+  return precisions;
 }
 
 }  // namespace hone::cli

@@ -139,6 +139,8 @@ void Graph::rename(Value& value, const std::string& name) {
   value.name_ = names_->values.claim(name);
 }
 
+void Graph::rename(Node& node, const std::string& name) { node.name_ = names_->nodes.claim(name); }
+
 void Graph::move_after(const Node& node, const Node* previous) {
   nodes_.splice(previous != nullptr ? std::next(previous->place_) : nodes_.begin(), nodes_,
                 node.place_);

@@ -158,6 +158,7 @@ class Graph {
   void set_outputs(std::vector<Value*> outputs);
   static void swap_names(Value& a, Value& b) { std::swap(a.name_, b.name_); }
   void rename(Value& value, const std::string& name);
+  void rename(Node& node, const std::string& name);
   /// To the front if `previous` is null. The caller has checked that the node can run there.
   void move_after(const Node& node, const Node* previous);
   void erase(Node& node);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "hone/base/tensor.hpp"
-#include "hone/runtime/engine.hpp"
+#include "hone/runtime/session.hpp"
 
 namespace hone {
 
@@ -21,6 +21,8 @@ struct TimingOptions {
   bool cuda_graph = true;
   /// Also time this many runs with random shapes from the first profile.
   size_t mixed_runs = 0;
+  /// Also run for two seconds without a pause, where a sensor can tell the power.
+  bool power = false;
 };
 
 /// In milliseconds.
@@ -34,6 +36,8 @@ struct Distribution {
   double p95 = 0;
   double p99 = 0;
   double max = 0;
+  /// The times at 0, 5, 10 and so on up to 100 percent.
+  std::vector<double> percentiles;
 };
 
 Distribution summarize(std::vector<double> times);
@@ -42,6 +46,9 @@ struct Phase {
   Distribution latency;
   /// Runs over wall time, for all streams together.
   double batches_per_second = 0;
+  /// Up to ten stretches in their order. Neighbouring runs are alike, so it is the spread of
+  /// these that tells the noise.
+  std::vector<Phase> parts;
 };
 
 struct Timing {
@@ -49,8 +56,36 @@ struct Timing {
   Phase compute;
   /// From pinned host memory to pinned host memory.
   Phase end_to_end;
-  /// In use on the GPU, by all processes, while the streams were running.
-  std::optional<uint64_t> used_memory;
+};
+
+/// Times one engine, at one go or in turns with others.
+class Timekeeper {
+ public:
+  /// Compiles and warms up.
+  Timekeeper(const std::shared_ptr<const Engine>& engine, const TensorMap& inputs,
+             const TimingOptions& options);
+
+  /// How many turns these options allow.
+  static size_t most_turns(const TimingOptions& options);
+  /// Times its share of the runs, with or without their copies.
+  void take_turn(bool copies, size_t turn, size_t turns);
+  /// Of the turns since the last call.
+  Timing take_result();
+  /// Runs untimed for so long, and returns the batches per second.
+  double sustain(double seconds);
+
+ private:
+  struct Turn {
+    std::vector<double> times;
+    double seconds = 0;
+  };
+
+  static Phase phase_of(const std::vector<Turn>& turns);
+  Turn run(std::optional<size_t> runs, double seconds, size_t least, bool copies, bool shown);
+
+  TimingOptions options_;
+  std::vector<Session> sessions_;
+  std::vector<Turn> compute_, end_to_end_;
 };
 
 Timing time_engine(const std::shared_ptr<const Engine>& engine, const TensorMap& inputs,

@@ -1,5 +1,8 @@
 #include "hone/report/sections.hpp"
 
+#include "hone/base/host.hpp"
+#include "hone/base/progress.hpp"
+
 namespace hone {
 
 Json tensor_table(const std::vector<TensorSpec>& specs) {
@@ -11,6 +14,12 @@ Json tensor_table(const std::vector<TensorSpec>& specs) {
     table.push_back({{"name", spec.name}, {"type", to_string(spec.type)}, {"shape", shape}});
   }
   return table;
+}
+
+Json shape_table(const TensorMap& tensors, const std::vector<TensorSpec>& order) {
+  std::vector<TensorSpec> specs = order;
+  for (TensorSpec& spec : specs) spec.dims = to_dims(tensors.at(spec.name).shape());
+  return tensor_table(specs);
 }
 
 Json profile_table(const std::vector<Profile>& profiles) {
@@ -25,6 +34,18 @@ Json profile_table(const std::vector<Profile>& profiles) {
     }
   }
   return table;
+}
+
+Json system_record(const std::set<std::string>& devices, const std::set<std::string>& sensors) {
+  const auto memory = host_memory();
+  return {{"date", timestamp()},   {"hone_version", hone_version()},
+          {"devices", devices},    {"sensors", sensors},
+          {"os", system_name()},   {"cpu", cpu_name()},
+          {"cores", core_count()}, {"host_memory_bytes", memory ? Json(memory->total) : Json()}};
+}
+
+std::string device_name(const DeviceInfo& device) {
+  return device.is_gpu() ? device.name : cpu_name();
 }
 
 void add_accuracy(Json& sections, const Accuracy& accuracy) {

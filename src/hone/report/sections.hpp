@@ -11,7 +11,13 @@
 namespace hone {
 
 Json tensor_table(const std::vector<TensorSpec>& specs);
+/// With the shapes that the tensors have.
+Json shape_table(const TensorMap& tensors, const std::vector<TensorSpec>& order);
 Json profile_table(const std::vector<Profile>& profiles);
+/// This machine, now.
+Json system_record(const std::set<std::string>& devices, const std::set<std::string>& sensors);
+/// What tells a device from others: for the CPU, its model.
+std::string device_name(const DeviceInfo& device);
 /// Adds "differences" and, if there is one, "metric".
 void add_accuracy(Json& sections, const Accuracy& accuracy);
 Json phase_row(const std::string& name, const Phase& phase);

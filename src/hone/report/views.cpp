@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "hone/base/text.hpp"
 #include "hone/report/cells.hpp"
 
 namespace hone {
@@ -39,16 +40,21 @@ std::string terminal_section(TextSection section, size_t most_rows) {
   return text;
 }
 
+// Markup, and what GitHub would turn into a link or a mention.
+std::string markdown_text(std::string_view text) {
+  std::string escaped;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (std::string_view("\\`*_[]<>|&~$@#").find(text[i]) != std::string_view::npos ||
+        text.substr(i).starts_with("://") || (text[i] == '.' && escaped.ends_with("www")))
+      escaped += '\\';
+    escaped += text[i];
+  }
+  return escaped;
+}
+
 std::string markdown_row(const std::vector<std::string>& cells) {
   std::string line = "|";
-  for (const std::string& cell : cells) {
-    line += ' ';
-    for (const char c : cell) {
-      if (std::string_view("\\`*_[]<>|&~$").find(c) != std::string_view::npos) line += '\\';
-      line += c;
-    }
-    line += " |";
-  }
+  for (const std::string& cell : cells) line += " " + markdown_text(cell) + " |";
   return line + "\n";
 }
 
@@ -56,17 +62,23 @@ std::string markdown_row(const std::vector<std::string>& cells) {
 
 std::string to_terminal(const Report& report, size_t most_rows) {
   std::vector<std::string> parts;
-  for (const TextSection& section : to_text_sections(report))
-    parts.push_back(terminal_section(section, most_rows));
+  for (const TextSection& section : to_text_sections(report)) {
+    const bool whole = is_one_of(section.key, {"results", "gate", "ratios"});
+    if (most_rows == SIZE_MAX || !report.appendix.contains(section.key))
+      parts.push_back(terminal_section(section, whole ? SIZE_MAX : most_rows));
+  }
   return fmt::format("{}", fmt::join(parts, "\n"));
 }
 
 std::string to_markdown(const Report& report) {
-  std::string text = fmt::format("# hone {}\n", report.command);
+  std::string text = fmt::format("# hone {}\n", markdown_text(cell_text("", report.command)));
+  if (report.miss)
+    text += fmt::format("\n**Error:** {}\n", markdown_text(cell_text("", report.miss->summary())));
   for (TextSection& section : to_text_sections(report)) {
     section.header.resize(section.rows[0].size());
     section.numeric.resize(section.header.size());
-    text += fmt::format("\n## {}\n\n{}|", section.title, markdown_row(section.header));
+    text +=
+        fmt::format("\n## {}\n\n{}|", markdown_text(section.title), markdown_row(section.header));
     for (const bool numeric : section.numeric) text += numeric ? "--:|" : "---|";
     text += '\n';
     for (const auto& row : section.rows) text += markdown_row(row);

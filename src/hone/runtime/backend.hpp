@@ -33,6 +33,12 @@ struct BackendOptions {
   Path cache_folder;
 };
 
+/// What an engine tells of its layers when asked. Its bytes may tell more.
+enum class Verbosity { None, LayerNames, Detailed };
+
+std::string to_string(Verbosity verbosity);
+Verbosity parse_verbosity(std::string_view name);
+
 struct BuildOptions {
   std::vector<Profile> profiles;
   std::optional<uint64_t> workspace;  ///< Bytes.
@@ -47,6 +53,7 @@ struct BuildOptions {
   std::optional<int> effort;
   /// cuda: allow formulas that are close and faster. Only for an engine that will be checked.
   bool approximate = false;
+  Verbosity verbosity = Verbosity::Detailed;
 };
 
 struct BackendInfo {
@@ -90,6 +97,11 @@ class Backend {
 
 /// The back ends, in the order in which "auto" tries them.
 std::vector<std::string> backend_names();
+/// "ort" of "ort:cuda".
+std::string backend_family(const std::string& name);
+/// Whether the name is well formed, and a function that throws if not.
+bool is_backend_name(const std::string& name);
+void check_backend_name(const std::string& name);
 /// Throws ErrorCode::Unavailable with the reason if it cannot work here. "auto" logs its choice.
 std::shared_ptr<Backend> open_backend(const BackendOptions& options);
 

@@ -15,6 +15,7 @@ struct DeviceInfo {
   int compute_capability = 0;  ///< 90 stands for 9.0.
   uint64_t total_memory = 0;
   std::string cuda_version;  ///< The newest that the driver supports.
+  std::string pci_address;
 
   bool is_gpu() const { return index >= 0; }
 };

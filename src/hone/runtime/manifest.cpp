@@ -12,6 +12,11 @@ constexpr int kVersion = 1;
 constexpr Named<Domain::Kind> kDomains[] = {{"normal", Domain::Kind::Normal},
                                             {"uniform", Domain::Kind::Uniform},
                                             {"mask", Domain::Kind::Mask}};
+constexpr Named<Verbosity> kVerbosities[] = {
+    {"none", Verbosity::None},
+    {"layer-names", Verbosity::LayerNames},
+    {"layer_names_only", Verbosity::LayerNames},  // trtexec's
+    {"detailed", Verbosity::Detailed}};
 
 Json write_specs(const std::vector<TensorSpec>& specs, const Domains& domains) {
   Json list = Json::array();
@@ -58,7 +63,8 @@ BuildOptions read_options(const Json& json, const std::string& source) {
                        .hardware_compatible = json.at("hardware_compatible"),
                        .version_compatible = json.at("version_compatible"),
                        .targets = json.at("targets"),
-                       .approximate = json.value("approximate", false)};
+                       .approximate = json.value("approximate", false),
+                       .verbosity = parse_verbosity(json.value("profiling_verbosity", "detailed"))};
   if (const Json effort = json.value("effort", Json()); !effort.is_null()) {
     if (!effort.is_number_unsigned() || effort.get<uint64_t>() > 3) {
       throw damaged(source, fmt::format("its effort is {}, not a whole number from 0 to 3",
@@ -79,6 +85,16 @@ BuildOptions read_options(const Json& json, const std::string& source) {
 
 }  // namespace
 
+std::string to_string(Verbosity verbosity) { return name_of(kVerbosities, verbosity); }
+
+Verbosity parse_verbosity(std::string_view name) {
+  return parse_name(kVerbosities, name, "profiling verbosity");
+}
+
+bool Manifest::timing_only() const {
+  return results.value("/verification/reason"_json_pointer, "").starts_with("timing only");
+}
+
 std::string Manifest::status() const {
   return results.value("/verification/status"_json_pointer, "unverified");
 }
@@ -98,7 +114,8 @@ Json to_json(const BuildOptions& options) {
           {"version_compatible", options.version_compatible},
           {"targets", options.targets},
           {"effort", or_null(options.effort)},
-          {"approximate", options.approximate}};
+          {"approximate", options.approximate},
+          {"profiling_verbosity", to_string(options.verbosity)}};
 }
 
 Json to_json(const Manifest& manifest) {
@@ -120,6 +137,7 @@ Json to_json(const Manifest& manifest) {
   json["results"] = manifest.results;
   json["recipe"] = manifest.recipe;
   if (!manifest.folds.empty()) json["folded_preprocessing"] = to_json(manifest.folds);
+  if (manifest.anonymized) json["anonymized"] = true;
   return json;
 }
 
@@ -143,6 +161,7 @@ Manifest parse_manifest(std::string_view text, const std::string& source) {
     manifest.outputs = read_specs(json.at("outputs"), manifest.domains);
     manifest.results.update(json.at("results"));
     manifest.recipe = json.at("recipe");
+    manifest.anonymized = json.value("anonymized", false);
     manifest.folds = folds_from_json(json.value("folded_preprocessing", Json::array()),
                                      manifest.inputs, fmt::format("'{}'", source));
     return manifest;

@@ -36,9 +36,13 @@ struct Manifest {
   Json recipe;
   /// The inputs that take pixels, since their preprocessing is in the engine.
   Folds folds;
+  /// The inner names are made up, and the model and the recipe are left out.
+  bool anonymized = false;
 
   /// "verified", "unverified", "warning" or "failed".
   std::string status() const;
+  /// Whether its scales come from noise.
+  bool timing_only() const;
 };
 
 Json to_json(const BuildOptions& options);

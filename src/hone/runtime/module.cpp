@@ -55,16 +55,24 @@ std::shared_ptr<Backend> open_first_working(BackendOptions options) {
 
 std::vector<std::string> backend_names() { return {"tensorrt", "cuda", "ort"}; }
 
+std::string backend_family(const std::string& name) { return name.substr(0, name.find(':')); }
+
+bool is_backend_name(const std::string& name) {
+  return name == "auto" || backend_family(name) == "ort" ||
+         std::ranges::count(backend_names(), name) > 0;
+}
+
+void check_backend_name(const std::string& name) {
+  if (is_backend_name(name)) return;
+  throw bad_input(
+      fmt::format("there is no back end named '{}'", name),
+      fmt::format("use 'auto', {}, or 'ort:' and a provider", quoted_list(backend_names())));
+}
+
 std::shared_ptr<Backend> open_backend(const BackendOptions& options) {
+  check_backend_name(options.name);
   if (options.name == "auto") return open_first_working(options);
-  const std::string family = options.name.substr(0, options.name.find(':'));
-  if (std::ranges::count(backend_names(), family) == 0 ||
-      (family != options.name && family != "ort")) {
-    throw bad_input(
-        fmt::format("there is no back end named '{}'", options.name),
-        fmt::format("use 'auto', {}, or 'ort:' and a provider", quoted_list(backend_names())));
-  }
-  return load_module(family).open_backend(options);
+  return load_module(backend_family(options.name)).open_backend(options);
 }
 
 std::vector<DeviceInfo> list_gpus() { return load_module("gpu").list_gpus(); }

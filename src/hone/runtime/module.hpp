@@ -7,7 +7,7 @@
 namespace hone {
 
 /// Rises whenever a type that crosses the border changes.
-inline constexpr int kModuleInterface = 3;
+inline constexpr int kModuleInterface = 4;
 
 struct Module {
   int interface_version = kModuleInterface;

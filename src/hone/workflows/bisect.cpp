@@ -129,7 +129,27 @@ class Bisection {
     return first == shared_.end() ? std::nullopt : std::optional(blame(*first));
   }
 
+  Json table() {
+    Json rows = Json::array();
+    actual_ = observe(shared_);
+    for (const std::string& name : shared_) {
+      const Node& node = *originals_.at(name)->producer();
+      rows.push_back({{"rms_error", error_of(expected_.at(name), actual_.at(name))},
+                      {"precision", precision_name(writer_of(name))},
+                      {"op", node.op},
+                      {"node", node.name()}});
+    }
+    return rows;
+  }
+
  private:
+  // The candidate's node that does the work, before any cast that the conversion added.
+  const Node& writer_of(const std::string& name) const {
+    const Node& writer = *converted_.at(name)->producer();
+    const bool added = writer.is("Cast") && !originals_.at(name)->producer()->is("Cast");
+    return added && writer.input(0)->producer() != nullptr ? *writer.input(0)->producer() : writer;
+  }
+
   TensorMap observe(const std::vector<std::string>& names) const {
     return runner(backend_.compile(specialize(expose(candidate_, names), options_.profiles),
                                    options_))(inputs_);
@@ -182,14 +202,11 @@ class Bisection {
   Blame blame(const std::string& name) const {
     const Node& node = *originals_.at(name)->producer();
     const Value* twin = converted_.at(name);
-    const Node* writer = twin->producer();
-    if (writer->is("Cast") && !node.is("Cast") && writer->input(0)->producer() != nullptr)
-      writer = writer->input(0)->producer();
     const Difference found = difference(expected_.at(name), actual_.at(name));
     Blame blame{.node = node.name(),
                 .op = node.op,
                 .tensor = name,
-                .precision = precision_name(*writer),
+                .precision = precision_name(writer_of(name)),
                 .error = std::max(found.rms_error, found.mismatch),
                 .non_finite = found.non_finite,
                 .expected_range = range_of(expected_.at(name)),
@@ -222,6 +239,11 @@ std::optional<Blame> bisect(const Model& source, const Model& candidate, const B
                             BuildOptions options, const TensorMap& inputs) {
   log_info("Looking for the first wrong node on {}", backend.info().name);
   return Bisection(source, candidate, backend, std::move(options), inputs).run();
+}
+
+Json node_errors(const Model& source, const Model& candidate, const Backend& backend,
+                 BuildOptions options, const TensorMap& inputs) {
+  return Bisection(source, candidate, backend, std::move(options), inputs).table();
 }
 
 TensorMap worst_run(const RunFunction& reference, const RunFunction& candidate,

@@ -29,6 +29,10 @@ struct Blame {
 std::optional<Blame> bisect(const Model& source, const Model& candidate, const Backend& backend,
                             BuildOptions options, const TensorMap& inputs);
 
+/// Likewise, the error of every such tensor, as a table.
+Json node_errors(const Model& source, const Model& candidate, const Backend& backend,
+                 BuildOptions options, const TensorMap& inputs);
+
 /// The inputs of the run on which the outputs differ most.
 TensorMap worst_run(const RunFunction& reference, const RunFunction& candidate,
                     const Samples& samples, Batching batching);

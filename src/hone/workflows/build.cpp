@@ -1,6 +1,7 @@
 #include "hone/base/log.hpp"
 #include "hone/report/sections.hpp"
 #include "hone/workflows/engines.hpp"
+#include "hone/workflows/shipping.hpp"
 #include "hone/workflows/workflows.hpp"
 
 namespace hone {
@@ -8,6 +9,7 @@ namespace hone {
 Report build(const Job& job, const Path& output) {
   Project project(job);
   project.check_output(output);
+  check_shipping(job, output);
   BackendOptions options = job.backend;
   if (options.name == "auto" && !job.build.targets.empty()) options.name = "tensorrt";
   options.build_only = options.name != "auto";
@@ -15,7 +17,7 @@ Report build(const Job& job, const Path& output) {
   const auto backend = open_backend(options);
   const Built built = build_engine(project, job, *backend);
   const Manifest& manifest = built.manifest();
-  if (!built.miss) write_engine(output, built.file);
+  if (!built.miss) ship_engine(built.file, built.names, job, output);
 
   Report report("build");
   report["engine"] = {{"path", built.miss ? Json() : Json(output.string())},

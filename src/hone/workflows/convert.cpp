@@ -2,6 +2,7 @@
 #include "hone/base/log.hpp"
 #include "hone/graph/onnx.hpp"
 #include "hone/passes/quantize.hpp"
+#include "hone/workflows/shipping.hpp"
 #include "hone/workflows/verify.hpp"
 #include "hone/workflows/workflows.hpp"
 
@@ -10,6 +11,7 @@ namespace hone {
 Report convert(const Job& job, const Path& output, bool for_gpu) {
   Project project(job, {}, /*needs_shapes=*/false);
   project.check_output(output);
+  check_shipping(job, output);
   const auto backend = project.calibrates(job.convert) ? open_backend(job.backend) : nullptr;
   const bool on_gpu = backend && backend->info().targets_gpu;
   const Conversion conversion = convert_model(
@@ -25,7 +27,7 @@ Report convert(const Job& job, const Path& output, bool for_gpu) {
   report.sections.update(verification.sections);
   report.miss = verification.miss;
   if (report.miss) return report;
-  save_model(conversion.model, output);
+  ship_model(conversion.model, job, output);
   save_calibration(project, job.convert, conversion.recipe);
   if (has_narrow_float_quantization(conversion.model)) {
     log_warning(

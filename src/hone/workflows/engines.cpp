@@ -1,25 +1,159 @@
 #include "hone/workflows/engines.hpp"
 
-#include <fmt/chrono.h>
-
 #include <algorithm>
 
 #include "hone/base/file.hpp"
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/progress.hpp"
+#include "hone/compiler/package.hpp"
 #include "hone/graph/onnx.hpp"
 #include "hone/passes/fold_preprocess.hpp"
 #include "hone/runtime/cache.hpp"
 #include "hone/workflows/int8_cache.hpp"
+#include "hone/workflows/shipping.hpp"
 #include "hone/workflows/verify.hpp"
 
 namespace hone {
 namespace {
 
-// Everything that can change the engine or its verdict.
-std::string cache_key(const Project& project, const Job& job, const BuildOptions& build,
-                      const BackendInfo& backend) {
+BuildOptions options_for(const Project& project, const Job& job) {
+  BuildOptions build = job.build;
+  build.profiles = project.folding()(project.profiles());
+  return build;
+}
+
+std::optional<std::string> run_obstacle(const BackendInfo& backend, const BuildOptions& build) {
+  if (!backend.device) return "it was built with no GPU";
+  if (build.targets.empty() ||
+      std::ranges::count(build.targets, backend.device->compute_capability) > 0)
+    return std::nullopt;
+  return fmt::format("it was built for another GPU than this {}", backend.device->name);
+}
+
+// What the back end says of an anonymised graph is for the user, who knows the real names.
+Blob build_bytes(const Backend& backend, const Model& model, const BuildOptions& options,
+                 const NameMap& names) {
+  try {
+    return backend.build(model, options);
+  } catch (const Error& error) {
+    throw with_real_names(error, names);
+  }
+}
+
+EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& build,
+                       const Backend& backend, Built& built) {
+  const Stopwatch clock;
+  const BackendInfo& info = backend.info();
+  const bool can_calibrate = info.targets_gpu && info.device;
+  const Conversion conversion =
+      convert_model(project, job.convert,
+                    {info.targets_gpu, info.half_scales, can_calibrate ? &backend : nullptr});
+  Model model = conversion.model.clone();
+  if (job.anonymize) built.names = anonymize(model);
+  model = specialize(model, build.profiles);
+  log_info("Building {} for {}", to_string(job.convert.precision), info.name);
+  if (info.forces_tf32 && job.convert.precision == Precision::Fp32 && !build.tf32) {
+    log_warning("{} may round FP32 products to TF32 even when told not to", info.version);
+  }
+  Manifest manifest{.hone_version = hone_version(),
+                    .created = timestamp(),
+                    .model_name = project.name(),
+                    .model_hash = project.hash(),
+                    .backend = info.name,
+                    .backend_version = info.version,
+                    .device = info.device ? info.device->name : "",
+                    .precision = job.convert.precision,
+                    .options = build,
+                    .inputs = conversion.model.inputs(),
+                    .outputs = conversion.model.outputs(),
+                    .domains = project.folding()(project.domains()),
+                    .folds = project.folds()};
+  manifest.recipe = to_json(conversion.recipe);
+  // The reference explains a shape that the model cannot take better than any builder does.
+  if (job.verify && !project.obstacle()) project.reference().run(project.first_batch());
+  EngineFile file;
+  Verification verification;
+  double seconds = clock.seconds();
+  const auto load = [&] { return built.engine = load_engine(file, backend); };
+  const auto attempt = [&](bool approximate) {
+    const Stopwatch build_clock;
+    manifest.options.approximate = approximate;
+    built.engine.reset();
+    file = make_engine_file(build_bytes(backend, model, manifest.options, built.names), manifest);
+    seconds += build_clock.seconds();
+    const auto obstacle = run_obstacle(info, build);
+    verification = obstacle && !conversion.timing_only
+                       ? unverified(*obstacle)
+                       : verify(project, job, conversion,
+                                {backend, manifest.options, project.engine_batching(), load});
+  };
+  attempt(job.approximate && info.approximates && job.verify && !conversion.timing_only &&
+          !project.check_obstacle());
+  if (verification.miss && !built.engine->info().approximations.empty()) {
+    log_info("Building again with exact formulas, as {}", verification.miss->summary());
+    attempt(false);
+  }
+  // Only loading shows whether ONNX Runtime has every operator.
+  if (!built.engine && !file.plan) load();
+  built.miss = verification.miss;
+  Manifest& stored = file.manifest.value();
+  stored.build_seconds = seconds;
+  stored.results = conversion.sections;
+  stored.results.update(verification.sections);
+  if (built.engine && !built.engine->info().approximations.empty())
+    stored.results["verification"]["approximations"] = built.engine->info().approximations;
+  return file;
+}
+
+using Loader = std::function<std::shared_ptr<Engine>()>;
+
+Loader prepare_engine(const Job& job, Subject& subject) {
+  if (job.convert.precision != Precision::Fp32 || job.convert.half_io) {
+    throw bad_input(
+        fmt::format("'{}' is an engine, whose precision is settled", job.subject.string()),
+        "leave out --precision and --io-type, or give the ONNX model");
+  }
+  if (job.convert.fold_preprocess || !job.convert.fold_inputs.empty()) {
+    throw bad_input(
+        fmt::format("'{}' is an engine, whose inputs are settled", job.subject.string()),
+        "leave out --fold-preprocess and --fold-input, or give the ONNX model");
+  }
+  const EngineFile file = read_engine(job.subject);
+  subject.backend = backend_for(file, job.backend);
+  subject.manifest = file.manifest;
+  if (file.manifest) subject.folds = file.manifest->folds;
+  return [file, backend = subject.backend] { return load_engine(file, *backend); };
+}
+
+// With `reuse`, the engine that the check has loaded serves on.
+Loader prepare_model(const Job& job, const Profile& seen, bool reuse, Subject& subject) {
+  Project project(job, seen);
+  const auto backend = subject.backend = open_backend(job.backend);
+  subject.domains = project.domains();
+  subject.profiles = project.profiles();
+  subject.folds = project.folds();
+  // ONNX Runtime takes a model as it is, so there is nothing to build or to check.
+  if (backend->info().name == "ort" && job.convert.precision == Precision::Fp32 &&
+      !job.convert.half_io && !job.convert.fold_preprocess) {
+    BuildOptions options = job.build;
+    if (!job.shapes.flags.empty() || !job.shapes.dims.empty())
+      options.profiles = project.profiles();
+    return [=, model = std::make_shared<Model>(project.model().clone())] {
+      return backend->compile(*model, options);
+    };
+  }
+  const Built built = build_engine(project, job, *backend);
+  if (built.miss) throw Error(*built.miss);
+  subject.manifest = built.file.manifest;
+  return [backend, file = built.file, engine = reuse ? built.engine : nullptr] {
+    return engine ? engine : load_engine(file, *backend);
+  };
+}
+
+}  // namespace
+
+std::string build_key(const Project& project, const Job& job, const BackendInfo& backend) {
   const ConvertOptions& c = job.convert;
   const DeviceInfo device = backend.device.value_or(DeviceInfo());
   const Json settings = Json::array({hone_version(),
@@ -28,7 +162,7 @@ std::string cache_key(const Project& project, const Job& job, const BuildOptions
                                      device.name,
                                      device.compute_capability,
                                      job.backend.provider_options,
-                                     to_json(build),
+                                     to_json(options_for(project, job)),
                                      to_string(c.precision),
                                      c.half_io,
                                      c.keep_fp32,
@@ -56,88 +190,8 @@ std::string cache_key(const Project& project, const Job& job, const BuildOptions
   return hasher.hex();
 }
 
-std::optional<std::string> run_obstacle(const BackendInfo& backend, const BuildOptions& build) {
-  if (!backend.device) return "it was built with no GPU";
-  if (build.targets.empty() ||
-      std::ranges::count(build.targets, backend.device->compute_capability) > 0)
-    return std::nullopt;
-  return fmt::format("it was built for another GPU than this {}", backend.device->name);
-}
-
-std::optional<uint64_t> used_memory(const Backend& backend) {
-  const auto& device = backend.info().device;
-  return device && device->is_gpu() ? open_gpu(device->index)->used_memory() : std::nullopt;
-}
-
-EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& build,
-                       const Backend& backend, Built& built) {
-  const Stopwatch clock;
-  const BackendInfo& info = backend.info();
-  const bool can_calibrate = info.targets_gpu && info.device;
-  const Conversion conversion =
-      convert_model(project, job.convert,
-                    {info.targets_gpu, info.half_scales, can_calibrate ? &backend : nullptr});
-  const Model model = specialize(conversion.model, build.profiles);
-  log_info("Building {} for {}", to_string(job.convert.precision), info.name);
-  if (info.forces_tf32 && job.convert.precision == Precision::Fp32 && !build.tf32) {
-    log_warning("{} may round FP32 products to TF32 even when told not to", info.version);
-  }
-  Manifest manifest{.hone_version = hone_version(),
-                    .created = fmt::format("{:%FT%TZ}", std::chrono::floor<std::chrono::seconds>(
-                                                            std::chrono::system_clock::now())),
-                    .model_name = project.name(),
-                    .model_hash = project.hash(),
-                    .backend = info.name,
-                    .backend_version = info.version,
-                    .device = info.device ? info.device->name : "",
-                    .precision = job.convert.precision,
-                    .options = build,
-                    .inputs = conversion.model.inputs(),
-                    .outputs = conversion.model.outputs(),
-                    .domains = project.folding()(project.domains()),
-                    .folds = project.folds()};
-  manifest.recipe = to_json(conversion.recipe);
-  // The reference explains a shape that the model cannot take better than any builder does.
-  if (job.verify && !project.obstacle()) project.reference().run(project.first_batch());
-  EngineFile file;
-  Verification verification;
-  double seconds = clock.seconds();
-  const auto load = [&] { return built.engine = load_engine(file, backend); };
-  const auto attempt = [&](bool approximate) {
-    const Stopwatch build_clock;
-    manifest.options.approximate = approximate;
-    built.engine.reset();
-    file = make_engine_file(backend.build(model, manifest.options), manifest);
-    seconds += build_clock.seconds();
-    const auto obstacle = run_obstacle(info, build);
-    verification = obstacle && !conversion.timing_only
-                       ? unverified(*obstacle)
-                       : verify(project, job, conversion,
-                                {backend, manifest.options, project.engine_batching(), load});
-  };
-  attempt(job.approximate && info.approximates && job.verify && !conversion.timing_only &&
-          !project.check_obstacle());
-  if (verification.miss && !built.engine->info().approximations.empty()) {
-    log_info("Building again with exact formulas, as {}", verification.miss->summary());
-    attempt(false);
-  }
-  // Only loading shows whether ONNX Runtime has every operator.
-  if (!built.engine && !file.plan) load();
-  built.miss = verification.miss;
-  Manifest& stored = file.manifest.value();
-  stored.build_seconds = seconds;
-  stored.results = conversion.sections;
-  stored.results.update(verification.sections);
-  if (built.engine && !built.engine->info().approximations.empty())
-    stored.results["verification"]["approximations"] = built.engine->info().approximations;
-  return file;
-}
-
-}  // namespace
-
 Built build_engine(Project& project, const Job& job, const Backend& backend) {
-  BuildOptions build = job.build;
-  build.profiles = project.folding()(project.profiles());
+  const BuildOptions build = options_for(project, job);
   Built built{.cached = true};
   const auto fresh = [&] {
     built = {};
@@ -147,8 +201,9 @@ Built build_engine(Project& project, const Job& job, const Backend& backend) {
     if (file.manifest && file.manifest->status() != "unverified")
       built.engine = load_engine(file, backend);
   };
-  EngineFile file = EngineCache(job.backend.cache_folder)
-                        .get_or_build(cache_key(project, job, build, backend.info()), fresh, loads);
+  // An entry would have to keep the real names, which go only where the user asks.
+  const EngineCache cache(job.anonymize ? Path() : job.backend.cache_folder);
+  EngineFile file = cache.get_or_build(build_key(project, job, backend.info()), fresh, loads);
   built.file = std::move(file);
   if (built.cached)
     log_info("Found the {} engine for {} in the cache", to_string(job.convert.precision),
@@ -159,6 +214,10 @@ Built build_engine(Project& project, const Job& job, const Backend& backend) {
 }
 
 Model converted_model(const Model& source, const Manifest& manifest) {
+  if (manifest.anonymized) {
+    throw bad_input("the engine is anonymised, so its nodes cannot be traced to a model",
+                    "give the model itself, with the flags that built the engine");
+  }
   if (content_hash(source) != manifest.model_hash) {
     throw bad_input(
         fmt::format("the engine was built from another model, '{}'", manifest.model_name),
@@ -175,10 +234,14 @@ Model converted_model(const Model& source, const Manifest& manifest) {
   }
 }
 
+Model graph_in(const EngineFile& file) {
+  return file.backend() == "cuda" ? compiler::read_package(file.bytes).model
+                                  : unpack_model(file.bytes);
+}
+
 std::shared_ptr<Backend> backend_for(const EngineFile& file, BackendOptions options) {
-  const auto family = [](const std::string& name) { return name.substr(0, name.find(':')); };
   if (options.name == "auto") options.name = file.backend();
-  if (family(options.name) != family(file.backend())) {
+  if (backend_family(options.name) != backend_family(file.backend())) {
     throw bad_input(fmt::format("the engine is for {}, not {}", file.backend(), options.name),
                     "leave out --backend, or build the model for that back end");
   }
@@ -192,51 +255,36 @@ std::shared_ptr<Backend> backend_for(const EngineFile& file, BackendOptions opti
   }
 }
 
-Subject open_subject(const Job& job, const Profile& seen) {
+Subject open_subject(const Job& job, const Profile& seen,
+                     const std::function<void(const Backend&)>& before_load) {
   Subject subject;
-  if (is_engine_file(job.subject)) {
-    if (job.convert.precision != Precision::Fp32 || job.convert.half_io) {
-      throw bad_input(
-          fmt::format("'{}' is an engine, whose precision is settled", job.subject.string()),
-          "leave out --precision and --io-type, or give the ONNX model");
-    }
-    if (job.convert.fold_preprocess || !job.convert.fold_inputs.empty()) {
-      throw bad_input(
-          fmt::format("'{}' is an engine, whose inputs are settled", job.subject.string()),
-          "leave out --fold-preprocess and --fold-input, or give the ONNX model");
-    }
-    const EngineFile file = read_engine(job.subject);
-    subject.backend = backend_for(file, job.backend);
-    subject.memory_before = used_memory(*subject.backend);
-    subject.engine = load_engine(file, *subject.backend);
-    subject.manifest = file.manifest;
-    if (file.manifest) subject.folds = file.manifest->folds;
-  } else {
-    Project project(job, seen);
-    subject.backend = open_backend(job.backend);
-    subject.domains = project.domains();
-    subject.profiles = project.profiles();
-    subject.folds = project.folds();
-    // ONNX Runtime takes a model as it is, so there is nothing to build or to check.
-    if (subject.backend->info().name == "ort" && job.convert.precision == Precision::Fp32 &&
-        !job.convert.half_io && !job.convert.fold_preprocess) {
-      BuildOptions options = job.build;
-      if (!job.shapes.flags.empty() || !job.shapes.dims.empty())
-        options.profiles = project.profiles();
-      subject.engine = subject.backend->compile(project.model(), options);
-      return subject;
-    }
-    Built built = build_engine(project, job, *subject.backend);
-    if (built.miss) throw Error(*built.miss);
-    if (subject.backend->info().targets_gpu)
-      built.engine.reset();  // loaded anew, so that its memory can be told from the builder's
-    subject.memory_before = used_memory(*subject.backend);
-    subject.engine = built.engine ? built.engine : load_engine(built.file, *subject.backend);
-    subject.manifest = built.file.manifest;
+  const Loader load = is_engine_file(job.subject) ? prepare_engine(job, subject)
+                                                  : prepare_model(job, seen, !before_load, subject);
+  if (before_load) {
+    release_free_memory();
+    before_load(*subject.backend);
+    subject.reload = load;
   }
+  subject.engine = load();
   if (subject.manifest) subject.domains = subject.manifest->domains;
-  subject.profiles = subject.engine->info().profiles;
+  if (subject.manifest || is_engine_file(job.subject))
+    subject.profiles = subject.engine->info().profiles;
   return subject;
+}
+
+ShapeMap wanted_shapes(const Job& job, const Subject& subject) {
+  const std::vector<TensorSpec>& inputs = subject.engine->info().inputs;
+  const Profile tuned = subject.profiles.empty()
+                            ? Profile()
+                            : exact_profile(shapes_at(subject.profiles[0], &ShapeRange::opt));
+  // A job that folds gives its shapes in the model's layout, and the engine was built for them.
+  ShapeMap shapes =
+      shapes_at(job.convert.fold_preprocess ? tuned : job_profiles(job, inputs, tuned).at(0),
+                &ShapeRange::opt);
+  for (const TensorSpec& input : inputs) {
+    if (job.batch && is_batched(input, inputs)) shapes[input.name][0] = *job.batch;
+  }
+  return shapes;
 }
 
 std::vector<TensorSpec> subject_inputs(const Job& job) { return subject_intake(job).inputs; }
@@ -255,9 +303,7 @@ Intake subject_intake(const Job& job) {
 Json describe(const Subject& subject, const Path& path) {
   const BackendInfo& info = subject.backend->info();
   const auto& manifest = subject.manifest;
-  const bool timing_only =
-      manifest &&
-      manifest->results.value("/verification/reason"_json_pointer, "").starts_with("timing only");
+  const bool timing_only = manifest && manifest->timing_only();
   if (timing_only)
     log_warning("the scales of '{}' come from noise: it is fit for timing only", path.string());
   Json folded;

@@ -2,10 +2,12 @@
 
 // From a job to a loaded engine, through the cache.
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "hone/passes/anonymize.hpp"
 #include "hone/runtime/engine_file.hpp"
 #include "hone/workflows/project.hpp"
 
@@ -17,14 +19,21 @@ struct Built {
   std::shared_ptr<Engine> engine;
   bool cached = false;
   std::optional<Error> miss;
+  /// If the job anonymises. The manifest here is still whole.
+  NameMap names;
 
   const Manifest& manifest() const { return file.manifest.value(); }
 };
 
 /// Converts, builds and verifies, or finds that done in the cache.
 Built build_engine(Project& project, const Job& job, const Backend& backend);
+/// Changes with everything that can change the engine or its verdict.
+std::string build_key(const Project& project, const Job& job, const BackendInfo& backend);
 /// The graph that an engine was built from.
 Model converted_model(const Model& source, const Manifest& manifest);
+
+/// The graph that an engine holds. A TensorRT plan has none.
+Model graph_in(const EngineFile& file);
 
 /// An engine that is ready to run, from a file or from a model.
 struct Subject {
@@ -32,11 +41,11 @@ struct Subject {
   std::shared_ptr<Engine> engine;
   std::optional<Manifest> manifest;
   Domains domains;
-  /// In use on the GPU before the engine was there.
-  std::optional<uint64_t> memory_before;
   /// The shapes to use where a command is given none.
   std::vector<Profile> profiles;
   Folds folds;
+  /// Loads the engine once more. Only a subject that was opened with `before_load` has it.
+  std::function<std::shared_ptr<Engine>()> reload;
 };
 
 /// What a subject takes.
@@ -48,8 +57,11 @@ struct Intake {
 /// Opens the back end that the file needs. An ort engine may move to other providers.
 std::shared_ptr<Backend> backend_for(const EngineFile& file, BackendOptions options);
 /// A model is built first, with `seen` for the shapes that the job leaves open. Throws if its
-/// check fails.
-Subject open_subject(const Job& job, const Profile& seen = {});
+/// check fails. `before_load` is called when all that the build needed is freed.
+Subject open_subject(const Job& job, const Profile& seen = {},
+                     const std::function<void(const Backend&)>& before_load = {});
+/// The job's shapes, or else those that the engine is tuned for.
+ShapeMap wanted_shapes(const Job& job, const Subject& subject);
 /// The inputs of a model or an engine, without building anything.
 std::vector<TensorSpec> subject_inputs(const Job& job);
 /// The same, with what is folded into them.

@@ -104,6 +104,16 @@ void add_bindings(const EngineInfo& info, Report& report) {
   report["profiles"] = profile_table(info.profiles);
 }
 
+Json layer_table(const Engine& engine, Verbosity verbosity) {
+  Json table = Json::array();
+  if (verbosity == Verbosity::None) return table;
+  for (Layer& layer : engine.layers()) {
+    if (verbosity != Verbosity::Detailed) layer = {layer.name};
+    table.push_back({{"type", layer.type}, {"precision", layer.precision}, {"name", layer.name}});
+  }
+  return table;
+}
+
 void inspect_engine(const Job& job, Report& report) {
   const EngineFile file = read_engine(job.subject);
   Json record = {{"path", job.subject.string()},
@@ -117,7 +127,9 @@ void inspect_engine(const Job& job, Report& report) {
                        {"built_on", manifest->device},
                        {"created", manifest->created},
                        {"model", manifest->model_name},
-                       {"precision", to_string(manifest->precision)}});
+                       {"precision", to_string(manifest->precision)},
+                       {"profiling_verbosity", to_string(manifest->options.verbosity)},
+                       {"anonymized", manifest->anonymized}});
   }
   record["status"] = file.manifest ? file.manifest->status() : "unverified";
   report["engine"] = record;
@@ -131,11 +143,8 @@ void inspect_engine(const Job& job, Report& report) {
     report["engine"].update(
         Json{{"loads", true}, {"context_memory_bytes", or_null(engine->info().context_memory)}});
     add_bindings(engine->info(), report);
-    Json layers = Json::array();
-    for (const Layer& layer : engine->layers())
-      layers.push_back(
-          {{"type", layer.type}, {"precision", layer.precision}, {"name", layer.name}});
-    report["layers"] = layers;
+    report["layers"] = layer_table(
+        *engine, file.manifest ? file.manifest->options.verbosity : Verbosity::Detailed);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::BadInput) throw;
     report["engine"].update(

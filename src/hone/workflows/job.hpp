@@ -56,6 +56,10 @@ struct Job {
   bool verify = true;
   /// Let the back end use close formulas, where the check shows that the budget still holds.
   bool approximate = true;
+  /// Replace the inner names in what is written, and leave out where it came from.
+  bool anonymize = false;
+  /// Where to keep the real names of what is anonymised. Empty keeps them nowhere.
+  Path name_map;
 };
 
 }  // namespace hone

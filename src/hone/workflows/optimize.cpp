@@ -5,23 +5,27 @@
 #include "hone/base/log.hpp"
 #include "hone/graph/onnx.hpp"
 #include "hone/passes/quantize.hpp"
+#include "hone/report/files.hpp"
+#include "hone/report/ranking.hpp"
 #include "hone/report/sections.hpp"
-#include "hone/workflows/engines.hpp"
+#include "hone/workflows/contenders.hpp"
+#include "hone/workflows/contest.hpp"
+#include "hone/workflows/layers.hpp"
+#include "hone/workflows/shipping.hpp"
+#include "hone/workflows/triton.hpp"
 #include "hone/workflows/workflows.hpp"
 
 namespace hone {
 namespace {
 
-constexpr double kDefaultDrop = 1;
-// A narrower type must be this much faster to be worth its error; less is noise.
-constexpr double kWorthwhile = 1.03;
-
 struct Entry {
   std::string backend;
   Precision precision;
+  std::shared_ptr<Backend> builder;
   std::string result;  // winner, slower, inaccurate, unverified, failed or skipped
   std::string reason;
   std::optional<EngineFile> file;
+  NameMap names;
   std::optional<Timing> timing;
 
   std::string label() const { return fmt::format("{} on {}", to_string(precision), backend); }
@@ -29,44 +33,10 @@ struct Entry {
   int bits() const { return bit_width(element_type(precision)); }
 };
 
-std::vector<std::shared_ptr<Backend>> open_contenders(BackendOptions options,
-                                                      const std::vector<std::string>& names) {
-  std::vector<std::shared_ptr<Backend>> backends;
-  for (const std::string& name : names.empty() ? std::vector<std::string>{"auto"} : names) {
-    options.name = name;
-    backends.push_back(open_backend(options));
-  }
-  if (!names.empty()) return backends;
-  for (const char* name : {"cuda", "ort:cuda"}) {
-    if (backends[0]->info().name == name) continue;
-    try {
-      options.name = name;
-      const auto peer = open_backend(options);
-      if (!backends[0]->info().targets_gpu) backends.clear();
-      backends.push_back(peer);
-    } catch (const Error& error) {
-      log_debug("{} does not race: {}", name, error.summary());
-    }
-  }
-  return backends;
-}
-
-// With real samples and a task to measure, the default budget is a drop.
-Budget default_budget(Project& project, const Job& job) {
-  if (job.convert.budget.stated() || !project.evidence().judgement.real() ||
-      project.check_obstacle())
-    return job.convert.budget;
-  const auto reference = [&](const TensorMap& inputs) { return project.reference().run(inputs); };
-  const Accuracy itself = project.reference().compare(
-      reference, project.evidence().choice.spread(8), project.model_batching(),
-      {.task = job.data.accuracy.task}, "Finding the task");
-  return itself.metric ? Budget{.max_drop = kDefaultDrop} : Budget();
-}
-
 class Race {
  public:
-  Race(Project& project, Job job, TimingOptions timing)
-      : project_(project), job_(std::move(job)), timing_(timing) {
+  Race(Project& project, Job job, TimingOptions timing, bool for_triton)
+      : project_(project), job_(std::move(job)), timing_(timing), for_triton_(for_triton) {
     const Refolding folding = project.folding();
     const std::vector<TensorSpec> specs = folding(project.model().inputs());
     const ShapeMap shapes = shapes_at(folding(project.profiles()[0]), &ShapeRange::opt);
@@ -74,13 +44,13 @@ class Race {
     batch_ = static_cast<int64_t>(batching_for(specs, {exact_profile(shapes)}).least);
   }
 
-  void enter(const Backend& backend, Precision precision, bool asked_for) {
-    Entry entry{backend.info().name, precision};
-    if (const auto reason = reason_to_skip(backend.info(), precision, asked_for)) {
+  void enter(const std::shared_ptr<Backend>& backend, Precision precision, bool asked_for) {
+    Entry entry{backend->info().name, precision, backend};
+    if (const auto reason = reason_to_skip(backend->info(), precision, asked_for)) {
       std::tie(entry.result, entry.reason) = std::pair("skipped", *reason);
     } else {
       try {
-        measure(backend, entry);
+        measure(*backend, entry);
       } catch (const Error& error) {
         // What is wrong with the user's input is wrong for every entry.
         if (error.code() == ErrorCode::BadInput) throw;
@@ -134,7 +104,33 @@ class Race {
     return rows;
   }
 
+  Results results() const {
+    Results results;
+    for (const Entry& entry : entries_) {
+      if (!entry.timing) continue;
+      const BackendInfo& info = entry.builder->info();
+      Result& result = results.emplace_back(
+          Result{fmt::format("{} {}", entry.backend, to_string(entry.precision)), info.name,
+                 info.version, device_name(info.device.value())});
+      result.add(entry.file->manifest.value());
+      result.add(*entry.timing, batch_);
+      result.streams = timing_.streams;
+      result.shapes = shapes_text(inputs_);
+      result.winner = entry.result == "winner";
+    }
+    mark_front(results);
+    return results;
+  }
+
   Error no_winner() const {
+    if (for_triton_ &&
+        std::ranges::all_of(entries_, [](const Entry& e) { return e.result == "skipped"; })) {
+      return {
+          ErrorCode::Unavailable,
+          {.cause = "none of these candidates is one that stock Triton loads",
+           .fix =
+               "use TensorRT 8 to 11 or ONNX Runtime's CUDA build, or --backend ort for the CPU"}};
+    }
     if (first_error_ &&
         std::ranges::none_of(entries_, [](const Entry& entry) { return entry.file.has_value(); }))
       return *first_error_;
@@ -152,10 +148,12 @@ class Race {
  private:
   std::optional<std::string> reason_to_skip(const BackendInfo& backend, Precision precision,
                                             bool asked_for) const {
+    if (auto obstacle = for_triton_ ? stock_triton_obstacle(backend, precision) : std::nullopt)
+      return obstacle;
     const bool quantized = has_quantization(project_.model());
     const bool has_cache =
         precision == Precision::Int8 && std::filesystem::exists(job_.convert.int8_cache);
-    if (is_8bit(precision) && !quantized && !project_.evidence().judgement.real()) {
+    if (lacks_data_for(project_, precision)) {
       return has_cache ? "without --data its accuracy cannot be shown"
                        : "it needs --data to calibrate with";
     }
@@ -184,11 +182,8 @@ class Race {
   }
 
   void measure(const Backend& backend, Entry& entry) {
-    Job job = job_;
-    job.convert.precision = entry.precision;
-    if (entry.precision != Precision::Int8) job.convert.int8_cache.clear();
-    if (!is_8bit(entry.precision)) job.convert.keep_fp16.clear();
-    const Built built = build_engine(project_, job, backend);
+    const Built built = build_engine(project_, job_in(job_, entry.precision), backend);
+    entry.names = built.names;
     entry.file = built.file;
     entry.timing = time_engine(built.engine ? built.engine : load_engine(built.file, backend),
                                inputs_, timing_);
@@ -202,6 +197,7 @@ class Race {
   Project& project_;
   Job job_;
   TimingOptions timing_;
+  bool for_triton_;
   TensorMap inputs_;
   int64_t batch_ = 1;
   std::vector<Entry> entries_;
@@ -212,23 +208,21 @@ class Race {
 
 Report optimize(const Job& job, const std::vector<std::string>& backends,
                 const std::vector<Precision>& precisions, const TimingOptions& timing,
-                const Path& folder) {
+                const Path& folder, bool for_triton) {
   const std::vector<Precision> all = {Precision::Fp32, Precision::Fp16, Precision::Bf16,
                                       Precision::Int8, Precision::Fp8};
   const std::vector<Precision>& raced = precisions.empty() ? all : precisions;
-  Job shared = job;
-  // The data is divided once, so that every candidate is judged on the same samples.
-  shared.convert.precision =
-      std::ranges::any_of(raced, is_8bit) ? Precision::Int8 : Precision::Fp32;
+  Job shared = shared_job(job, raced);
   Project project(shared);
   const Path engine_path = folder / job.subject.filename().replace_extension(".engine");
   project.check_output(engine_path);
+  check_shipping(job, engine_path);
   shared.convert.budget = default_budget(project, job);
 
-  Race race(project, shared, timing);
+  Race race(project, shared, timing, for_triton);
   const auto enter_all = [&](const std::vector<std::string>& names) {
     for (const auto& backend : open_contenders(job.backend, names)) {
-      for (const Precision precision : raced) race.enter(*backend, precision, !precisions.empty());
+      for (const Precision precision : raced) race.enter(backend, precision, !precisions.empty());
     }
   };
   enter_all(backends);
@@ -245,18 +239,30 @@ Report optimize(const Job& job, const std::vector<std::string>& backends,
     const Manifest& manifest = winner->file.value().manifest.value();
     const Path onnx_path = folder / job.subject.filename().replace_extension(
                                         fmt::format(".{}.onnx", to_string(winner->precision)));
-    save_model(converted_model(project.model(), manifest), onnx_path);
-    write_engine(engine_path, winner->file.value());
+    ship_model(converted_model(project.model(), manifest), job, onnx_path);
+    ship_engine(winner->file.value(), winner->names, job, engine_path);
     report["profiles"] = profile_table(manifest.options.profiles);
     report.sections.update(manifest.results);
     report["timing"] = timing_table(winner->timing.value(), race.batch());
-    report["winner"] = {{"backend", winner->backend}, {"backend_version", manifest.backend_version},
-                        {"device", manifest.device},  {"precision", to_string(winner->precision)},
-                        {"p50_ms", winner->time()},   {"engine", engine_path.string()},
-                        {"onnx", onnx_path.string()}, {"report", (folder / "report.md").string()}};
+    report["winner"] = {{"backend", winner->backend},
+                        {"backend_version", manifest.backend_version},
+                        {"device", manifest.device},
+                        {"precision", to_string(winner->precision)},
+                        {"p50_ms", winner->time()},
+                        {"engine", engine_path.string()},
+                        {"onnx", onnx_path.string()},
+                        {"report", (folder / "report.md").string()},
+                        {"page", (folder / "report.html").string()}};
+    add_layer_tables(report, project, winner->file.value(), *winner->builder);
+    if (job.anonymize) restore_names(report, winner->names);
   }
-  write_file(folder / "report.json", to_text(to_json(report)) + "\n");
-  write_file(folder / "report.md", to_markdown(report));
+  const Results results = race.results();
+  std::set<std::string> devices;
+  for (const Result& result : results) devices.insert(result.device);
+  report["results"] = to_json(results);
+  report["system"] = system_record(devices, {});
+  report.appendix.insert({"results", "notes", "system"});
+  save_all_views(report, folder / "report");
   return report;
 }
 

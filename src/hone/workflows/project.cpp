@@ -14,15 +14,6 @@
 namespace hone {
 namespace {
 
-Model load_source(const Path& path) {
-  if (is_engine_file(path)) {
-    throw bad_input(
-        fmt::format("'{}' is an engine, and this command needs an ONNX model", path.string()),
-        "give the model that it was built from");
-  }
-  return load_model(path);
-}
-
 // Every free dimension at one size, but for the batch and the channels of a folded image.
 Profile trial_shapes(const std::vector<TensorSpec>& inputs, const Folds& folds, int64_t size) {
   ShapeMap shapes;
@@ -53,6 +44,15 @@ void hash_labels(const Path& path, Hasher& hasher) {
 }
 
 }  // namespace
+
+Model load_source(const Path& path) {
+  if (is_engine_file(path)) {
+    throw bad_input(
+        fmt::format("'{}' is an engine, and this command needs an ONNX model", path.string()),
+        "give the model that it was built from");
+  }
+  return load_model(path);
+}
 
 Folds job_folds(const Job& job, const Model& model) {
   const ConvertOptions& options = job.convert;
@@ -180,8 +180,7 @@ Profile Project::calibration_shapes() {
 }
 
 void Project::check_output(const Path& path) const {
-  std::error_code missing;
-  if (std::filesystem::equivalent(path, job_.subject, missing)) {
+  if (is_same_file(path, job_.subject)) {
     throw bad_input(fmt::format("the output '{}' is the model itself", path.string()),
                     "choose another name");
   }

@@ -79,6 +79,8 @@ class Project {
   std::optional<std::string> shape_obstacle_;
 };
 
+/// Loads a model, and says so if the file is an engine.
+Model load_source(const Path& path);
 /// The folded inputs of what the job makes from `model`.
 Folds job_folds(const Job& job, const Model& model);
 /// Throws if `labels` go by position and there are not `rows` of them.

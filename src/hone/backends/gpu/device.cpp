@@ -146,7 +146,8 @@ std::vector<DeviceInfo> find_gpus() {
     cudaDeviceProp gpu{};
     check(cudaGetDeviceProperties(&gpu, index), "describing the GPU");
     gpus.push_back(
-        {index, gpu.name, 10 * gpu.major + gpu.minor, gpu.totalGlobalMem, version_text(driver)});
+        {index, gpu.name, 10 * gpu.major + gpu.minor, gpu.totalGlobalMem, version_text(driver),
+         fmt::format("{:08x}:{:02x}:{:02x}.0", gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID)});
   }
   return gpus;
 }

@@ -138,7 +138,9 @@ void set_portability(const BuildOptions& options, [[maybe_unused]] IBuilderConfi
 }
 
 void configure(const BuildOptions& options, IBuilderConfig& config) {
-  config.setProfilingVerbosity(nvinfer1::ProfilingVerbosity::kDETAILED);
+  using Native = nvinfer1::ProfilingVerbosity;
+  constexpr Native kVerbosities[] = {Native::kNONE, Native::kLAYER_NAMES_ONLY, Native::kDETAILED};
+  config.setProfilingVerbosity(kVerbosities[static_cast<int>(options.verbosity)]);
   if (!options.tf32) config.clearFlag(BuilderFlag::kTF32);
   if (options.workspace)
     config.setMemoryPoolLimit(nvinfer1::MemoryPoolType::kWORKSPACE, *options.workspace);

@@ -1,0 +1,26 @@
+#pragma once
+
+// A model repository for Triton Inference Server.
+
+#include "hone/report/report.hpp"
+#include "hone/workflows/job.hpp"
+
+namespace hone {
+
+struct TritonOptions {
+  Path repository;
+  /// The model's, by default the subject's without its ending.
+  std::string name;
+  int64_t version = 1;
+  /// A sweep's JSON report, which chooses the batch sizes.
+  Path sweep;
+  /// How long a request may wait for others to fill a batch.
+  std::optional<int64_t> queue_microseconds;
+};
+
+/// The job's subject is an engine, or an ONNX file with the job's shapes.
+Report export_triton(const Job& job, const TritonOptions& options);
+/// Why Triton with nothing added would not load such an engine, if it would not.
+std::optional<std::string> stock_triton_obstacle(const BackendInfo& backend, Precision precision);
+
+}  // namespace hone
