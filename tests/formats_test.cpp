@@ -6,6 +6,8 @@
 #include "hone/data/arrays.hpp"
 #include "hone/runtime/engine_file.hpp"
 #include "hone/runtime/session.hpp"
+#include "hone/workflows/shipping.hpp"
+#include "hone/workflows/sweep_journal.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -63,6 +65,23 @@ TEST_F(Version1, AManifestStillGivesItsGraph) {
 TEST_F(Version1, ACalibrationRebuildsTheSameModel) {
   report("convert case/model.onnx -p int8 --target cpu --int8-cache old/int8.cache -o again.onnx");
   EXPECT_LT(max_error(results("old/int8.engine"), results("again.onnx")), 1e-5);
+}
+
+TEST_F(Version1, ASweepsReportIsRankedAndServesAsABaseline) {
+  const Json again = report("report old/sweep.json --max-latency 1000 --baseline old/sweep.json");
+  EXPECT_EQ(again["verdict"]["winner"], "ort fp32 b4");
+  EXPECT_EQ(again["gate"][0]["change_percent"], 0);
+}
+
+TEST_F(Version1, AnUnfinishedSweepsCellIsFound) {
+  const auto cell = SweepJournal(path("old")).find({.name = "ort int8 b1"}, "0123");
+  EXPECT_EQ(cell.value().status, Status::Inaccurate);
+  EXPECT_EQ(cell->runs, 20);
+}
+
+TEST_F(Version1, ANameMapRestoresNames) {
+  EXPECT_EQ(restore_names("n0_3fa9c1+w1_3fa9c1", read_name_map(path("old/names.json"))),
+            "/stem/Conv+stem.weight");
 }
 
 }  // namespace hone::test

@@ -78,6 +78,7 @@ class Export(CliTest):
             self.plan(b"ftrt", ranges)
             config = self.export("m.plan")
             self.assertEqual((config.max_batch_size, config.input[0].dims), (0, dims))
+            self.assertEqual(config.output[0].dims, dims)
             self.assertFalse(config.HasField("dynamic_batching"))
 
     def test_no_batching_where_an_output_has_no_row_for_each_sample(self):

@@ -59,9 +59,9 @@ class Exposure {
       model_ = load_model(path);
     } else if (file_ = read_engine(path); !file_.plan) {
       model_ = graph_in(file_);
-    } else if (const Path beside = with_suffix(path, ".json"); exists(beside)) {
-      bytes_.push_back(map_file(beside));
     }
+    if (const Path beside = with_suffix(path, ".json"); exists(beside))
+      bytes_.push_back(map_file(beside));
     if (model_ || file_.manifest) {
       inputs_ = model_ ? model_->inputs() : file_.manifest->inputs;
       outputs_ = model_ ? model_->outputs() : file_.manifest->outputs;

@@ -1,6 +1,7 @@
 #include "hone/workflows/triton.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "hone/base/file.hpp"
 #include "hone/base/log.hpp"
@@ -72,6 +73,32 @@ std::vector<TensorSpec> pinned(std::vector<TensorSpec> inputs,
     }
   }
   return inputs;
+}
+
+// Triton refuses a plan if the configuration leaves a size free that the plan has fixed.
+void pin_sizes(const Job& job, Served& served) {
+  TritonConfig& config = served.config;
+  const std::vector<TensorSpec> declared =
+      std::exchange(config.inputs, pinned(config.inputs, served.profiles));
+  if (served.graph) return;  // its outputs are inferred from pinned inputs already
+  std::map<std::string, Dim> sizes;
+  for (size_t i = 0; i < declared.size(); ++i) {
+    for (size_t axis = 0; declared[i].dims && axis < declared[i].dims->size(); ++axis)
+      sizes[(*declared[i].dims)[axis].name] = config.inputs[i].dims.value().at(axis);
+  }
+  sizes.erase("");
+  for (TensorSpec& output : config.outputs) {
+    for (size_t axis = 0; output.dims && axis < output.dims->size(); ++axis) {
+      if (Dim& dim = (*output.dims)[axis]; sizes.contains(dim.name)) dim = sizes[dim.name];
+    }
+  }
+  if (config.backend != "tensorrt") return;
+  try {
+    config.outputs =
+        load_engine(served.file, *backend_for(served.file, job.backend))->info().outputs;
+  } catch (const Error& error) {
+    log_info("The outputs' shapes are the manifest's, as {}", error.summary());
+  }
 }
 
 Served served_engine(const Job& job) {
@@ -245,7 +272,7 @@ Report export_triton(const Job& job, const TritonOptions& options) {
   config.queue_microseconds = options.queue_microseconds;
   const auto unbatched = choose_batching(job, options, served);
   if (unbatched) log_warning("Triton will not batch requests, as {}", *unbatched);
-  if (served.file.bytes.size() > 0) config.inputs = pinned(config.inputs, served.profiles);
+  if (served.file.bytes.size() > 0) pin_sizes(job, served);
   if (served.graph && has_quantization(*served.graph)) {
     config.unoptimized = has_narrow_float_quantization(*served.graph);
     if (!config.on_gpu)
