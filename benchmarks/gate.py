@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -80,7 +79,7 @@ def main() -> None:
             )
             print(
                 f"{layers} layers: passed {sum(passes)} of {args.trials}; latency changed by "
-                f"{min(changes):+.1f}% to {max(changes):+.1f}%, median {statistics.median(changes):+.1f}%"
+                f"{min(changes):+.1f}% to {max(changes):+.1f}%"
             )
 
 

@@ -239,15 +239,17 @@ std::optional<Chart> layer_time_chart(std::vector<Json> layers) {
       svg.finish()};
 }
 
-std::optional<Chart> layer_error_chart(const std::vector<Json>& nodes) {
+std::optional<Chart> layer_error_chart(const std::vector<Json>& nodes, bool wide) {
   std::vector<double> errors;
   for (const Json& node : nodes) errors.push_back(100 * node["rms_error"].get<double>());
   if (errors.empty() || std::ranges::max(errors) <= 0) return std::nullopt;
+  const double width = wide ? 2.15 * kWidth : kWidth;
+  const double right = width - (kWidth - kRight);
   const Axis y(errors, Scale::FromZero, kHeight - kFoot, 34);
-  Svg svg(kWidth, kHeight, "Error per layer");
-  svg.grid_upward(y, 52, kRight, "rms error against FP32, %");
-  svg.text(std::midpoint(52.0, kRight), y(0) + 20, "nodes, from input to output", "middle");
-  const double step = (kRight - 52) / static_cast<double>(nodes.size());
+  Svg svg(width, kHeight, "Error per layer");
+  svg.grid_upward(y, 52, right, "rms error against FP32, %");
+  svg.text(std::midpoint(52.0, right), y(0) + 20, "nodes, from input to output", "middle");
+  const double step = (right - 52) / static_cast<double>(nodes.size());
   std::vector<std::string> precisions;
   std::string legend;
   for (size_t i = 0; i < nodes.size(); ++i) {
@@ -264,7 +266,7 @@ std::optional<Chart> layer_error_chart(const std::vector<Json>& nodes) {
   }
   return Chart{"Error per layer",
                "What has built up by each node, on one sample. A step up is where error enters.",
-               svg.finish() + "<ul class=\"legend\">" + legend + "</ul>"};
+               svg.finish() + "<ul class=\"legend\">" + legend + "</ul>", wide};
 }
 
 }  // namespace
@@ -283,7 +285,7 @@ std::vector<Chart> draw_charts(const Report& report) {
   }
   add(distribution_chart(results, series));
   add(layer_time_chart(rows_with(report, "layers", "time_ms")));
-  add(layer_error_chart(rows_with(report, "layer_errors", "rms_error")));
+  add(layer_error_chart(rows_with(report, "layer_errors", "rms_error"), charts.size() % 2 == 0));
   return charts;
 }
 

@@ -10,6 +10,8 @@ struct Chart {
   std::string caption;
   /// SVG, and for some a legend.
   std::string markup;
+  /// It takes a row of the page to itself.
+  bool wide = false;
 };
 
 /// Those that the report has the figures for.

@@ -109,6 +109,10 @@ std::string verdict_of(const Report& report) {
 std::string to_html(const Report& report) {
   std::string title = first_of(report, {"/sweep/model", "/conversion/model", "/subject/path",
                                         "/model/path", "/engine/path", "/candidate/path"});
+  std::set<std::string> paths;
+  for (const Json& subject : report.sections.value("subjects", Json::array()))
+    paths.insert(cell_text("path", subject.value("path", Json())));
+  if (title.empty()) title = fmt::format("{}", fmt::join(paths, " and "));
   if (title.empty()) title = "hone " + report.command;
   std::vector<std::string> facts = {"Hone " + report.command,
                                     first_of(report, {"/system/devices", "/engine/device"}),
@@ -116,8 +120,9 @@ std::string to_html(const Report& report) {
   std::erase(facts, "");
   std::string charts;
   for (const Chart& chart : draw_charts(report)) {
-    charts += fmt::format("<figure><figcaption><h2>{}</h2><p>{}</p></figcaption>\n{}</figure>\n",
-                          chart.title, chart.caption, chart.markup);
+    charts +=
+        fmt::format("<figure{}><figcaption><h2>{}</h2><p>{}</p></figcaption>\n{}</figure>\n",
+                    chart.wide ? " class=\"wide\"" : "", chart.title, chart.caption, chart.markup);
   }
   std::string above;
   std::string below;

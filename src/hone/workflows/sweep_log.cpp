@@ -20,6 +20,9 @@ constexpr const char* kVariables[] = {
     "HONE_MODULE_DIR",      "HONE_ORT_LIBRARY",     "HONE_TENSORRT_LIBRARY_DIR",
     "SLURM_JOB_ID",         "SLURM_ARRAY_TASK_ID"};
 
+// A shorter value, as in "auth=1", would blot out figures wherever it occurs.
+constexpr size_t kShortestSecret = 4;
+
 // The values of KEY=VALUE words, such as providers' options, whose keys hint at one.
 std::vector<std::string> secrets_in(const std::vector<std::string>& command) {
   std::vector<std::string> secrets;
@@ -81,6 +84,7 @@ SweepLog::SweepLog(const Path& folder, const std::vector<std::string>& command)
 void SweepLog::write(std::string text) {
   constexpr std::string_view kHidden = "***";
   for (const std::string& secret : secrets_) {
+    if (secret.size() < kShortestSecret) continue;
     for (size_t at = 0; (at = text.find(secret, at)) != std::string::npos; at += kHidden.size())
       text.replace(at, secret.size(), kHidden);
   }

@@ -6,9 +6,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-import hone
 import numpy as np
 import triton_python_backend_utils as triton
+
+import hone
 
 
 class TritonPythonModel:
