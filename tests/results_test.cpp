@@ -1,5 +1,7 @@
 // Rankings, the gate and the views, on figures that are given rather than timed.
 
+#include <fmt/format.h>
+
 #include "hone/measure/noise.hpp"
 #include "hone/report/files.hpp"
 #include "hone/report/gate.hpp"

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "hone/base/host.hpp"
 #include "hone/measure/monitor.hpp"
 #include "support/support.hpp"

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "hone/data/arrays.hpp"
 #include "hone/passes/anonymize.hpp"
 #include "support/support.hpp"

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "hone/data/arrays.hpp"
 #include "hone/report/files.hpp"
 #include "hone/report/results.hpp"
@@ -109,6 +111,7 @@ TEST_F(Sweep, FindsTheShapeOfASample) {
   EXPECT_THAT(refusal("sweep free.onnx -s 8x3x4x4"), HasSubstr("not one sample"));
   EXPECT_THAT(refusal("sweep free.onnx --input-name images"), HasSubstr("'x'"));
   EXPECT_THAT(refusal("sweep free.onnx --dim N=4"), HasSubstr("--batch-sizes"));
+  EXPECT_THAT(refusal("sweep free.onnx --dim H=4"), HasSubstr("--input-shape"));
   EXPECT_THAT(refusal("sweep free.onnx -b 0"), HasSubstr("batch size"));
 }
 

@@ -44,7 +44,7 @@ std::optional<Result> SweepJournal::find(const Result& cell, const std::string& 
     if (result.engine.empty()) return result;
     result.engine = engine_path(cell).string();  // the folder may have moved
     const std::optional<Manifest> manifest = read_engine(result.engine).manifest;
-    if (manifest && manifest->engine_hash == entry.at("engine_hash")) return result;
+    if (manifest && entry.at("engine_hash") == manifest->engine_hash) return result;
   } catch (const std::exception&) {
     log_warning("{} is done again: {}", cell.name, current_error().summary());
   }

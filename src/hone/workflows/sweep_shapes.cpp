@@ -55,9 +55,8 @@ std::optional<Shape> default_image(const TensorSpec& input, const Job& job) {
   const bool last = dims[3].fixed() && !dims[1].fixed();
   const Dim& colours = dims[last ? 3 : 1];
   const auto is_open = [&](const Dim& dim) { return !dim.fixed() && !is_sized_by_name(dim, job); };
-  if (!is_open(dims[2]) || !is_open(dims[last ? 1 : 3]) ||
-      !(is_open(colours) || colours.size == 1 || colours.size == 3))
-    return std::nullopt;
+  const bool is_image = is_open(colours) || colours.size == 1 || colours.size == 3;
+  if (!is_image || !is_open(dims[2]) || !is_open(dims[last ? 1 : 3])) return std::nullopt;
   Shape shape = job.data.preprocess.size.empty() ? Shape{kImageSide} : job.data.preprocess.size;
   shape.resize(2, shape[0]);
   shape.insert(last ? shape.end() : shape.begin(), colours.fixed() ? colours.size : 3);

@@ -6,6 +6,7 @@
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/process.hpp"
+#include "hone/base/text.hpp"
 #include "hone/report/files.hpp"
 #include "hone/report/sections.hpp"
 #include "hone/workflows/contenders.hpp"
@@ -149,6 +150,14 @@ Report profile_cell(const Cell& cell) {
   return report;
 }
 
+// A sweep has its own flags for shapes.
+Error in_sweeps_terms(const Error& error) {
+  ErrorDetail detail = error.detail();
+  if (contains_any(detail.fix, {"--shape", "--min-shape"}))
+    detail.fix = "give one sample's shape with --input-shape and --input-name, or --dim NAME=SIZE";
+  return {error.code(), detail};
+}
+
 Report do_step(const Job& job, const SweepOptions& options, const Json& request) {
   const std::string step = request.at("step");
   if (step == "survey") return survey(job, options);
@@ -169,7 +178,7 @@ void sweep_step(const Job& job, const SweepOptions& options, const Path& request
   try {
     answer = do_step(job, options, Json::parse(read_file(request, "request").view()));
   } catch (const std::exception&) {
-    answer.miss = current_error();
+    answer.miss = in_sweeps_terms(current_error());
   }
   save_report(answer, with_suffix(request, ".answer.json"));
 }

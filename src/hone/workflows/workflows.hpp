@@ -38,7 +38,7 @@ Report compare_speed(const Job& job, const std::vector<Path>& subjects,
                      const GateOptions& gate = {});
 /// Reads a JSON report, or merges those of a sweep's shards. Stated limits choose a sweep's winner
 /// anew.
-Report reopen(const std::vector<Path>& reports, const Limits& limits = {},
+Report reopen(const std::vector<Path>& paths, const Limits& limits = {},
               const GateOptions& gate = {});
 /// Compares the job's subject with `reference`, which runs as it is on `reference_backend` if it
 /// is a model. Only a budget that the job states can be missed.
