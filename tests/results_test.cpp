@@ -171,6 +171,8 @@ TEST_F(CliTest, SavesAnyReportInEveryViewAndReadsItBack) {
   EXPECT_THAT(refusal("benchmark m.onnx --baseline a.json"), HasSubstr("holds no timings"));
   EXPECT_THAT(refusal("benchmark m.onnx --baseline a.json --report ./a.json"),
               HasSubstr("write over"));
+  write_file(path("m.plan.json"), R"({"format": "hone-manifest"})");
+  EXPECT_THAT(refusal("benchmark m.onnx --report m.plan.json"), HasSubstr("hone-manifest"));
   EXPECT_THAT(refusal("report a.json a.json"), HasSubstr("no report of a sweep"));
   for (const char* sections : {R"("results": [{"name": "a", "p50_ms": "fast"}])",
                                R"("results": [{"name": "a", "p50_ms": 0}])", R"("layers": [1])"}) {

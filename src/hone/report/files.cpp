@@ -26,6 +26,14 @@ View view_for(const Path& path) {
 void check_report_path(const Path& path) {
   view_for(path);
   check_writable(path);
+  if (!is_regular_file(path) || lowercase_extension(path) != ".json") return;
+  // Such as a plan's manifest or a name map, whose loss could not be made good.
+  const Json old = Json::parse(map_file(path).view(), nullptr, /*allow_exceptions=*/false);
+  if (old.is_object() && old.contains("format") && old["format"] != "hone-report") {
+    throw bad_input(fmt::format("the report would write over '{}', which is a {} document",
+                                path.string(), to_text(old["format"], -1)),
+                    "choose another name");
+  }
 }
 
 void save_report(const Report& report, const Path& path) {

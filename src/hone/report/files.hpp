@@ -5,7 +5,8 @@
 
 namespace hone {
 
-/// Throws unless the path ends in .json, .md, .csv or .html, and can be written.
+/// Throws unless the path ends in .json, .md, .csv or .html, can be written, and holds no other
+/// of Hone's documents.
 void check_report_path(const Path& path);
 /// In the view that the path's ending names.
 void save_report(const Report& report, const Path& path);

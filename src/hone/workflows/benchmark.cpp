@@ -70,7 +70,7 @@ Report benchmark(const Job& job, const TimingOptions& timing, bool profile_layer
     report["layers"] = layer_times(subject.engine, only.inputs);
     if (!is_engine_file(job.subject) && only.result.max_error) {
       Project project(only.job);
-      report["layer_errors"] = layer_errors(project, *subject.manifest, *subject.backend);
+      add_layer_errors(report, project, *subject.manifest, *subject.backend);
     }
   }
   report["results"] = to_json(results_of(entrants));

@@ -6,6 +6,20 @@
 #include "hone/workflows/bisect.hpp"
 
 namespace hone {
+namespace {
+
+// The timings are worth more than a table that a back end cannot give.
+void add_table(Report& report, const char* section, const char* what,
+               const std::function<Json()>& make) {
+  try {
+    const Json table = make();
+    report[section] = table;
+  } catch (const std::exception&) {
+    log_warning("the report lacks the {} per layer: {}", what, current_error().summary());
+  }
+}
+
+}  // namespace
 
 void check_profiles_layers(const std::optional<Manifest>& manifest) {
   if (!manifest || manifest->options.verbosity != Verbosity::None) return;
@@ -37,36 +51,31 @@ Json layer_times(const std::shared_ptr<const Engine>& engine, const TensorMap& i
   return table;
 }
 
-Json layer_errors(Project& project, const Manifest& manifest, const Backend& backend) {
-  TensorMap first;
-  project.evidence()
-      .choice.where([](size_t i) { return i == 0; })
-      .for_each_batch("Reading samples", project.model_batching(),
-                      [&](const Batch& batch) { first = batch.inputs; });
-  return node_errors(project.model(), converted_model(project.model(), manifest), backend,
-                     manifest.options, first);
+void add_layer_errors(Report& report, Project& project, const Manifest& manifest,
+                      const Backend& backend) {
+  add_table(report, "layer_errors", "error", [&] {
+    TensorMap first;
+    project.evidence()
+        .choice.where([](size_t i) { return i == 0; })
+        .for_each_batch("Reading samples", project.model_batching(),
+                        [&](const Batch& batch) { first = batch.inputs; });
+    return node_errors(project.model(), converted_model(project.model(), manifest), backend,
+                       manifest.options, first);
+  });
 }
 
 void add_layer_tables(Report& report, Project& project, const EngineFile& file,
                       const Backend& backend) {
   const Manifest& manifest = file.manifest.value();
-  const auto add = [&](const char* section, const char* what, const std::function<Json()>& make) {
-    try {
-      const Json table = make();
-      report[section] = table;
-      report.appendix.insert(section);
-    } catch (const Error& error) {
-      log_warning("the report lacks the {} per layer: {}", what, error.summary());
-    }
-  };
   if (manifest.options.verbosity != Verbosity::None) {
-    add("layers", "time", [&] {
+    add_table(report, "layers", "time", [&] {
       const ShapeMap shapes = shapes_at(manifest.options.profiles.at(0), &ShapeRange::opt);
       return layer_times(load_engine(file, backend),
                          seeded_inputs(manifest.inputs, shapes, manifest.domains, 0));
     });
   }
-  add("layer_errors", "error", [&] { return layer_errors(project, manifest, backend); });
+  add_layer_errors(report, project, manifest, backend);
+  report.appendix.insert({"layers", "layer_errors"});
 }
 
 }  // namespace hone

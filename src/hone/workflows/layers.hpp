@@ -11,10 +11,13 @@ namespace hone {
 void check_profiles_layers(const std::optional<Manifest>& manifest);
 /// The slowest first.
 Json layer_times(const std::shared_ptr<const Engine>& engine, const TensorMap& inputs);
-/// In the model's order, on one sample. The manifest is of an engine of the project's model.
-Json layer_errors(Project& project, const Manifest& manifest, const Backend& backend);
 
-/// Adds both tables to the appendix, or warns of what cannot be had.
+// These warn of a table that cannot be had. The manifest is of an engine of the project's model.
+
+/// In the model's order, on one sample.
+void add_layer_errors(Report& report, Project& project, const Manifest& manifest,
+                      const Backend& backend);
+/// Times and errors, in the appendix.
 void add_layer_tables(Report& report, Project& project, const EngineFile& file,
                       const Backend& backend);
 
