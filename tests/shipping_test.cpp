@@ -44,6 +44,14 @@ class ShippingOn : public Shipping, public testing::WithParamInterface<std::stri
 
 }  // namespace
 
+TEST_F(Shipping, WeightsInsideBodiesCountAsExposed) {
+  save("bodies.onnx", model_of(R"((float[2] x, bool flag) => (float[2] y) {
+    y = If<then_branch = a () => (float[2] t) <float[2] k = {3, 4}> { t = Mul(x, k) },
+           else_branch = b () => (float[2] e) { e = Neg(x) }>(flag) })"));
+  EXPECT_EQ(exposed("bodies.onnx", "weights"), true);
+  EXPECT_EQ(count_weights(*load_model(path("bodies.onnx")).graph).bytes, 8);
+}
+
 TEST(Anonymize, ReachesIntoBodiesAndKeepsTheResults) {
   const Model source =
       model_of(R"((float[N,4] x, bool flag, float[4,4] w_secret) => (float[N,4] y) {

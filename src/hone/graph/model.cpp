@@ -98,6 +98,25 @@ std::unordered_map<std::string, Value*> values_by_name(const Model& model) {
   return values;
 }
 
+WeightCount count_weights(const Graph& graph) {
+  WeightCount count;
+  for (const Value* value : graph.values()) {
+    if (!value->constant) continue;
+    count.bytes += value->constant->bytes().size();
+    // Wider integers are shapes and indices.
+    if (is_float(value->type) || (bit_width(value->type) <= 8 && value->type != DType::Bool))
+      count.parameters += value->constant->size();
+  }
+  for (const Node* node : graph.nodes()) {
+    for (const auto& [attribute, body] : node->bodies) {
+      const WeightCount inner = count_weights(*body);
+      count.parameters += inner.parameters;
+      count.bytes += inner.bytes;
+    }
+  }
+  return count;
+}
+
 void validate(const Graph& graph) {
   std::unordered_set<const Value*> visible;
   validate_scope(graph, visible);

@@ -34,6 +34,14 @@ Node* copy_node(const Node& node, Graph& graph, ValueCopies& copies, const Node*
 /// The main graph's values by name.
 std::unordered_map<std::string, Value*> values_by_name(const Model& model);
 
+struct WeightCount {
+  size_t parameters = 0;
+  size_t bytes = 0;
+};
+
+/// The constants of the graph and of its bodies.
+WeightCount count_weights(const Graph& graph);
+
 /// Throws if a value is read before it is written or outside its scope.
 void validate(const Graph& graph);
 

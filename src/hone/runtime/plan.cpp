@@ -24,6 +24,7 @@ PlanHeader parse_header(std::string_view bytes) {
   header.version = {rtx, byte(24), byte(25), byte(26)};
   if (!rtx) return header;
   header.size = read_number<uint64_t>(bytes, 16);
+  if (bytes.size() >= 64) header.weight_bytes = read_number<uint64_t>(bytes, 56);
   for (size_t bit = 0; bit < std::size(kRtxTargets); ++bit) {
     if ((byte(32) >> bit & 1) != 0) header.targets.push_back(kRtxTargets[bit]);
   }

@@ -35,6 +35,10 @@ struct PlanHeader {
   std::optional<uint64_t> size;
   /// RTX: the compute capabilities that it was built for.
   std::vector<int> targets;
+  /// RTX states it.
+  std::optional<uint64_t> weight_bytes;
+
+  bool is_rtx() const { return version && version->rtx; }
 };
 
 struct Plan {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <set>
 
-#include "hone/base/bytes.hpp"
 #include "hone/base/file.hpp"
 #include "hone/base/text.hpp"
 #include "hone/graph/onnx.hpp"
@@ -20,7 +19,6 @@ using Names = std::set<std::string>;
 
 // Shorter ones turn up in weights by chance.
 constexpr size_t kShortestName = 6;
-constexpr size_t kRtxWeightBytesAt = 56;
 
 // The runs of text among the bytes, a line each.
 std::string readable_text(std::string_view bytes, bool only_ascii) {
@@ -87,7 +85,7 @@ class Exposure {
 
  private:
   bool is_rtx() const {
-    return file_.plan && file_.plan->header.version && file_.plan->header.version->rtx;
+    return file_.plan && file_.plan->header.is_rtx();
   }
 
   // Null stands for unknown.
@@ -107,9 +105,7 @@ class Exposure {
   }
 
   void describe_graph() {
-    size_t weights = 0;
-    for (const Value* value : model_->graph->values())
-      weights += value->constant ? value->constant->bytes().size() : 0;
+    const size_t weights = count_weights(*model_->graph).bytes;
     add("shapes", true, "those of all inner tensors follow from the graph");
     add("layer count", true,
         fmt::format("{} nodes, with their operators and connections",
@@ -127,12 +123,11 @@ class Exposure {
     add("layer count", true,
         nodes.empty() ? "TensorRT tells it on loading"
                       : fmt::format("{} nodes are listed", nodes.size()));
-    const std::string_view plan = file_.bytes.view();
-    const bool stated = is_rtx() && plan.size() >= kRtxWeightBytesAt + 8;
+    const std::optional<uint64_t> stated = file_.plan.value().header.weight_bytes;
     add("weights", true,
         fmt::format(
             "{}{}, as plain numbers in the layouts of TensorRT's kernels", stated ? "" : "up to ",
-            format_bytes(stated ? read_number<uint64_t>(plan, kRtxWeightBytesAt) : plan.size())));
+            format_bytes(stated.value_or(file_.bytes.size()))));
   }
 
   // What a back end derives from a binding's name, or makes up itself, tells nothing.

@@ -13,19 +13,6 @@
 namespace hone {
 namespace {
 
-void count_weights(const Graph& graph, size_t& parameters, size_t& bytes) {
-  for (const Value* value : graph.values()) {
-    if (!value->constant) continue;
-    bytes += value->constant->bytes().size();
-    // Wider integers are shapes and indices.
-    if (is_float(value->type) || (bit_width(value->type) <= 8 && value->type != DType::Bool))
-      parameters += value->constant->size();
-  }
-  for (const Node* node : graph.nodes()) {
-    for (const auto& [attribute, body] : node->bodies) count_weights(*body, parameters, bytes);
-  }
-}
-
 Json operator_table(const Model& model) {
   std::map<std::string, size_t> counts;
   for (const Node* node : model.graph->all_nodes())
@@ -67,9 +54,7 @@ void add_folds(const Folds& folds, Report& report) {
 
 void inspect_model(const Job& job, bool check_support, Report& report) {
   const Model model = load_model(job.subject);
-  size_t parameters = 0;
-  size_t bytes = 0;
-  count_weights(*model.graph, parameters, bytes);
+  const auto [parameters, bytes] = count_weights(*model.graph);
   report["model"] = {{"path", job.subject.string()},
                      {"producer", model.producer},
                      {"ir_version", model.ir_version},

@@ -98,7 +98,7 @@ void ship_engine(const EngineFile& file, const NameMap& names, const Job& job, c
     keep_names(names, job.name_map);
     shipped.manifest = anonymous_manifest(file.manifest.value());
   } else if (job.build.verbosity == Verbosity::None) {
-    const bool hides = file.plan && !(file.plan->header.version && file.plan->header.version->rtx);
+    const bool hides = file.plan && !file.plan->header.is_rtx();
     log_warning(
         "--profiling-verbosity none leaves the model's names in {}; add --anonymize, and see `hone "
         "inspect --exposure`",

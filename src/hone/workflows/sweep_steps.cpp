@@ -56,9 +56,7 @@ Report survey(const Job& job, const SweepOptions& options) {
   const std::string timing = to_text(
       Json::array({t.warmup_ms, or_null(t.warmup_iterations), t.seconds, or_null(t.iterations),
                    t.streams, t.cuda_graph, t.power, job.backend.threads}));
-  uint64_t weights = 0;
-  for (const Value* value : project.model().graph->values())
-    weights += value->constant ? value->constant->bytes().size() : 0;
+  const uint64_t weights = count_weights(*project.model().graph).bytes;
 
   Report report("sweep");
   Json& about = report["sweep"] = {{"model", project.name()},

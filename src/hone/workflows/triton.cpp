@@ -117,7 +117,7 @@ Served served_engine(const Job& job) {
                               : load_engine(file, *backend_for(file, job.backend))->info();
   served.profiles = info.profiles;
   config = {.backend = "python", .inputs = info.inputs, .outputs = info.outputs};
-  if (file.plan && !(file.plan->header.version && file.plan->header.version->rtx)) {
+  if (file.plan && !file.plan->header.is_rtx()) {
     config.backend = "tensorrt";
     config.plan_profiles = info.profiles.size();
   } else if (backend_family(file.backend()) == "ort") {
