@@ -21,6 +21,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 
 include(cmake/Dependencies.cmake)
 add_subdirectory(src/hone)
+add_subdirectory(examples)
 if(HONE_TESTS)
   enable_testing()
   add_subdirectory(tests)

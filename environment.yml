@@ -5,6 +5,7 @@ channels:
 dependencies:
   - cli11 ==2.7.2
   - cmake ==4.4.4
+  - flatbuffers ==25.12.19
   - fmt ==12.2.0
   - gmock ==1.17.0
   - gtest ==1.17.0

@@ -13,41 +13,14 @@ from functools import partial
 from pathlib import Path
 
 try:
-    import numpy as np
     import onnx
     import onnxruntime
+    from support.node_tests import case_of, node_tests, problem_of, tensors
 except ImportError as error:
     print(f"skipped: {error}")
     sys.exit(77)
 
 onnxruntime.set_default_logger_severity(4)
-
-
-def tensors(folder, kind):
-    count = len(list(folder.glob(f"{kind}_*.pb")))
-    return [onnx.load_tensor(folder / f"{kind}_{i}.pb") for i in range(count)]
-
-
-def problem_of(model, inputs, expected):
-    """What is wrong with the model's results, or None."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-        results = session.run(None, {x.name: inputs[x.name] for x in session.get_inputs()})
-        for actual, wanted in zip(results, expected, strict=True):
-            assert actual.dtype == wanted.dtype and actual.shape == wanted.shape
-            if wanted.dtype.kind == "f":
-                loose = wanted.dtype == np.float16
-                np.testing.assert_allclose(
-                    actual, wanted, rtol=1e-2 if loose else 1e-3, atol=1e-3 if loose else 1e-6
-                )
-            else:
-                np.testing.assert_array_equal(actual, wanted)
-    except Exception as error:
-        return repr(error)[:300]
-    return None
 
 
 def convert(hone, model):
@@ -69,25 +42,17 @@ def convert(hone, model):
 
 def check(hone, folder):
     model = onnx.load(folder / "model.onnx")
-    data = folder / "test_data_set_0"
     if model.opset_import[0].version < 9 and any(n.op_type == "Scan" for n in model.graph.node):
         return "before opset 9"
     try:
         converted = convert(hone, model)
-        if not all(
-            x.type.HasField("tensor_type") for x in (*model.graph.input, *model.graph.output)
-        ):
+        if not (case := case_of(model, folder)):
             return "valid"
-        given = tensors(data, "input")
-        inputs = {
-            x.name: onnx.numpy_helper.to_array(t)
-            for x, t in zip(model.graph.input, given, strict=True)
-        }
-        expected = [onnx.numpy_helper.to_array(t) for t in tensors(data, "output")]
+        inputs, expected = case
         if problem_of(model, inputs, expected):
             return "valid"
         assert not (problem := problem_of(converted, inputs, expected)), problem
-        for value, tensor in zip(model.graph.input, given, strict=True):
+        for value, tensor in zip(model.graph.input, tensors(folder, "input"), strict=True):
             tensor.name = value.name
             model.graph.initializer.append(tensor)
         assert not (problem := problem_of(convert(hone, model), {}, expected)), (
@@ -100,10 +65,7 @@ def check(hone, folder):
 
 
 if __name__ == "__main__":
-    folders = sorted((Path(onnx.__file__).parent / "backend/test/data/node").glob("test_*"))
-    if not folders:
-        print("skipped: this onnx package ships no node tests; 1.22 does")
-        sys.exit(77)
+    folders = node_tests()
     with ProcessPoolExecutor() as pool:
         counts = Counter(pool.map(partial(check, sys.argv[1]), folders, chunksize=16))
     print(f"{len(folders)} node tests: {dict(counts)}")

@@ -5,7 +5,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layers})
 add_library(hone SHARED ${sources})
 add_library(hone::hone ALIAS hone)
 target_include_directories(hone PUBLIC ${PROJECT_SOURCE_DIR}/src)
-target_include_directories(hone SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_include_directories(hone SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${FLATBUFFERS_INCLUDE_DIR})
+# Its modules and the vendors' libraries stay loaded, so it must outlast the provider.
+target_link_options(hone PRIVATE LINKER:-z,nodelete)
 target_link_libraries(hone
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf libjpeg-turbo::turbojpeg PNG::PNG
@@ -40,6 +42,7 @@ set_source_files_properties(compiler/program.cpp report/html.cpp workflows/trito
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/made)
 
 add_subdirectory(backends)
+add_subdirectory(provider)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(hone_cli ${cli_sources})

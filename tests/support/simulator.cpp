@@ -89,6 +89,17 @@ void compute(Call call, const std::vector<void*>& addresses) {
   });
 }
 
+void compute(const compiler::CustomWork& work, const std::vector<void*>& addresses) {
+  std::vector<Tensor> inputs;
+  for (const CustomTensor& x : work.tensors(work.inputs, addresses)) {
+    ensure(reinterpret_cast<uintptr_t>(x.data) % 16 == 0, "a plugin's input is not aligned");
+    inputs.emplace_back(x.type, x.shape, Blob(nullptr, x.data, byte_size(x.type, x.shape)));
+  }
+  const std::vector<Tensor> results = work.call.reference(inputs);
+  for (size_t i = 0; i < results.size(); ++i)
+    std::ranges::copy(results[i].bytes(), static_cast<char*>(addresses[work.outputs[i].buffer]));
+}
+
 std::vector<size_t> eager_order(const std::vector<std::vector<size_t>>& waits) {
   std::vector<size_t> order;
   std::vector<bool> done(waits.size());
@@ -109,7 +120,7 @@ std::vector<const compiler::Kernel*> kernels_of(const compiler::Program& program
   std::vector<const compiler::Kernel*> kernels;
   for (const auto* steps : {&program.preparation, &program.steps}) {
     for (const compiler::Step& step : *steps) {
-      kernels.push_back(&step.kernel);
+      if (!step.custom) kernels.push_back(&step.kernel);
       if (step.finish) kernels.push_back(&*step.finish);
       for (const compiler::Kernel& rival : step.rivals) kernels.push_back(&rival);
     }
@@ -172,7 +183,9 @@ TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inpu
   for (const compiler::Step& step : program.preparation) launch(step.kernel, addresses);
   for (const size_t number : eager_order(plan.waits)) {
     const compiler::Step& step = program.steps[number];
-    if (way == Way::Others && !step.rivals.empty()) {
+    if (step.custom) {
+      compute(*step.custom, addresses);
+    } else if (way == Way::Others && !step.rivals.empty()) {
       launch(step.rivals[rival % step.rivals.size()], addresses);
     } else if (way == Way::Others && step.call &&
                step.call->kind != Call::Kind::TransposedConvolution) {

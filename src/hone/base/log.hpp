@@ -22,6 +22,22 @@ void log_message(LogLevel level, std::string_view message);
 /// Shows one replaceable line below the log, on a terminal only. Empty text removes it.
 void set_status_line(std::string_view text);
 
+/// While it lives, its sink and level stand in for the process's: on its own thread, and on threads
+/// that have no scope, such as a build's helpers, if it is the latest. The sink may not throw.
+class LogScope {
+ public:
+  LogScope(LogLevel least, LogSink target);
+  ~LogScope();
+  LogScope(const LogScope&) = delete;
+  LogScope& operator=(const LogScope&) = delete;
+
+  const LogLevel level;
+  const LogSink sink;
+
+ private:
+  const LogScope* outer_;
+};
+
 template <typename... Args>
 void log_debug(fmt::format_string<Args...> format, const Args&... args) {
   log_message(LogLevel::Debug, fmt::vformat(format.get(), fmt::make_format_args(args...)));

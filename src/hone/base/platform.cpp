@@ -82,6 +82,8 @@ SharedLibrary::SharedLibrary(const Path& path)
   if (handle_ == nullptr) throw Error(ErrorCode::Unavailable, {.cause = dlerror()});
 }
 
+bool SharedLibrary::has(const char* name) const { return dlsym(handle_, name) != nullptr; }
+
 void* SharedLibrary::address(const char* name) const {
   void* const found = dlsym(handle_, name);
   if (found == nullptr) {

@@ -41,6 +41,7 @@ class SharedLibrary {
   Function* symbol(const char* name) const {
     return reinterpret_cast<Function*>(address(name));
   }
+  bool has(const char* name) const;
 
  private:
   void* address(const char* name) const;

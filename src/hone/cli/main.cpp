@@ -6,6 +6,7 @@
 #include "hone/cli/commands.hpp"
 #include "hone/report/files.hpp"
 #include "hone/workflows/shipping.hpp"
+#include "hone/graph/plugins.hpp"
 
 namespace hone::cli {
 namespace {
@@ -33,6 +34,8 @@ void settle(Arguments& args) {
   const bool discreet = args.job.anonymize && args.verbosity == 0;
   args.job.build.verbosity =
       args.profiling.value_or(discreet ? Verbosity::LayerNames : Verbosity::Detailed);
+  load_plugins_of_environment();
+  for (const Path& path : args.plugins) load_plugin(path);
 }
 
 void check_outputs(const Arguments& args) {

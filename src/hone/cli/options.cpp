@@ -44,6 +44,10 @@ CLI::Option* add_path(CLI::App& app, const std::string& names, Path& path,
 }
 
 void add_global_flags(CLI::App& app, Arguments& arguments) {
+  add_each(
+      app, "--plugin", [&](const std::string& path) { arguments.plugins.emplace_back(path); },
+      "A library of custom operators or of TensorRT plugins; repeat it for several (HONE_PLUGINS)")
+      ->type_name("LIB");
   const std::string group = "Output";
   app.add_flag_callback(
          "--json", [&] { arguments.json = true; }, "Print one JSON document")

@@ -27,6 +27,7 @@ struct Arguments {
   /// The whole command line, and if it is a sweep's child, its request.
   std::vector<std::string> words;
   Path step;
+  std::vector<Path> plugins;
   bool no_cache = false;
   bool json = false;
   int verbosity = 0;

@@ -13,6 +13,7 @@
 #include "hone/base/tensor.hpp"
 #include "hone/compiler/index.hpp"
 #include "hone/compiler/scalar.hpp"
+#include "hone/graph/custom_call.hpp"
 
 namespace hone::compiler {
 
@@ -39,6 +40,13 @@ struct Scatter {
   ArrayPtr updates;
   std::function<Coordinates(Code&, const Coordinates&)> place;
   std::optional<Reducer> reducer;
+};
+
+/// One use of a plugin's operator, which its outputs share. It reads their sources.
+struct Custom {
+  CustomCall call;
+  CustomTensors results;
+  std::vector<std::weak_ptr<Array>> outputs;
 };
 
 struct Array {
@@ -86,6 +94,7 @@ struct Array {
   std::optional<Reduction> reduction;
   std::optional<Scatter> scatter;
   std::shared_ptr<Product> product;
+  std::shared_ptr<const Custom> custom;
 };
 
 Order row_major(size_t rank);

@@ -29,8 +29,13 @@ const Rules& rules() {
 }
 
 std::optional<std::string> gap(const Node& node) {
-  if (!node.domain.empty() || !(node.is("If") || rules().contains(node.op)))
+  if (const plugin::Operator* custom = find_operator(node)) {
+    if (custom->launch == nullptr) return "its plugin has no CUDA launch";
+  } else if (!node.domain.empty()) {
+    return "it has no kernel for this operator, and no --plugin describes it";
+  } else if (!node.is("If") && !rules().contains(node.op)) {
     return "it has no kernel for this operator";
+  }
   for (const auto* values : {&node.inputs(), &node.outputs()}) {
     for (const Value* value : *values) {
       if (value == nullptr) continue;
@@ -91,7 +96,7 @@ class Lowering {
     if (const auto reason = gap(node)) throw unsupported(*reason);
     Op op{.node = node, .wide = target_.wide.contains(node.name())};
     for (const Value* input : node.inputs()) op.inputs.push_back(array_of(input));
-    Arrays results = node.is("If") ? branch(op) : rules().at(node.op)(op).arrays;
+    Arrays results = apply(op);
     if (ArrayPtr fused = absorb(op, results.at(0))) results[0] = std::move(fused);
     for (size_t i = 0; i < results.size(); ++i) {
       if (!is_supported(results[i]->type))
@@ -101,6 +106,11 @@ class Lowering {
       bind(*node.output(i), results[i]);
       if (only_reader(*node.output(i)) == nullptr) mark_shared(results[i]);
     }
+  }
+
+  Arrays apply(const Op& op) {
+    if (const auto* custom = find_operator(op.node)) return custom_operator(op, *custom).arrays;
+    return op.node.is("If") ? branch(op) : rules().at(op.node.op)(op).arrays;
   }
 
   // A condition that depends on the data picks between the results of both branches.

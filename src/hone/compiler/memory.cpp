@@ -32,7 +32,7 @@ std::vector<Block> find_blocks(const Program& program, const std::vector<size_t>
   for (size_t i = 0; i < program.steps.size(); ++i) {
     const Step& step = program.steps[i];
     for (const size_t buffer : step.reads) blocks[buffer].users.push_back(i);
-    for (const size_t buffer : {step.writes, step.also_writes.value_or(step.writes)}) {
+    for (const size_t buffer : step.written()) {
       blocks[buffer].users.push_back(i);
       blocks[buffer].writers.push_back(i);
     }

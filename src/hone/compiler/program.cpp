@@ -91,6 +91,25 @@ const std::map<std::string, std::string>& kernel_headers() {
 const std::string& gpu_primitives() { return kernel_headers().at("gpu.cuh"); }
 const std::string& prelude() { return kernel_headers().at("common.cuh"); }
 
+CustomTensors CustomWork::tensors(const std::vector<Operand>& operands,
+                                  std::span<void* const> addresses) {
+  CustomTensors all;
+  for (const Operand& x : operands) {
+    all.push_back({x.type, x.shape});
+    if (addresses.empty()) continue;
+    all.back().data = static_cast<char*>(addresses[x.buffer]) + x.offset * bit_width(x.type) / 8;
+  }
+  return all;
+}
+
+std::vector<size_t> Step::written() const {
+  std::vector<size_t> all{writes};
+  if (also_writes) all.push_back(*also_writes);
+  for (size_t i = 1; custom && i < custom->outputs.size(); ++i)
+    all.push_back(custom->outputs[i].buffer);
+  return all;
+}
+
 Call Call::bare() const { return {kind, type, inputs, output, strides, dilations, pads, scale}; }
 
 std::optional<Call> Call::as_matmul() const {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "hone/base/tensor.hpp"
+#include "hone/graph/custom_call.hpp"
 
 namespace hone::compiler {
 
@@ -141,7 +142,22 @@ struct Call {
   std::string signature() const;
 };
 
+/// Work that a plugin does, on operands that have no gaps.
+struct CustomWork {
+  /// With no `addresses`, they have no data.
+  static CustomTensors tensors(const std::vector<Operand>& operands,
+                               std::span<void* const> addresses = {});
+
+  CustomCall call;
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+  size_t workspace = 0;
+};
+
 struct Step {
+  /// Every buffer that it writes.
+  std::vector<size_t> written() const;
+
   std::string name;  ///< The user's node that gives its result.
   std::string kind;
   DType type;  ///< Of what it multiplies, or else of its result.
@@ -159,6 +175,8 @@ struct Step {
   double flops = 0, bytes = 0;
   /// For a product of codes: the DequantizeLinear of its weights.
   std::string origin;
+  /// Such a step has no kernel.
+  std::optional<CustomWork> custom;
 };
 
 struct Program {

@@ -73,13 +73,14 @@ class Scheduler {
       } else if (const auto root = roots.find(array); root != roots.end()) {
         pending.back() = root->second;
       } else if (const auto drafts = waiting.extract(array)) {
-        add_steps(array, drafts.mapped());
+        array->custom ? add_custom_step(*array) : add_steps(array, drafts.mapped());
       } else {
         Arrays reads;
         for (const Draft& draft : waiting[array] = draft_steps(array))
           reads.insert(reads.end(), draft.reads.begin(), draft.reads.end());
-        if (array->product) {
-          for (const ArrayPtr& source : library_operands(*array->product))
+        if (array->product || array->custom) {
+          for (const ArrayPtr& source :
+               array->custom ? array->sources : library_operands(*array->product))
             reads.push_back(as_strided(source).value().base);
         }
         // Short branches first: they can then run beside the long one without sharing its memory.
@@ -121,7 +122,7 @@ class Scheduler {
   }
 
   std::vector<Draft> draft_steps(const ArrayPtr& array) const {
-    if (array->size() == 0) return {};
+    if (array->size() == 0 || array->custom) return {};
     std::vector<Draft> drafts;
     drafts.push_back(draft_kernel(array, twin_of(array)));
     if (array->scatter) drafts.push_back(draft_scatter(array));
@@ -174,6 +175,28 @@ class Scheduler {
       step.reads = {reads.begin(), reads.end()};
       (array->fixed ? program_.preparation : program_.steps).push_back(std::move(step));
     }
+  }
+
+  void add_custom_step(const Array& array) {
+    const Custom& custom = *array.custom;
+    CustomWork work{custom.call};
+    Step step{.name = array.name, .kind = full_name(custom.call.op()), .type = array.type};
+    for (const ArrayPtr& source : array.sources) {
+      const Strided strided = as_strided(source).value();
+      step.reads.push_back(buffers_.at(strided.base));
+      work.inputs.push_back({step.reads.back(), strided.offset, source->shape, {}, source->type});
+      step.bytes += bytes_of(source);
+    }
+    for (const CustomTensor& result : custom.results) {
+      ArrayPtr output = custom.outputs[work.outputs.size()].lock();
+      if (!output) output = input_array(array.name, result.type, result.shape);  // none reads it
+      work.outputs.push_back({add_result(output), 0, result.shape, {}, result.type});
+      step.bytes += bytes_of(output);
+    }
+    work.workspace = custom.call.workspace(CustomWork::tensors(work.inputs), custom.results);
+    step.writes = work.outputs[0].buffer;
+    step.custom = std::move(work);
+    program_.steps.push_back(std::move(step));
   }
 
   void describe_product(const ArrayPtr& array, Step& step) {

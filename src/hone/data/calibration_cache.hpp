@@ -17,6 +17,8 @@ struct CalibrationCache {
 
 bool is_calibration_cache(std::string_view text);
 CalibrationCache parse_calibration_cache(std::string_view text, const std::string& source);
+/// ONNX Runtime's FlatBuffers table, which holds each tensor's range.
+CalibrationCache parse_calibration_table(std::string_view bytes, const std::string& source);
 std::string to_text(const CalibrationCache& cache);
 
 }  // namespace hone

@@ -11,6 +11,7 @@
 #include "hone/graph/onnx.hpp"
 #include "hone/graph/proto.hpp"
 #include "hone/graph/schema.hpp"
+#include "hone/graph/custom_call.hpp"
 
 namespace hone {
 namespace {
@@ -92,6 +93,13 @@ void inline_functions(onnx::ModelProto& proto) {
   pass_defaults(*proto.mutable_graph()->mutable_node(), functions);
   for (auto& function : *proto.mutable_functions())
     pass_defaults(*function.mutable_node(), functions);
+  // What a plugin describes stays one node, though the exporter spelled it out too.
+  auto& all = *proto.mutable_functions();
+  all.erase(std::remove_if(all.begin(), all.end(),
+                           [](const onnx::FunctionProto& function) {
+                             return find_operator(function.domain(), function.name()) != nullptr;
+                           }),
+            all.end());
   try {
     onnx::inliner::InlineLocalFunctions(proto, /*convert_version=*/true);
   } catch (const std::exception& error) {
@@ -116,6 +124,9 @@ Model import_model(onnx::ModelProto proto, const ExternalFiles& files, bool trac
     check_arguments(*node, model);
   }
   infer_shapes(model);
+  for (const Node* node : nodes) {
+    if (find_operator(*node) != nullptr) check_arguments(*node, model);  // now with its types
+  }
   return model;
 }
 

@@ -44,7 +44,7 @@ class GuardedSchemas final : public onnx::ISchemaRegistry {
  public:
   const onnx::OpSchema* GetSchema(const std::string& op, int opset,
                                   const std::string& domain) const override {
-    const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(op, opset, domain);
+    const onnx::OpSchema* schema = find_schema(op, opset, domain);
     if (schema == nullptr || !schema->has_data_propagation_function()) return schema;
     const std::scoped_lock lock(mutex_);
     const auto [entry, added] = guarded_.try_emplace(schema, *schema);

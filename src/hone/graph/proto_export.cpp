@@ -2,6 +2,7 @@
 
 #include "hone/graph/proto.hpp"
 #include "hone/graph/schema.hpp"
+#include "hone/graph/plugins.hpp"
 
 namespace hone {
 namespace {
@@ -79,11 +80,13 @@ struct Exporter {
       write_graph(*body, *attribute.mutable_g());
     }
     // Every reader can infer the rest, and stale shapes do harm.
-    if (has_schema(node, model)) return;
+    const bool custom = find_operator(node) != nullptr;
+    if (has_schema(node, model) && !custom) return;
     for (const Value* value : node.outputs()) {
-      if (value != nullptr && !value->is_output() && value->type != DType::Undefined) {
-        write_value_info(*value, *graph.add_value_info());
-      }
+      if (value == nullptr || value->is_output() || value->type == DType::Undefined) continue;
+      auto& info = *graph.add_value_info();
+      write_value_info(*value, info);
+      if (custom) info.mutable_type()->mutable_tensor_type()->clear_shape();
     }
   }
 

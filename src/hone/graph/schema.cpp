@@ -6,6 +6,9 @@
 #include <algorithm>
 #include <set>
 
+#include "hone/graph/custom_call.hpp"
+#include "hone/graph/propagation.hpp"
+
 namespace hone {
 namespace {
 
@@ -14,7 +17,7 @@ using Parameters = std::vector<onnx::OpSchema::FormalParameter>;
 const onnx::OpSchema* schema_of(const Node& node, const Model& model) {
   const auto opset = model.opsets.find(node.domain);
   if (opset == model.opsets.end()) return nullptr;
-  return onnx::OpSchemaRegistry::Schema(node.op, static_cast<int>(opset->second), node.domain);
+  return find_schema(node.op, static_cast<int>(opset->second), node.domain);
 }
 
 // The last parameter stands for all further arguments.
@@ -47,6 +50,7 @@ int64_t defined_since(const std::string& op, int64_t opset) {
 }
 
 void check_arguments(const Node& node, const Model& model) {
+  if (const plugin::Operator* custom = find_operator(node)) return check_custom_node(node, *custom);
   const auto* schema = schema_of(node, model);
   if (schema == nullptr) return;
   const auto refuse = [&](const std::string& problem) {

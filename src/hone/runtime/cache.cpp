@@ -29,7 +29,7 @@ std::optional<CacheEntry> examine(const fs::directory_entry& file) {
                         .count();
   if (gone) return std::nullopt;
   const Path extension = entry.path.extension();
-  if (extension == ".kernels") return entry;
+  if (extension == ".kernels" || extension == ".shapes") return entry;
   if (extension == AtomicFile::kSuffix && entry.idle_days > 1) {
     entry.problem = "left by an interrupted write";
     return entry;
@@ -114,6 +114,10 @@ std::vector<CacheEntry> EngineCache::prune(const PruneRule& rule) const {
 
 Path EngineCache::kernel_cache(const std::string& name) const {
   return folder_.empty() ? Path() : folder_ / "hone-engines" / (name + ".kernels");
+}
+
+Path EngineCache::shape_record(const std::string& name) const {
+  return kernel_cache(name).replace_extension(folder_.empty() ? "" : ".shapes");
 }
 
 }  // namespace hone

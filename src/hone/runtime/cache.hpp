@@ -16,7 +16,7 @@ struct CacheEntry {
   Path path;
   uint64_t size = 0;
   double idle_days = 0;
-  /// Absent for kernel caches and for broken entries.
+  /// Absent for kernel caches, shape records and broken entries.
   std::optional<Manifest> manifest;
   /// Why the entry is of no use; empty if it is whole.
   std::string problem;
@@ -46,6 +46,8 @@ class EngineCache {
 
   /// Where a back end may keep its kernel cache `name`.
   Path kernel_cache(const std::string& name) const;
+  /// Where the provider keeps the profiles that it has built the graph `name` for.
+  Path shape_record(const std::string& name) const;
 
  private:
   Path folder_;

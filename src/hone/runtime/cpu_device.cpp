@@ -19,6 +19,12 @@ class CpuTimer final : public Timer {
   double elapsed_ = 0;
 };
 
+class CpuEvent final : public Event {
+ public:
+  bool reached() const override { return true; }
+  void synchronize() const override {}
+};
+
 class CpuStream final : public Stream {
  public:
   void* handle() const override { return nullptr; }
@@ -26,6 +32,8 @@ class CpuStream final : public Stream {
     if (size > 0) std::memcpy(target, source, size);
   }
   void synchronize() override {}
+  std::shared_ptr<const Event> mark() override { return std::make_shared<CpuEvent>(); }
+  void wait(const Event& event) override { event.synchronize(); }
   std::unique_ptr<Timer> create_timer() override { return std::make_unique<CpuTimer>(); }
   Replay capture(const std::function<bool()>& /*enqueue*/) override { return {}; }
 };

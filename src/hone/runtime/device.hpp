@@ -38,6 +38,14 @@ class Timer {
   virtual double milliseconds() = 0;
 };
 
+/// A place in a stream's work. Safe to use from several threads, and after the stream is gone.
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual bool reached() const = 0;
+  virtual void synchronize() const = 0;
+};
+
 /// A queue of work. Calls may return before the work is done. Use it from one thread at a time.
 class Stream {
  public:
@@ -47,6 +55,10 @@ class Stream {
   /// Either side may be on the host or the device. Only pinned host memory copies asynchronously.
   virtual void copy(void* target, const void* source, size_t size) = 0;
   virtual void synchronize() = 0;
+  /// The end of what is queued now.
+  virtual std::shared_ptr<const Event> mark() = 0;
+  /// Holds later work back until the event is reached. The host does not wait.
+  virtual void wait(const Event& event) = 0;
   /// The timer must not outlive the stream.
   virtual std::unique_ptr<Timer> create_timer() = 0;
 

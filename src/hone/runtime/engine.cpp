@@ -45,14 +45,30 @@ void Context::set_output(const std::string& name, void* data, size_t capacity) {
   changed_ |= std::exchange(outputs_[name], memory) != memory;
 }
 
+ShapeMap Context::input_shapes() const {
+  ShapeMap shapes;
+  for (const auto& [name, tensor] : inputs_) shapes[name] = tensor.shape;
+  return shapes;
+}
+
+void Context::check_inputs() const {
+  const EngineInfo& info = engine_->info();
+  const ShapeMap shapes = input_shapes();
+  check_shapes(info.inputs, shapes);
+  if (!info.profiles.empty()) select_profile({info.profiles[options_.profile]}, shapes);
+}
+
+std::optional<ShapeMap> Context::output_shapes(Stream& stream) {
+  engine_->device().activate();
+  check_inputs();
+  changed_ = true;
+  return plan_outputs(stream);
+}
+
 void Context::enqueue(Stream& stream) {
   engine_->device().activate();
   if (changed_) {
-    const EngineInfo& info = engine_->info();
-    ShapeMap shapes;
-    for (const auto& [name, tensor] : inputs_) shapes[name] = tensor.shape;
-    check_shapes(info.inputs, shapes);
-    if (!info.profiles.empty()) select_profile({info.profiles[options_.profile]}, shapes);
+    check_inputs();
     rebind(stream);
     changed_ = false;
   }

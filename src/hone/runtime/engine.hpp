@@ -82,6 +82,8 @@ class Context {
   virtual ~Context() = default;
 
   void set_input(const std::string& name, DeviceTensor tensor);
+  /// The shapes of the outputs for the inputs that are set, unless only a run can tell them.
+  std::optional<ShapeMap> output_shapes(Stream& stream);
   /// Optional: an output with no memory of the caller's goes to memory of the context.
   void set_output(const std::string& name, void* data, size_t capacity);
   /// Checks the shapes and queues one inference. Waits only where shapes depend on the data, and
@@ -105,6 +107,8 @@ class Context {
   /// Called before launch() whenever a shape or an address has changed.
   virtual void rebind(Stream& stream) = 0;
   virtual void launch(Stream& stream) = 0;
+  virtual std::optional<ShapeMap> plan_outputs(Stream& /*stream*/) { return std::nullopt; }
+  ShapeMap input_shapes() const;
   virtual std::vector<LayerTime> time_layers(Stream& stream, int runs) = 0;
   /// The caller's memory for an output, or null. Throws if it is too small.
   void* caller_memory(const std::string& name, size_t size) const;
@@ -114,6 +118,8 @@ class Context {
   std::map<std::string, DeviceTensor> inputs_;
 
  private:
+  void check_inputs() const;
+
   std::map<std::string, CallerMemory> outputs_;
   bool changed_ = true;
 };

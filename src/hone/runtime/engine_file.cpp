@@ -18,31 +18,6 @@ bool describes(const Manifest& manifest, const Blob& bytes) {
   return manifest.engine_size == bytes.size() && manifest.engine_hash == hash_bytes(bytes.view());
 }
 
-EngineFile read_container(const Blob& file, const std::string& source) {
-  const auto broken = [&](std::string_view how) {
-    return bad_input(fmt::format("the engine '{}' is {}", source, how),
-                     "copy it again, or build it again");
-  };
-  const std::string_view bytes = file.view();
-  if (bytes.size() < kHeaderSize) throw broken("cut short");
-  if (const auto version = read_number<uint32_t>(bytes, 8); version > kVersion) {
-    throw bad_input(
-        fmt::format("the engine '{}' has format version {}, and this Hone reads up to {}", source,
-                    version, kVersion),
-        "upgrade Hone");
-  }
-  const size_t start = kHeaderSize + read_number<uint32_t>(bytes, 12);
-  if (start > bytes.size()) throw broken("cut short");
-  const std::string_view text = bytes.substr(kHeaderSize, start - kHeaderSize);
-  if (hash_bytes(text) != bytes.substr(16, 32))
-    throw broken("damaged: its manifest fails its checksum");
-  const Manifest manifest = parse_manifest(text, source);
-  const Blob engine = file.slice(start, file.size() - start);
-  if (engine.size() < manifest.engine_size) throw broken("cut short");
-  if (!describes(manifest, engine)) throw broken("damaged: it fails its checksum");
-  return {engine, manifest, parse_plan(engine, source)};
-}
-
 // A plan is whole without its manifest, so a manifest that does not fit only costs a warning.
 std::optional<Manifest> manifest_beside(const Path& plan_path, const Blob& plan) {
   const Path path = with_suffix(plan_path, ".json");
@@ -75,6 +50,32 @@ bool is_engine_file(const Path& path) {
   return by_name || file.view().starts_with(kMagic) || parse_plan(file, path.string());
 }
 
+EngineFile read_container(const Blob& file, const std::string& source) {
+  const auto broken = [&](std::string_view how) {
+    return bad_input(fmt::format("the engine '{}' is {}", source, how),
+                     "copy it again, or build it again");
+  };
+  const std::string_view bytes = file.view();
+  if (bytes.size() < kHeaderSize) throw broken("cut short");
+  if (!bytes.starts_with(kMagic)) throw broken("not one of Hone's");
+  if (const auto version = read_number<uint32_t>(bytes, 8); version > kVersion) {
+    throw bad_input(
+        fmt::format("the engine '{}' has format version {}, and this Hone reads up to {}", source,
+                    version, kVersion),
+        "upgrade Hone");
+  }
+  const size_t start = kHeaderSize + read_number<uint32_t>(bytes, 12);
+  if (start > bytes.size()) throw broken("cut short");
+  const std::string_view text = bytes.substr(kHeaderSize, start - kHeaderSize);
+  if (hash_bytes(text) != bytes.substr(16, 32))
+    throw broken("damaged: its manifest fails its checksum");
+  const Manifest manifest = parse_manifest(text, source);
+  const Blob engine = file.slice(start, file.size() - start);
+  if (engine.size() < manifest.engine_size) throw broken("cut short");
+  if (!describes(manifest, engine)) throw broken("damaged: it fails its checksum");
+  return {engine, manifest, parse_plan(engine, source)};
+}
+
 EngineFile read_engine(const Path& path) {
   const Blob file = read_file(path, "engine");
   if (file.view().starts_with(kMagic)) return read_container(file, path.string());
@@ -87,12 +88,16 @@ EngineFile read_engine(const Path& path) {
   return {plan->bytes, manifest_beside(path, plan->bytes), plan};
 }
 
-void write_container(const Path& path, const EngineFile& file) {
+std::string container_head(const EngineFile& file) {
   std::string text = to_text(to_json(file.manifest.value()), -1);
   text.resize(round_up(kHeaderSize + text.size(), 64) - kHeaderSize, ' ');  // aligns the weights
+  return fmt::format("{}{}{}{}{}", kMagic, bytes_of(kVersion),
+                     bytes_of(static_cast<uint32_t>(text.size())), hash_bytes(text), text);
+}
+
+void write_container(const Path& path, const EngineFile& file) {
   AtomicFile out(path);
-  out.write(fmt::format("{}{}{}{}{}", kMagic, bytes_of(kVersion),
-                        bytes_of(static_cast<uint32_t>(text.size())), hash_bytes(text), text));
+  out.write(container_head(file));
   out.write(file.bytes.view());
   out.commit();
 }
@@ -112,6 +117,7 @@ void write_engine(const Path& path, const EngineFile& file) {
 }
 
 std::shared_ptr<Engine> load_engine(const EngineFile& file, const Backend& backend) {
+  if (file.manifest) require_plugins(file.manifest->plugins);
   auto engine = backend.load(file.bytes, file.manifest ? file.manifest->options : BuildOptions());
   if (file.manifest)
     engine->declare(

@@ -30,6 +30,9 @@ EngineFile read_engine(const Path& path);
 void write_engine(const Path& path, const EngineFile& file);
 /// One file with the manifest inside, whatever the back end.
 void write_container(const Path& path, const EngineFile& file);
+/// What comes before the engine's bytes in such a file.
+std::string container_head(const EngineFile& file);
+EngineFile read_container(const Blob& file, const std::string& source);
 
 /// Loads the engine, with the dimension names and profiles of its manifest.
 std::shared_ptr<Engine> load_engine(const EngineFile& file, const Backend& backend);

@@ -75,11 +75,7 @@ BuildOptions read_options(const Json& json, const std::string& source) {
   if (!json.at("workspace").is_null()) options.workspace = json["workspace"].get<uint64_t>();
   if (!json.at("optimization_level").is_null())
     options.optimization_level = json["optimization_level"].get<int>();
-  for (const Json& item : json.at("profiles")) {
-    Profile& profile = options.profiles.emplace_back();
-    for (const auto& [name, range] : item.items())
-      profile[name] = {range.at("min"), range.at("opt"), range.at("max")};
-  }
+  options.profiles = profiles_from_json(json.at("profiles"));
   return options;
 }
 
@@ -99,14 +95,28 @@ std::string Manifest::status() const {
   return results.value("/verification/status"_json_pointer, "unverified");
 }
 
-Json to_json(const BuildOptions& options) {
-  Json profiles = Json::array();
-  for (const Profile& profile : options.profiles) {
-    Json& item = profiles.emplace_back(Json::object());
+Json to_json(const std::vector<Profile>& profiles) {
+  Json json = Json::array();
+  for (const Profile& profile : profiles) {
+    Json& item = json.emplace_back(Json::object());
     for (const auto& [name, range] : profile)
       item[name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
   }
-  return {{"profiles", profiles},
+  return json;
+}
+
+std::vector<Profile> profiles_from_json(const Json& json) {
+  std::vector<Profile> profiles;
+  for (const Json& item : json) {
+    Profile& profile = profiles.emplace_back();
+    for (const auto& [name, range] : item.items())
+      profile[name] = {range.at("min"), range.at("opt"), range.at("max")};
+  }
+  return profiles;
+}
+
+Json to_json(const BuildOptions& options) {
+  return {{"profiles", to_json(options.profiles)},
           {"workspace", or_null(options.workspace)},
           {"optimization_level", or_null(options.optimization_level)},
           {"tf32", options.tf32},
@@ -138,6 +148,10 @@ Json to_json(const Manifest& manifest) {
   json["recipe"] = manifest.recipe;
   if (!manifest.folds.empty()) json["folded_preprocessing"] = to_json(manifest.folds);
   if (manifest.anonymized) json["anonymized"] = true;
+  for (const PluginFile& file : manifest.plugins) {
+    json["plugins"].push_back(
+        {{"name", file.name}, {"hash", file.hash}, {"operators", file.operators}});
+  }
   return json;
 }
 
@@ -162,6 +176,8 @@ Manifest parse_manifest(std::string_view text, const std::string& source) {
     manifest.results.update(json.at("results"));
     manifest.recipe = json.at("recipe");
     manifest.anonymized = json.value("anonymized", false);
+    for (const Json& file : json.value("plugins", Json::array()))
+      manifest.plugins.push_back({file.at("name"), file.at("hash"), file.at("operators")});
     manifest.folds = folds_from_json(json.value("folded_preprocessing", Json::array()),
                                      manifest.inputs, fmt::format("'{}'", source));
     return manifest;

@@ -8,6 +8,7 @@
 #include "hone/data/seeded.hpp"
 #include "hone/passes/folded_input.hpp"
 #include "hone/runtime/backend.hpp"
+#include "hone/graph/plugins.hpp"
 
 namespace hone {
 
@@ -38,6 +39,8 @@ struct Manifest {
   Folds folds;
   /// The inner names are made up, and the model and the recipe are left out.
   bool anonymized = false;
+  /// These are named, and never loaded for the engine's sake.
+  std::vector<PluginFile> plugins;
 
   /// "verified", "unverified", "warning" or "failed".
   std::string status() const;
@@ -45,6 +48,9 @@ struct Manifest {
   bool timing_only() const;
 };
 
+Json to_json(const std::vector<Profile>& profiles);
+/// Throws Json::exception if it is not what to_json gives.
+std::vector<Profile> profiles_from_json(const Json& json);
 Json to_json(const BuildOptions& options);
 Json to_json(const Manifest& manifest);
 Manifest parse_manifest(std::string_view text, const std::string& source);

@@ -3,12 +3,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "hone/base/log.hpp"
 #include "hone/base/text.hpp"
 
 namespace hone {
 namespace {
+
+std::atomic<const void*> host = nullptr;
 
 const Module& load_module(const std::string& name) {
   const Path folder = environment("HONE_MODULE_DIR").value_or(library_folder() / "hone");
@@ -52,6 +55,10 @@ std::shared_ptr<Backend> open_first_working(BackendOptions options) {
 }
 
 }  // namespace
+
+void set_host_onnxruntime(const void* api_base) { host = api_base; }
+
+const void* host_onnxruntime() { return host; }
 
 std::vector<std::string> backend_names() { return {"tensorrt", "cuda", "ort"}; }
 

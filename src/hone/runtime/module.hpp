@@ -7,7 +7,7 @@
 namespace hone {
 
 /// Rises whenever a type that crosses the border changes.
-inline constexpr int kModuleInterface = 4;
+inline constexpr int kModuleInterface = 5;
 
 struct Module {
   int interface_version = kModuleInterface;
@@ -15,6 +15,11 @@ struct Module {
   std::vector<DeviceInfo> (*list_gpus)() = nullptr;
   std::shared_ptr<Device> (*open_gpu)(int index) = nullptr;
 };
+
+/// Where Hone is a guest of ONNX Runtime: its OrtApiBase, which the ort module then uses rather than
+/// open a copy of its own. Else null.
+void set_host_onnxruntime(const void* api_base);
+const void* host_onnxruntime();
 
 }  // namespace hone
 

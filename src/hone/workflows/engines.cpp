@@ -70,6 +70,7 @@ EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& bui
                     .domains = project.folding()(project.domains()),
                     .folds = project.folds()};
   manifest.recipe = to_json(conversion.recipe);
+  manifest.plugins = plugins_for(model, info.name == "tensorrt");
   // The reference explains a shape that the model cannot take better than any builder does.
   if (job.verify && !project.obstacle()) project.reference().run(project.first_batch());
   EngineFile file;
@@ -181,6 +182,8 @@ std::string build_key(const Project& project, const Job& job, const BackendInfo&
                                      job.approximate});
   Hasher hasher;
   hasher.add(project.hash()).add(project.fingerprint()).add(to_text(settings));
+  for (const PluginFile& file : plugins_for(project.model(), backend.name == "tensorrt"))
+    hasher.add(file.hash);
   if (!project.folds().empty()) hasher.add(to_text(to_json(project.folds())));
   for (const Path& path : {c.int8_cache, companion_path(c.int8_cache)}) {
     hasher.add(!c.int8_cache.empty() && std::filesystem::is_regular_file(path)

@@ -85,8 +85,19 @@ std::vector<Profile> job_profiles(const Job& job, const std::vector<TensorSpec>&
 }
 
 Project::Project(const Job& job, const Profile& seen, bool needs_shapes)
+    : Project(job, load_source(job.subject), seen, needs_shapes) {}
+
+Project::Project(const Job& job, Model model, const std::optional<TensorMap>& example)
+    : Project(job, std::move(model), {}, true) {
+  if (!example || !data_.samples.empty() || !calibration_.samples.empty()) return;
+  const Samples one = samples_from({*example}, model_.inputs(), false);
+  evidence_ = {one, one, one};
+  data_name_ = "the inputs of one run";
+}
+
+Project::Project(const Job& job, Model model, const Profile& seen, bool needs_shapes)
     : job_(job),
-      model_(load_source(job.subject)),
+      model_(std::move(model)),
       name_(job.subject.filename().string()),
       hash_(content_hash(model_)),
       domains_(infer_domains(model_)),

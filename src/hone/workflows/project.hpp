@@ -17,6 +17,9 @@ class Project {
   /// `seen` gives sizes for what the job leaves open, as the engine would take them. If
   /// `needs_shapes` is false, any other free dimension gets a trial size instead of an error.
   explicit Project(const Job& job, const Profile& seen = {}, bool needs_shapes = true);
+  /// For a model in memory, which the job's subject only names. If there is an `example`, it stands
+  /// in for the seeded inputs.
+  Project(const Job& job, Model model, const std::optional<TensorMap>& example = std::nullopt);
   Project(const Project&) = delete;
   Project& operator=(const Project&) = delete;
 
@@ -60,6 +63,8 @@ class Project {
   bool calibrates(const ConvertOptions& options) const;
 
  private:
+  Project(const Job& job, Model model, const Profile& seen, bool needs_shapes);
+
   void read_data();
   void resolve_shapes(const Profile& seen, bool needs_shapes);
 

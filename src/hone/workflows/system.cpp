@@ -23,7 +23,7 @@ Json entry_table(const std::vector<CacheEntry>& entries) {
                       {"backend", manifest->backend_version},
                       {"device", manifest->device}});
     } else {
-      row["status"] = entry.problem.empty() ? "kernels" : "broken";
+      row["status"] = entry.problem.empty() ? entry.path.extension().string().substr(1) : "broken";
       row["problem"] = entry.problem;
     }
     table.push_back(row);

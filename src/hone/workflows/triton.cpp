@@ -134,6 +134,22 @@ Served served_engine(const Job& job) {
   return served;
 }
 
+void refuse_custom_operators(const Served& served) {
+  std::vector<PluginFile> plugins;
+  if (served.graph) plugins = plugins_for(*served.graph, false);
+  if (served.file.manifest) plugins = served.file.manifest->plugins;
+  for (const PluginFile& file : plugins) {
+    if (file.operators.empty()) {
+      log_warning("Triton has to load the TensorRT plugin '{}' itself", file.name);
+    } else if (served.config.backend != "python") {
+      throw Error(ErrorCode::Unsupported,
+                  {.cause = fmt::format("Triton's {} back end cannot load the plugin '{}'",
+                                        served.config.backend, file.name),
+                   .fix = "export a cuda engine, and set HONE_PLUGINS for the server"});
+    }
+  }
+}
+
 // The largest n such that the profiles take every batch from 1 to n.
 int64_t unbroken_batches(const std::vector<Profile>& profiles, const std::string& input) {
   int64_t most = 0;
@@ -264,6 +280,7 @@ std::optional<std::string> stock_triton_obstacle(const BackendInfo& backend, Pre
 
 Report export_triton(const Job& job, const TritonOptions& options) {
   Served served = is_engine_file(job.subject) ? served_engine(job) : served_model(job);
+  refuse_custom_operators(served);
   TritonConfig& config = served.config;
   config.name = options.name.empty() ? job.subject.stem().string() : options.name;
   if (config.name.find_first_of("/\\") != std::string::npos || config.name.starts_with('.'))

@@ -28,10 +28,12 @@ class CudaContext final : public Context {
   DeviceTensor output(const std::string& name) const override { return results_.at(name); }
 
  private:
+  std::optional<ShapeMap> plan_outputs(Stream& /*stream*/) override {
+    return owner_.plan_for(input_shapes())->program().output_shapes;
+  }
+
   void rebind(Stream& stream) override {
-    ShapeMap shapes;
-    for (const auto& [name, input] : inputs_) shapes[name] = input.shape;
-    Binding next{owner_.plan_for(shapes)};
+    Binding next{owner_.plan_for(input_shapes())};
     reserve(arena_, next.plan->memory().size, stream);
     next.addresses = next.plan->addresses(arena_.data(), [&](const compiler::Buffer& buffer) {
       return locate(buffer, *next.plan, stream);

@@ -17,6 +17,7 @@ constexpr uint64_t kDefaultWorkspace = uint64_t{32} << 20;
 
 // The kernel that Method::at_once() is likely to take, if any.
 const Kernel* likely_kernel(const Step& step) {
+  if (step.custom) return nullptr;
   if (!step.rivals.empty()) return step.rivals.data();
   if (!step.call || step.call->is_depthwise()) return &step.kernel;
   return step.finish ? &*step.finish : nullptr;

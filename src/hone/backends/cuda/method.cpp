@@ -23,8 +23,13 @@ Method::Method(Kernels& kernels, const Step& step, Route route, bool bare, Routi
       function_(bare ? kernels.load(step.finish.value()) : nullptr) {}
 
 Method Method::generated(Kernels& kernels, const Step& step, std::optional<size_t> rival) {
-  const Kernel& kernel = rival ? step.rivals.at(*rival) : step.kernel;
   Method method;
+  if (step.custom) {
+    method.route_ = Route::Plugin;
+    method.routine_.workspace = step.custom->workspace;
+    return method;
+  }
+  const Kernel& kernel = rival ? step.rivals.at(*rival) : step.kernel;
   method.route_ = rival ? Route::Rival : Route::Kernel;
   method.rival_ = rival.value_or(0);
   method.label_ = "generated " + kernel.label;
@@ -112,6 +117,12 @@ Method Method::restore(Kernels& kernels, const Step& step, const Search& search,
 }
 
 void Method::run(const Step& step, const Launch& launch) const {
+  if (const auto& work = step.custom) {
+    work->call.launch(work->tensors(work->inputs, launch.buffers),
+                      work->tensors(work->outputs, launch.buffers), launch.workspace,
+                      launch.stream);
+    return;
+  }
   if (is_generated())
     return function_->launch(route_ == Route::Rival ? step.rivals[rival_] : step.kernel, launch);
   routine_.run(function_ ? step.call->bare() : *step.call, launch);
@@ -121,6 +132,7 @@ void Method::run(const Step& step, const Launch& launch) const {
 std::string key_of(const Step& step, const Search& search) {
   Hasher hasher;
   hasher.add(step.kernel.source).add(step.call ? step.call->signature() : "");
+  if (step.custom) hasher.add(step.kind).add(std::to_string(step.custom->workspace));
   for (const Kernel& rival : step.rivals) hasher.add(rival.source).add(rival.label);
   return hasher.add(fmt::format("{} {} {}", search.effort, search.tf32, search.workspace)).hex();
 }

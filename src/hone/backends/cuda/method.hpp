@@ -9,7 +9,7 @@ namespace hone::cuda {
 /// One way to do a step. It serves every step with the same key.
 class Method {
  public:
-  /// The step's own kernel, or its rival with that number.
+  /// The step's own kernel or plugin, or its rival with that number.
   static Method generated(Kernels& kernels, const Step& step,
                           std::optional<size_t> rival = std::nullopt);
   /// Those of the libraries, most promising first. Each throws Error if it cannot be built.
@@ -23,11 +23,11 @@ class Method {
   std::string save() const;
   void run(const Step& step, const Launch& launch) const;
   const std::string& label() const { return label_; }
-  bool is_generated() const { return !routine_.run; }
+  bool is_generated() const { return route_ == Route::Kernel || route_ == Route::Rival; }
   size_t workspace() const { return routine_.workspace; }
 
  private:
-  enum class Route : char { Kernel = 'k', Rival = 'r', Cublas = 'b', Cudnn = 'd' };
+  enum class Route : char { Kernel = 'k', Rival = 'r', Cublas = 'b', Cudnn = 'd', Plugin = 'p' };
 
   Method() = default;
   Method(Kernels& kernels, const Step& step, Route route, bool bare, Routine routine);

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "hone/backends/gpu/check.hpp"
 #include "hone/base/text.hpp"
@@ -15,11 +16,24 @@ namespace {
 template <typename Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
-Owned<cudaEvent_t> create_event() {
+Owned<cudaEvent_t> create_event(unsigned flags = cudaEventDefault) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreate(&event), "creating an event");
+  check(cudaEventCreateWithFlags(&event, flags), "creating an event");
   return {event, cudaEventDestroy};
 }
+
+Owned<cudaStream_t> new_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+struct GpuEvent final : Event {
+  bool reached() const override { return cudaEventQuery(native.get()) != cudaErrorNotReady; }
+  void synchronize() const override { check(cudaEventSynchronize(native.get()), "running"); }
+
+  Owned<cudaEvent_t> native = create_event(cudaEventDisableTiming);
+};
 
 class GpuTimer final : public Timer {
  public:
@@ -41,7 +55,8 @@ class GpuTimer final : public Timer {
 
 class GpuStream final : public Stream {
  public:
-  GpuStream(int device, Owned<cudaStream_t> stream) : device_(device), stream_(std::move(stream)) {}
+  GpuStream(int device, Owned<cudaStream_t> stream, bool borrowed)
+      : device_(device), stream_(std::move(stream)), borrowed_(borrowed) {}
 
   void* handle() const override { return stream_.get(); }
   void copy(void* target, const void* source, size_t size) override {
@@ -49,9 +64,29 @@ class GpuStream final : public Stream {
       check(cudaMemcpyAsync(target, source, size, cudaMemcpyDefault, current()), "copying");
   }
   void synchronize() override { check(cudaStreamSynchronize(current()), "running"); }
+  std::shared_ptr<const Event> mark() override {
+    cudaStream_t stream = current();
+    const auto event = std::make_shared<GpuEvent>();
+    check(cudaEventRecord(event->native.get(), stream), "marking a stream");
+    return event;
+  }
+  void wait(const Event& event) override {
+    check(cudaStreamWaitEvent(current(), dynamic_cast<const GpuEvent&>(event).native.get()),
+          "ordering two streams");
+  }
   std::unique_ptr<Timer> create_timer() override { return std::make_unique<GpuTimer>(current()); }
 
+  // A caller's stream is not recorded: it may be the default one, or take other threads' work.
   Replay capture(const std::function<bool()>& enqueue) override {
+    if (!borrowed_) return record(enqueue);
+    current();
+    Owned<cudaStream_t> theirs = std::exchange(stream_, new_stream());
+    const std::shared_ptr<void> restore(nullptr, [&](void*) { stream_ = theirs; });
+    return record(enqueue);
+  }
+
+ private:
+  Replay record(const std::function<bool()>& enqueue) {
     // Relaxed, so that what other threads and the vendor's library do meanwhile cannot spoil it.
     if (cudaStreamBeginCapture(current(), cudaStreamCaptureModeRelaxed) != cudaSuccess)
       return abandon();
@@ -67,7 +102,6 @@ class GpuStream final : public Stream {
     };
   }
 
- private:
   static Replay abandon() {
     cudaGetLastError();
     return {};
@@ -79,6 +113,7 @@ class GpuStream final : public Stream {
 
   int device_;
   Owned<cudaStream_t> stream_;
+  bool borrowed_;
 };
 
 class GpuDevice final : public Device {
@@ -94,13 +129,11 @@ class GpuDevice final : public Device {
 
   std::unique_ptr<Stream> create_stream() const override {
     activate();
-    cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
-    return std::make_unique<GpuStream>(info_.index, Owned<cudaStream_t>(stream, cudaStreamDestroy));
+    return std::make_unique<GpuStream>(info_.index, new_stream(), false);
   }
   std::unique_ptr<Stream> borrow_stream(void* handle) const override {
     return std::make_unique<GpuStream>(
-        info_.index, Owned<cudaStream_t>(static_cast<cudaStream_t>(handle), [](cudaStream_t) {}));
+        info_.index, Owned<cudaStream_t>(static_cast<cudaStream_t>(handle), [](cudaStream_t) {}), true);
   }
   std::optional<uint64_t> used_memory() const override {
     activate();

@@ -6,6 +6,7 @@
 #include "hone/base/log.hpp"
 #include "hone/base/platform.hpp"
 #include "hone/base/text.hpp"
+#include "hone/runtime/module.hpp"
 
 namespace hone::ort {
 namespace {
@@ -24,10 +25,11 @@ Path library_path() {
   return std::filesystem::exists(HONE_ORT_PATH) ? HONE_ORT_PATH : "libonnxruntime.so.1";
 }
 
-Library* open_library() {
-  const OrtApiBase* base = nullptr;
+Library open_library() {
+  const auto* base = static_cast<const OrtApiBase*>(host_onnxruntime());
+  const bool hosts = base != nullptr;
   try {
-    base = SharedLibrary(library_path()).symbol<decltype(OrtGetApiBase)>("OrtGetApiBase")();
+    if (!hosts) base = SharedLibrary(library_path()).symbol<decltype(OrtGetApiBase)>("OrtGetApiBase")();
   } catch (const Error& error) {
     throw Error(ErrorCode::Unavailable,
                 {.cause = "ONNX Runtime cannot be loaded: " + error.summary(),
@@ -43,19 +45,30 @@ Library* open_library() {
   }
   const int api_version = std::min(newest, ORT_API_VERSION);
   Ort::InitApi(base->GetApi(api_version));
+  return {version, api_version, hosts};
+}
+
+// ONNX Runtime has one environment for the process; a host's keeps its own logger.
+Ort::Env open_environment() {
   const auto level =
       log_enabled(LogLevel::Trace) ? ORT_LOGGING_LEVEL_INFO : ORT_LOGGING_LEVEL_WARNING;
-  auto* opened = new Library{version, api_version, Ort::Env(level, "hone", forward_log, nullptr)};
-  opened->env.DisableTelemetryEvents();
-  return opened;
+  Ort::Env env(level, "hone", forward_log, nullptr);
+  if (!library().hosts) env.DisableTelemetryEvents();
+  return env;
 }
 
 }  // namespace
 
-// Never destroyed: its providers unload in their own order when the process ends.
-Library& library() {
-  static Library* const instance = open_library();
+const Library& library() {
+  static const auto* const instance = new Library(open_library());
   return *instance;
+}
+
+std::shared_ptr<Ort::Env> shared_environment() {
+  if (library().hosts) return std::make_shared<Ort::Env>(open_environment());
+  // Never destroyed: its providers unload in their own order when the process ends.
+  static auto* const own = new Ort::Env(open_environment());
+  return {own, [](Ort::Env*) {}};
 }
 
 std::string plain_message(const Ort::Exception& error) {

@@ -2,6 +2,7 @@
 
 #include <onnxruntime_cxx_api.h>
 
+#include <memory>
 #include <string>
 
 namespace hone::ort {
@@ -10,11 +11,14 @@ namespace hone::ort {
 struct Library {
   std::string version;
   int api_version = 0;
-  Ort::Env env{nullptr};
+  /// Whether it is that of a program which has Hone as its provider.
+  bool hosts = false;
 };
 
-/// Opens HONE_ORT_LIBRARY if it is set, else the copy that Hone was built with.
-Library& library();
+/// The host's if there is one, else HONE_ORT_LIBRARY, else the copy that Hone was built with.
+const Library& library();
+/// A host's is held only as long as it is used, so that the host can end it.
+std::shared_ptr<Ort::Env> shared_environment();
 
 /// ONNX Runtime's message without its source positions and C++ signatures.
 std::string plain_message(const Ort::Exception& error);

@@ -20,7 +20,7 @@ std::string short_name(const std::string& provider) {
 bool is_plugin(const std::string& name) { return contains_any(name, {"/", ".so", ".dll"}); }
 
 // A library is registered once; its devices are those that appear then.
-std::vector<Ort::ConstEpDevice> plugin_devices(const std::string& path) {
+std::vector<Ort::ConstEpDevice> plugin_devices(const std::string& path, Ort::Env& env) {
   static std::mutex mutex;
   static std::map<std::string, std::vector<Ort::ConstEpDevice>> plugins;
   if (library().api_version < 23) {
@@ -31,7 +31,6 @@ std::vector<Ort::ConstEpDevice> plugin_devices(const std::string& path) {
   }
   const std::scoped_lock lock(mutex);
   if (!plugins.contains(path)) {
-    Ort::Env& env = library().env;
     const std::vector<Ort::ConstEpDevice> before = env.GetEpDevices();
     env.RegisterExecutionProviderLibrary(path.c_str(), std::filesystem::absolute(path).native());
     std::vector<Ort::ConstEpDevice> added = env.GetEpDevices();
@@ -94,13 +93,13 @@ void Providers::append(const std::string& name, Ort::SessionOptions& session,
     settings.insert(options_.provider_options.begin(), options_.provider_options.end());
   const std::string device = std::to_string(options_.device);
   if (is_plugin(name)) {
-    const auto devices = plugin_devices(name);
+    const auto devices = plugin_devices(name, environment());
     if (options_.device >= std::ssize(devices)) {
       throw Error(ErrorCode::Unavailable,
                   {.cause = fmt::format("the provider '{}' offers no device {} here", name, device),
                    .fix = "check that its hardware and driver are present"});
     }
-    session.AppendExecutionProvider_V2(library().env, {devices[options_.device]}, settings);
+    session.AppendExecutionProvider_V2(environment(), {devices[options_.device]}, settings);
   } else if (name == "cuda") {
     settings.insert({{"device_id", device}, {"use_tf32", build.tf32 ? "1" : "0"}});
     Ort::CUDAProviderOptions cuda;

@@ -18,6 +18,7 @@ class Providers {
   explicit Providers(BackendOptions options);
 
   const BackendOptions& options() const { return options_; }
+  Ort::Env& environment() const { return *environment_; }
   bool cpu_only() const { return names_ == std::vector<std::string>{"cpu"}; }
   /// Whether the user listed the CPU, and so accepts a model that runs wholly there.
   bool lists_cpu() const;
@@ -29,6 +30,7 @@ class Providers {
   void append(const std::string& name, Ort::SessionOptions& session,
               const BuildOptions& build) const;
 
+  std::shared_ptr<Ort::Env> environment_ = shared_environment();
   BackendOptions options_;
   std::vector<std::string> names_;
 };

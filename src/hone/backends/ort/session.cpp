@@ -78,6 +78,8 @@ OpenSession open_session(const Model& model, const Providers& providers,
       kLevels[std::clamp(request.build.optimization_level.value_or(3), 0, 3)]);
   // Threads that keep spinning after a run would slow whatever Hone does next.
   options.AddConfigEntry("session.force_spinning_stop", "1");
+  // Failures come back as exceptions, and many are only trials: they are not for a host's log.
+  if (library().hosts) options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   if (!request.profile_prefix.empty()) options.EnableProfiling(request.profile_prefix.c_str());
   providers.append_to(options, request.build);
 
@@ -106,7 +108,11 @@ OpenSession open_session(const Model& model, const Providers& providers,
   SplitModel split = split_weights(prepared);
   OpenSession open{.weights = std::move(split.weights)};
   add_weights(open, options);
-  open.session = Ort::Session(library().env, split.proto.data(), split.proto.size(), options);
+  if (!plugins_for(model, false).empty()) {
+    open.custom_ops = std::make_unique<CustomOps>();
+    for (const Ort::CustomOpDomain& domain : open.custom_ops->domains()) options.Add(domain);
+  }
+  open.session = Ort::Session(providers.environment(), split.proto.data(), split.proto.size(), options);
   if (track) check_assignment(open.session, providers);
   return open;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "hone/backends/ort/providers.hpp"
+#include "hone/backends/ort/custom_ops.hpp"
 
 namespace hone::ort {
 
@@ -17,6 +18,7 @@ struct SessionRequest {
 
 struct OpenSession {
   std::vector<std::pair<std::string, Tensor>> weights;  // ONNX Runtime may keep pointers to these
+  std::unique_ptr<CustomOps> custom_ops;
   Ort::Session session{nullptr};
 };
 

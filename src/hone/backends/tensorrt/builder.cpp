@@ -190,7 +190,17 @@ std::vector<UnsupportedNode> find_unsupported(const Model& model) {
   const QuietErrors quiet;
   const Network network(model);
   auto found = network.refusals();
-  if (!network.parsed() && found.empty()) throw build_error(model, take_errors());
+  if (!found.empty()) return found;
+  if (!network.parsed()) throw build_error(model, take_errors());
+  const auto values = values_by_name(model);
+  for (int i = 0; i < network.definition().getNbInputs(); ++i) {
+    const nvinfer1::ITensor& input = *network.definition().getInput(i);
+    if (!input.isShapeTensor()) continue;
+    for (const Use& use : values.at(input.getName())->uses()) {
+      found.push_back({use.node->name(), use.node->op,
+                       fmt::format("the values of the input '{}' decide a shape", input.getName())});
+    }
+  }
   return found;
 }
 

@@ -65,13 +65,13 @@ class PlanContext final : public Context {
   DeviceTensor output(const std::string& name) const override { return results_.at(name).tensor; }
 
  private:
-  void rebind(Stream& stream) override {
-    const QuietErrors quiet;
-    const auto require = [](bool accepted) {
-      if (!accepted)
-        throw bad_input("TensorRT refuses the inputs: " + take_errors(),
-                        "check their shapes, and align buffers to 256 bytes");
-    };
+  static void require(bool accepted) {
+    if (!accepted)
+      throw bad_input("TensorRT refuses the inputs: " + take_errors(),
+                      "check their shapes, and align buffers to 256 bytes");
+  }
+
+  void bind_inputs(Stream& stream) {
     stream.synchronize();  // queued work may still use the old graph and buffers
     replay_ = nullptr;
     launches_ = 0;
@@ -83,6 +83,22 @@ class PlanContext final : public Context {
       require(context_->setInputTensorAddress(name.c_str(), input.data));
     }
     require(context_->inferShapes(0, nullptr) == 0);
+  }
+
+  std::optional<ShapeMap> plan_outputs(Stream& stream) override {
+    const QuietErrors quiet;
+    bind_inputs(stream);
+    ShapeMap shapes;
+    for (const TensorSpec& spec : owner_.info().outputs) {
+      shapes[spec.name] = to_shape(context_->getTensorShape(spec.name.c_str()));
+      if (std::ranges::count(shapes[spec.name], -1) > 0) return std::nullopt;
+    }
+    return shapes;
+  }
+
+  void rebind(Stream& stream) override {
+    const QuietErrors quiet;
+    bind_inputs(stream);
     for (const TensorSpec& spec : owner_.info().outputs) {
       Output& output = results_.at(spec.name);
       output.tensor.shape = to_shape(context_->getTensorShape(spec.name.c_str()));

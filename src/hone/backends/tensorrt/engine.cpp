@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "hone/base/hash.hpp"
+#include "hone/backends/tensorrt/plugins.hpp"
 
 namespace hone::tensorrt {
 namespace {
@@ -28,6 +29,7 @@ PlanEngine::PlanEngine(const Blob& plan, [[maybe_unused]] const BackendOptions& 
     : Engine(std::move(device)) {
   const QuietErrors quiet;
   this->device().activate();
+  register_plugins();
   runtime_ = create_runtime();
 #if !HONE_TRT_8_5
   runtime_->setEngineHostCodeAllowed(options.trust_engines);

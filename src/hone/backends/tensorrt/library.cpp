@@ -45,27 +45,6 @@ class Logger final : public nvinfer1::ILogger {
   LogLevel verbose_;
 };
 
-// Never destroyed: TensorRT keeps the pointers until the process ends.
-nvinfer1::ILogger* logger(bool parser = false) {
-  static auto* const core = new Logger(LogLevel::Trace);
-  static auto* const trace = new Logger(LogLevel::Debug);
-  return parser ? trace : core;
-}
-
-SharedLibrary open_library(const std::string& stem) {
-  const std::string name = fmt::format("{}.so.{}", stem, NV_TENSORRT_MAJOR);
-  const auto chosen = environment("HONE_TENSORRT_LIBRARY_DIR");
-  const Path beside = Path(chosen.value_or(HONE_TENSORRT_DIR)) / name;
-  try {
-    return SharedLibrary(chosen || std::filesystem::exists(beside) ? beside : Path(name));
-  } catch (const Error& error) {
-    throw Error(ErrorCode::Unavailable,
-                {.cause = error.summary(),
-                 .fix = fmt::format("set HONE_TENSORRT_LIBRARY_DIR to the libraries of {}",
-                                    to_string(kHeaders))});
-  }
-}
-
 struct Core {
   SharedLibrary library = open_library(HONE_TRT_RTX ? "libtensorrt_rtx" : "libnvinfer");
   TensorRtVersion version =
@@ -96,6 +75,33 @@ std::unique_ptr<T> own(void* object, const char* what) {
 }
 
 }  // namespace
+
+// Never destroyed: TensorRT keeps the pointers until the process ends.
+nvinfer1::ILogger* logger(bool parser) {
+  static auto* const core = new Logger(LogLevel::Trace);
+  static auto* const trace = new Logger(LogLevel::Debug);
+  return parser ? trace : core;
+}
+
+SharedLibrary open_library(const std::string& stem) {
+  const std::string name = fmt::format("{}.so.{}", stem, NV_TENSORRT_MAJOR);
+  const bool chosen = environment("HONE_TENSORRT_LIBRARY_DIR").has_value();
+  const Path beside = library_directory() / name;
+  try {
+    return SharedLibrary(chosen || std::filesystem::exists(beside) ? beside : Path(name));
+  } catch (const Error& error) {
+    throw Error(ErrorCode::Unavailable,
+                {.cause = error.summary(),
+                 .fix = fmt::format("set HONE_TENSORRT_LIBRARY_DIR to the libraries of {}",
+                                    to_string(kHeaders))});
+  }
+}
+
+Path library_directory() {
+  return environment("HONE_TENSORRT_LIBRARY_DIR").value_or(HONE_TENSORRT_DIR);
+}
+
+const SharedLibrary& core_library() { return core().library; }
 
 const TensorRtVersion& library_version() { return core().version; }
 

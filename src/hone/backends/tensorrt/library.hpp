@@ -9,6 +9,7 @@
 #include "hone/base/log.hpp"
 #include "hone/runtime/backend.hpp"
 #include "hone/runtime/plan.hpp"
+#include "hone/graph/plugins.hpp"
 
 // The families differ in which members exist, so the preprocessor has to choose.
 #ifdef TRT_MAJOR_RTX
@@ -23,6 +24,13 @@ namespace hone::tensorrt {
 
 /// Opens the library on first use and checks that it fits the headers.
 const TensorRtVersion& library_version();
+const SharedLibrary& core_library();
+/// Another of TensorRT's libraries, such as "libnvinfer_plugin".
+SharedLibrary open_library(const std::string& stem);
+/// Where they are looked for first; empty if that is left to the system.
+Path library_directory();
+/// The parser's shows its trace one level sooner.
+nvinfer1::ILogger* logger(bool parser = false);
 std::unique_ptr<nvinfer1::IBuilder> create_builder();
 std::unique_ptr<nvinfer1::IRuntime> create_runtime();
 std::unique_ptr<nvonnxparser::IParser> create_parser(nvinfer1::INetworkDefinition& network);

@@ -7,6 +7,7 @@
 #include "hone/passes/emulate.hpp"
 #include "hone/passes/legalize.hpp"
 #include "hone/passes/reorder.hpp"
+#include "hone/backends/tensorrt/plugins.hpp"
 
 namespace hone::tensorrt {
 namespace {
@@ -28,6 +29,12 @@ const char* known_gap(const Node& node) {
   return nullptr;
 }
 
+const char* plugin_gap(const plugin::Operator& op) {
+  if (op.launch == nullptr) return "its plugin has no CUDA launch";
+  if (HONE_TRT_8) return "custom operators need TensorRT 10";
+  return HONE_TRT_RTX && library_version().minor <= 6 ? "plugins need release 1.7" : nullptr;
+}
+
 }  // namespace
 
 Network::Network(const Model& model)
@@ -37,6 +44,15 @@ Network::Network(const Model& model)
   if (!definition_) throw failure("TensorRT cannot create a network: " + take_errors());
   parser_ = create_parser(*definition_);
   hoist_shortcuts(model_);
+  register_plugins();
+  for (Node* node : model_.graph->all_nodes()) {
+    const plugin::Operator* custom = find_operator(*node);
+    if (custom == nullptr) continue;
+    if (const char* gap = plugin_gap(*custom)) gaps_[node] = gap;
+#if !HONE_TRT_8
+    address_to_creator(*node, *custom);
+#endif
+  }
 #if HONE_TRT_8
   spell_out_weight_quantization(model_);
 #endif
@@ -57,7 +73,7 @@ Network::Network(const Model& model)
 std::vector<UnsupportedNode> Network::refusals() const {
   const std::vector<Node*> top = model_.graph->nodes();
   const std::vector<Node*> all = model_.graph->all_nodes();
-  std::map<const Node*, std::string> reasons;
+  std::map<const Node*, std::string> reasons = gaps_;
   for (int i = 0; i < parser_->getNbErrors(); ++i) {
     const nvonnxparser::IParserError& error = *parser_->getError(i);
     const Node* node =

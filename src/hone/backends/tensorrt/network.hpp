@@ -22,6 +22,7 @@ class Network {
 
  private:
   Model model_;
+  std::map<const Node*, std::string> gaps_;
   // The network points into these until it is built.
   std::optional<std::string> bytes_;
   std::optional<TemporaryFolder> folder_;

@@ -65,6 +65,7 @@ Rules window_rules();
 Rules sampling_rules();
 Rules product_rules();
 Rules quantization_rules();
+Results custom_operator(const Op& op, const plugin::Operator& described);
 
 Error unsupported(const std::string& what);
 /// Throws an error about shapes unless `holds`.

@@ -1,0 +1,214 @@
+#include "hone/provider/settings.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "hone/base/file.hpp"
+#include "hone/base/text.hpp"
+#include "hone/runtime/cache.hpp"
+
+namespace hone::provider {
+namespace {
+
+constexpr std::string_view kPrefix = "ep.honeexecutionprovider.";
+
+// Notes the names that are asked for, so that all others are known to be wrong.
+class Options {
+ public:
+  explicit Options(const Config& config) {
+    for (const auto& [key, value] : config) {
+      if (key.starts_with(kPrefix)) given_[key.substr(kPrefix.size())] = trim(value);
+    }
+  }
+
+  // An empty value is none, as it is for ONNX Runtime's TensorRT provider.
+  std::string text(const std::string& name) {
+    known_.push_back(name);
+    const auto found = given_.find(name);
+    return found != given_.end() ? found->second : "";
+  }
+  bool flag(const std::string& name, bool fallback = false) {
+    const std::string value = lowercase(text(name));
+    if (!is_one_of(value, {"", "0", "1", "true", "false"})) throw refusal(name, "1 or 0");
+    return value.empty() ? fallback : is_one_of(value, {"1", "true"});
+  }
+  std::optional<int64_t> whole(const std::string& name, int64_t most = INT64_MAX) {
+    const std::string value = text(name);
+    const auto number = parse_integer(value);
+    if (!value.empty() && (!number || *number < 0 || *number > most))
+      throw refusal(name, fmt::format("a whole number from 0 to {}", most));
+    return number;
+  }
+  std::optional<double> real(const std::string& name, double most) {
+    const std::string value = text(name);
+    const auto number = parse_real(value);
+    if (!value.empty() && (!number || std::isnan(*number) || *number < 0 || *number > most))
+      throw refusal(name, fmt::format("a number from 0 to {}", most));
+    return number;
+  }
+  std::vector<std::string> list(const std::string& name, std::string_view separators) {
+    const std::string value = text(name);
+    std::vector<std::string> items;
+    for (const std::string_view item : split(value, separators)) items.emplace_back(trim(item));
+    return items;
+  }
+  Error refusal(const std::string& name, const std::string& wanted) const {
+    return bad_input(fmt::format("the option {} cannot be '{}'", name, given_.at(name)),
+                     "give " + wanted);
+  }
+
+  void refuse_unknown() const {
+    for (const auto& [name, value] : given_) {
+      if (std::ranges::count(known_, name) > 0) continue;
+      throw bad_input(fmt::format("there is no option named '{}'", name),
+                      "leave it out, or use one of: " + quoted_list(known_, 64));
+    }
+  }
+
+ private:
+  Config given_;
+  std::vector<std::string> known_;
+};
+
+// A second shape for the same input starts the next profile.
+std::vector<Profile> read_profiles(Options& options) {
+  std::vector<Profile> profiles;
+  std::vector<std::map<std::string, size_t>> counts;
+  for (const auto& [word, point] : {std::pair{"min", &ShapeRange::min},
+                                    {"opt", &ShapeRange::opt},
+                                    {"max", &ShapeRange::max}}) {
+    const std::string option = fmt::format("trt_profile_{}_shapes", word);
+    auto& count = counts.emplace_back();
+    for (const std::string& item : options.list(option, ",")) {
+      const size_t colon = item.rfind(':');
+      if (colon == std::string::npos) throw options.refusal(option, "NAME:1x3x224x224,NAME2:...");
+      const std::string name = item.substr(0, colon);
+      const size_t index = count[name]++;
+      profiles.resize(std::max(profiles.size(), index + 1));
+      profiles[index][name].*point = parse_shape(item.substr(colon + 1));
+    }
+  }
+  if (counts[0] != counts[1] || counts[1] != counts[2]) {
+    throw bad_input("trt_profile_min_shapes, opt and max do not list the same inputs",
+                    "give all three, each with every input that has a free dimension");
+  }
+  for (const Profile& profile : profiles) {
+    for (const auto& [name, range] : profile) {
+      if (range.holds(range.opt)) continue;
+      throw bad_input(fmt::format("the profile of '{}' is {} .. {} .. {}", name,
+                                  to_string(range.min), to_string(range.opt), to_string(range.max)),
+                      "give shapes of one rank, with min <= opt <= max");
+    }
+  }
+  return profiles;
+}
+
+void read_caches(Options& options, const Path& folder, Settings& settings) {
+  const Path engines = folder.empty() ? default_cache_folder() : folder;
+  const Path timings = options.text("trt_timing_cache_path");
+  if (options.flag("trt_engine_cache_enable", true)) settings.job.backend.cache_folder = engines;
+  if (options.flag("trt_timing_cache_enable", true))
+    settings.timing_cache_folder = timings.empty() ? engines : timings;
+}
+
+void read_precision(Options& options, const Path& cache_folder, Settings& settings) {
+  if (options.flag("trt_bf16_enable")) settings.float_precision = Precision::Bf16;
+  if (options.flag("trt_fp16_enable")) settings.float_precision = Precision::Fp16;
+  const bool int8 = options.flag("trt_int8_enable");
+  settings.job.convert.precision = int8 ? Precision::Int8 : settings.float_precision;
+  const std::string table = options.text("trt_int8_calibration_table_name");
+  const bool native = options.flag("trt_int8_use_native_calibration_table");
+  if (!int8 || table.empty()) return;
+  const Path path = cache_folder / table;
+  const Blob bytes = read_file(path, "calibration table");
+  if (is_calibration_cache(bytes.view()) != native) {
+    throw bad_input(fmt::format("'{}' is {}a calibration cache of TensorRT's", path.string(),
+                                native ? "not " : ""),
+                    fmt::format("set trt_int8_use_native_calibration_table to {}", native ? 0 : 1));
+  }
+  settings.calibration =
+      (native ? parse_calibration_cache : parse_calibration_table)(bytes.view(), path.string());
+}
+
+void read_job(Options& options, Job& job) {
+  if (const std::string name = options.text("backend"); !name.empty()) job.backend.name = name;
+  if (!is_one_of(job.backend.name, {"auto", "tensorrt", "cuda", "ort"}))
+    throw options.refusal("backend", "auto, tensorrt, cuda or ort");
+  if (const int64_t bytes = options.whole("trt_max_workspace_size").value_or(0); bytes > 0)
+    job.build.workspace = bytes;
+  job.build.optimization_level = options.whole("trt_builder_optimization_level", 5);
+  job.build.effort = options.whole("effort", 3);
+  job.build.tf32 = options.flag("tf32");
+  job.verify = options.flag("verify", true);
+  job.data.data = options.text("data");
+  job.data.preprocess.preset = options.text("preprocess");
+  job.convert.keep_fp32 = options.list("keep_fp32", ",");
+  job.convert.budget.max_error = options.real("max_error", 1e9);
+  job.convert.budget.min_cosine = options.real("min_cosine", 1);
+}
+
+}  // namespace
+
+Settings read_settings(const Config& config) {
+  Options options(config);
+  Settings settings;
+  const Path cache_folder = options.text("trt_engine_cache_path");
+  read_caches(options, cache_folder, settings);
+  read_precision(options, cache_folder, settings);
+  settings.profiles = read_profiles(options);
+  for (const std::string& path : options.list("trt_extra_plugin_lib_paths", ";"))
+    settings.plugins.emplace_back(path);
+  for (const std::string& op : options.list("trt_op_types_to_exclude", ","))
+    settings.excluded_ops.insert(op);
+  settings.fewest_nodes = options.whole("trt_min_subgraph_size").value_or(1);
+  settings.cuda_graph = options.flag("trt_cuda_graph_enable", true);
+  settings.device = options.whole("device_id", INT32_MAX);
+  const std::string stream = options.text("user_compute_stream");
+  if (options.flag("has_user_compute_stream", true) && !stream.empty())
+    settings.stream = parse_stream(stream);
+  read_job(options, settings.job);
+  options.refuse_unknown();
+
+  const auto entry = [&](const char* key) { return config.contains(key) ? config.at(key) : ""; };
+  settings.dumps = entry("ep.context_enable") == "1";
+  settings.embeds = entry("ep.context_embed_mode") == "1";
+  settings.context_path = entry("ep.context_file_path");
+  return settings;
+}
+
+void* parse_stream(const std::string& text) {
+  const auto address = parse_integer(text);
+  if (!address || *address < 0) {
+    throw bad_input(fmt::format("the option user_compute_stream cannot be '{}'", text),
+                    "give the address of a cudaStream_t, in decimal");
+  }
+  // To ONNX Runtime a null handle is no stream; CUDA knows its default one as 1 too.
+  return std::bit_cast<void*>(std::max<int64_t>(*address, 1));
+}
+
+std::string in_option_terms(std::string_view message) {
+  constexpr std::pair<std::string_view, std::string_view> kTerms[] = {
+      {"; to measure speed alone, add --timing-only", ""},
+      {"with --cache, or pass --no-cache", "with trt_engine_cache_path"},
+      {"with --plugin, or in", "in"},
+      {"--int8-cache", "trt_int8_calibration_table_name"},
+      {"--min-shape", "trt_profile_min_shapes"},
+      {"--max-shape", "trt_profile_max_shapes"},
+      {"pass --no-cuda-graph", "set trt_cuda_graph_enable to 0"},
+      {"export the model without that node", "list that operator in trt_op_types_to_exclude"},
+      {"a looser budget", "a looser max_error or min_cosine"},
+      {"--keep-fp32", "keep_fp32"},
+      {"--backend", "backend"},
+      {"--precision", "precision"},
+      {"--plugin", "plugin"},
+      {"--data", "data"}};
+  std::string text(message);
+  for (const auto& [flag, option] : kTerms) {
+    for (size_t at = 0; (at = text.find(flag, at)) != std::string::npos; at += option.size())
+      text.replace(at, flag.size(), option);
+  }
+  return text;
+}
+
+}  // namespace hone::provider
