@@ -29,6 +29,19 @@ def gpu_inputs(subject: Subject, batch: int) -> dict[str, Tensor]:
     return {name: (x.half() if x.is_floating_point() else x).cuda() for name, x in inputs}
 
 
+def queued_median_ms(run: Callable[[], object], warmup: int, runs: int) -> float:
+    count = warmup + runs
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+    for index, (begin, end) in enumerate(events):
+        begin.record()
+        run()
+        end.record()
+        if index > 0:
+            events[index - 1][1].synchronize()
+    torch.cuda.synchronize()
+    return float(statistics.median(begin.elapsed_time(end) for begin, end in events[warmup:]))
+
+
 class Replay:
     def __init__(self, run: Run) -> None:
         self.run = run  # owns what the graph reads
@@ -43,13 +56,4 @@ class Replay:
             self.outputs = run()
 
     def median_ms(self, warmup: int, runs: int) -> float:
-        count = warmup + runs
-        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
-        for index, (begin, end) in enumerate(events):
-            begin.record()
-            self.graph.replay()
-            end.record()
-            if index > 0:
-                events[index - 1][1].synchronize()
-        torch.cuda.synchronize()
-        return float(statistics.median(begin.elapsed_time(end) for begin, end in events[warmup:]))
+        return queued_median_ms(self.graph.replay, warmup, runs)

@@ -67,6 +67,8 @@ class LifeCycle(ProviderTest):
         done = subprocess.run(host + words, capture_output=True, text=True)
         self.assertEqual(done.returncode, 0, done.stderr)
         self.assertEqual(done.stdout.count("right"), 6)
+        if RELEASE >= 32:  # 1.23 and 1.24 open a library twice, and close it once
+            self.assertEqual(done.stdout.count("unloaded"), 2)
 
     def test_one_node(self):
         self.check(self.save(MUL))
@@ -149,6 +151,21 @@ class Partitions(ProviderTest):
         self.assertTrue(self.logged("(Loop) is left to ONNX Runtime: it is control flow"))
         self.assert_right(session, model, {"x": self.noise(2), "turns": np.array(4)})
 
+    def test_a_body_is_not_taken_for_the_model(self):
+        model = self.save(
+            """(float[N] x, int64 turns) => (float[N] y) <bool yes = {1}> {
+                 a = Neg(x)
+                 y = Loop<body = b (int64 i, bool go, float[N] u) => (bool on, float[N] v) {
+                   on = Identity(go)  v = Tanh(u) }>(turns, yes, a) }"""
+        )
+        profile = dict.fromkeys(self.profile(1, 1, 1), "x:2")
+        inputs = {"x": self.noise(2), "turns": np.array(3)}
+        for config in {}, dumping(self.folder / "c.onnx", 1):
+            session = self.open(model, fallback=True, config=config, **profile)
+            self.assertTrue(self.logged("Hone takes 1 of 2 nodes"))
+            self.assert_right(session, model, inputs)
+        self.assert_right(self.open(self.folder / "c.onnx", fallback=True), model, inputs)
+
     def test_results_whose_shape_depends_on_the_data(self):
         model = self.save("(float[6] x) => (int64[1,K] y) { a = Relu(x)  y = NonZero(a) }")
         session = self.open(model, fallback=True)
@@ -160,6 +177,14 @@ class Partitions(ProviderTest):
         session = self.open(model, fallback=True)
         for shape in [2, 3], [6, 1]:
             self.assert_right(session, model, {"x": self.noise(6), "s": np.array(shape)})
+
+    def test_no_made_up_divisor_is_tried(self):
+        model = self.save(
+            "(int32[64] a, int32[64] b) => (int32[64] y) { d = Sub(b, a)  y = Div(a, d) }"
+        )
+        a = np.arange(64, dtype=np.int32)
+        self.assert_right(self.open(model), model, {"a": a, "b": a + 3})
+        self.assertTrue(self.logged("the values of its inputs steer 'Div'"))
 
     @unittest.skipIf(RELEASE < 24, "a provider cannot bring operators before 1.24")
     def test_a_custom_operator(self):
@@ -284,7 +309,7 @@ class Options(ProviderTest):
             w2=(64, 64),
         )
         ranges = {"x": 4.0, "a": 4.0, "b": 4.0, "y": 3.0}
-        table = {name: (np.array(-x), np.array(x)) for name, x in ranges.items()}
+        table = {name: (np.array(-x, np.float32), np.array(x, np.float32)) for name, x in ranges.items()}
         method = calibrate.CalibrationMethod.MinMax
         write_calibration_table(calibrate.TensorsData(method, table), dir=str(self.folder))
         lines = [f"{name}: {np.float32(x / 127).view(np.uint32):08x}" for name, x in ranges.items()]

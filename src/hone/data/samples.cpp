@@ -46,6 +46,7 @@ Batch join(const std::vector<Batch>& parts, size_t least, const std::vector<Tens
   Batch batch{.inputs = parts[0].inputs};
   for (const Batch& part : parts)
     batch.rows.insert(batch.rows.end(), part.rows.begin(), part.rows.end());
+  if (batch.rows.empty()) least = 0;  // there is no row to repeat
   batch.filled = std::max(least, batch.rows.size());
   for (const TensorSpec& input : inputs) {
     if (!is_batched(input, inputs)) continue;

@@ -116,8 +116,10 @@ struct Notification final : OrtSyncNotificationImpl {
     WaitOnDevice = [](Own own, OrtSyncStream* consumer) noexcept {
       const auto& self = static_cast<Notification&>(*own);
       return guarded(nullptr, [&] {
+        if (!self.event) return;
+        if (consumer == nullptr) return self.event->synchronize();  // a reader on the CPU
         void* handle = Ort::GetApi().SyncStream_GetHandle(consumer);
-        if (self.event) self.gpu->device->borrow_stream(handle)->wait(*self.event);
+        self.gpu->device->borrow_stream(handle)->wait(*self.event);
       });
     };
   }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "hone/graph/edit.hpp"
 #include "hone/graph/ops.hpp"
 
@@ -150,6 +152,18 @@ class Importer {
 
 Imported import_graph(Ort::ConstGraph graph, bool copy_weights) {
   return Importer(copy_weights).run(graph);
+}
+
+// Not every release tells a provider the parent.
+bool is_body(Ort::ConstGraph graph) {
+  const auto main = graph.GetModelMetadata().GetGraphNameAllocated(Ort::AllocatorWithDefaultOptions());
+  const auto is_outer = [](const Ort::ConstValueInfo& value) {
+    return value != nullptr && value.IsFromOuterScope();
+  };
+  return graph.GetParentNode() != nullptr || graph.GetName() != main.get() ||
+         std::ranges::any_of(graph.GetNodes(), [&](const Ort::ConstNode& node) {
+           return std::ranges::any_of(node.GetInputs(), is_outer);
+         });
 }
 
 TensorSpec spec_of(Ort::ConstValueInfo info) {

@@ -16,6 +16,8 @@ struct Imported {
 
 /// Unless it copies the weights, the model may be used only as long as the graph.
 Imported import_graph(Ort::ConstGraph graph, bool copy_weights);
+/// Whether it belongs to an If, a Loop or a Scan.
+bool is_body(Ort::ConstGraph graph);
 /// An input's type and shape, as far as ONNX Runtime knows them.
 TensorSpec spec_of(Ort::ConstValueInfo info);
 

@@ -13,6 +13,9 @@
 namespace hone::provider {
 namespace {
 
+// Before, the names of the parts that two claims make can clash.
+constexpr uint32_t kManyClaimsApi = 24;
+
 Provider& self(OrtEp* own) { return static_cast<Provider&>(*own); }
 
 // `outer` are the names in ONNX Runtime's graph of the engine's `inner` tensors.
@@ -145,8 +148,12 @@ const std::shared_ptr<Backend>& Provider::backend() {
 }
 
 std::vector<std::vector<const OrtNode*>> Provider::choose_groups(Ort::ConstGraph graph) {
-  const bool is_body = graph.GetParentNode() != nullptr;
+  const bool is_body = provider::is_body(graph);
   if (is_body && settings_.dumps) return {};  // ONNX Runtime dumps contexts of the main graph alone
+  if (api_version() < kManyClaimsApi && (is_body || parts_ > 0)) {
+    log_info("ONNX Runtime 1.23 keeps the nodes of bodies, and those of functions that it inlines");
+    return {};
+  }
   Imported imported = import_graph(graph, false);
   const Model& model = imported.model;
   std::vector<std::vector<const OrtNode*>> groups;
@@ -214,6 +221,7 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused,
 
 std::unique_ptr<Part> Provider::load_part(const Node& node, Ort::ConstNode fused,
                                           const Path& model_path) {
+  ++parts_;
   const EngineFile file = read_context(node, settings_, model_path);
   const Manifest& manifest = file.manifest.value();
   check_machine(node, manifest, {placement_.device_name()});

@@ -89,7 +89,15 @@ std::optional<Built> EngineSeries::build(const Profiles& profiles,
   return built;
 }
 
+const Node* EngineSeries::steered_node() const {
+  return job_.data.data.empty() ? steered_by_inputs(model_) : nullptr;
+}
+
 std::optional<Built> EngineSeries::build_ahead(std::string& obstacle) {
+  if (const Node* node = steered_node()) {
+    obstacle = fmt::format("the values of its inputs steer '{}' ({})", node->name(), node->op);
+    return std::nullopt;
+  }
   Profiles profiles = job_.build.profiles;
   if (profiles.empty()) {
     ShapeMap shapes;
@@ -149,6 +157,7 @@ Built EngineSeries::build_for(const ShapeMap& shapes,
   const std::vector<Profiles> all = candidates(shapes);
   std::optional<Error> problem;
   for (const bool seeded : {true, false}) {
+    if (seeded && steered_node() != nullptr) continue;
     const auto example = seeded ? std::nullopt : std::optional(read_inputs());
     for (const Profiles& profiles : all) {
       std::optional<Built> built;

@@ -28,6 +28,8 @@ class EngineSeries {
   /// Nothing if it failed for want of inputs that the model takes, with the error in `problem`.
   std::optional<Built> build(const Profiles& profiles, const std::optional<TensorMap>& example,
                              std::optional<Error>& problem) const;
+  /// A node for whose sake seeded inputs may not be tried, or null.
+  const Node* steered_node() const;
   std::vector<Profiles> candidates(const ShapeMap& shapes) const;
   void admit(const ShapeMap& shapes);
   Path record_path() const;

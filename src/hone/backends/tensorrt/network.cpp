@@ -35,6 +35,23 @@ const char* plugin_gap(const plugin::Operator& op) {
   return HONE_TRT_RTX && library_version().minor <= 6 ? "plugins need release 1.7" : nullptr;
 }
 
+// To add a plugin, RTX 1.7's parser opens the library by a name that NVIDIA's wheel lacks, and
+// aborts the process if it cannot.
+void check_plain_name(const Model& model) {
+  constexpr const char* kName = "libtensorrt_rtx.so";
+  if (!HONE_TRT_RTX || library_version().minor < 7 || plugins_for(model, true).empty() ||
+      exists(library_directory() / kName))
+    return;
+  try {
+    [[maybe_unused]] const SharedLibrary found(kName);
+  } catch (const Error&) {
+    throw Error(ErrorCode::Unavailable,
+                {.cause = fmt::format("for plugins, {} needs its library under the name {} too",
+                                      to_string(library_version()), kName),
+                 .fix = fmt::format("in the folder of its libraries, run: ln -s {0}.1 {0}", kName)});
+  }
+}
+
 }  // namespace
 
 Network::Network(const Model& model)
@@ -44,6 +61,7 @@ Network::Network(const Model& model)
   if (!definition_) throw failure("TensorRT cannot create a network: " + take_errors());
   parser_ = create_parser(*definition_);
   hoist_shortcuts(model_);
+  check_plain_name(model_);
   register_plugins();
   for (Node* node : model_.graph->all_nodes()) {
     const plugin::Operator* custom = find_operator(*node);
