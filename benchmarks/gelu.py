@@ -46,7 +46,9 @@ def main() -> None:
             for form in "none", "tanh":
                 ours = gelu_ms(Path(folder), kind, form)
                 worst = min(worst, copy / ours)
-                print(f"| {kind} | {form} | {copy:.3f} | {ours:.3f} | {copy / ours:.0%} |", flush=True)
+                print(
+                    f"| {kind} | {form} | {copy:.3f} | {ours:.3f} | {copy / ours:.0%} |", flush=True
+                )
     if worst < LEAST:
         raise SystemExit(f"GELU reached {worst:.0%} of the bandwidth; the target is {LEAST:.0%}")
 

@@ -5,6 +5,8 @@ if(CUDAToolkit_NVCC_EXECUTABLE)
   set_property(DIRECTORY PROPERTY COMPILE_OPTIONS "")  # nvcc does not take the project's
   add_library(gelu_plugin MODULE gelu/gelu.cpp gelu/kernel.cu)
   set_target_properties(gelu_plugin PROPERTIES CUDA_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
+  # Care for denormal numbers would double the cost of a division and of an exponential.
+  target_compile_options(gelu_plugin PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--ftz=true>)
   target_include_directories(gelu_plugin PRIVATE ${PROJECT_SOURCE_DIR}/src)
 else()
   message(STATUS "Hone: no nvcc, so the GELU plugin is NOT compiled")

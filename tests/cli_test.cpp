@@ -260,8 +260,9 @@ TEST_F(SeededInputs, SuitAnEmptyBatchAndTheSizesOfCol2Im) {
   save("empty.onnx", model_of("(float[0,4] x) => (float[0,4] y) { y = Relu(x) }"));
   EXPECT_EQ(report("build empty.onnx --backend ort -o e")["verification"]["status"], "verified");
   save("columns.onnx", model_of(R"((float[1,5,5] x, int64[2] image, int64[2] block)
-    => (float[1,1,A,B] y) { y = Col2Im(x, image, block) })", 18));
-  EXPECT_THAT(refusal("build columns.onnx --backend ort -o e"), HasSubstr("cannot take"));
+    => (float[1,1,A,B] y) { y = Col2Im(x, image, block) })",
+                                18));
+  EXPECT_EQ(report("build columns.onnx --backend ort -o e")["verification"]["status"], "verified");
 }
 
 }  // namespace hone::test

@@ -70,6 +70,13 @@ TEST(Index, KeepsItsValueAndItsBoundsThroughRandomArithmetic) {
   }
 }
 
+TEST(Lowering, AShapeFromDataIsFoundThoughGuessedShapesDoNotFit) {
+  const Model model =
+      model_of(R"((float[N] x, int64[2] s) => (float[A,B] y) <int64[2] rows = {-1, 5}> {
+    a = Reshape(x, rows) [blind] y = Reshape(a, s) })");
+  EXPECT_EQ(compiler::find_unsupported(model).at(0).name, "blind");
+}
+
 TEST(Index, JoinsTheDigitsOfAPosition) {
   const Index position = Index::variable("t", 105) * 8 + Index::variable("l", 8);
   EXPECT_EQ(compiler::flatten(compiler::unflatten(position, {3, 7, 5, 8}), {3, 7, 5, 8}).key(),

@@ -22,7 +22,8 @@ class Choosy final : public Backend {
     return found;
   }
   Blob build(const Model& /*model*/, const BuildOptions& /*options*/) const override { return {}; }
-  std::shared_ptr<Engine> load(const Blob& /*bytes*/, const BuildOptions& /*options*/) const override {
+  std::shared_ptr<Engine> load(const Blob& /*bytes*/,
+                               const BuildOptions& /*options*/) const override {
     return nullptr;
   }
 

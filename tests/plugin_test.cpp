@@ -83,8 +83,10 @@ TEST_F(Plugins, ANodeThatDoesNotFitIsNamed) {
       evaluate(model, inputs_for(model));
     });
   };
-  EXPECT_THAT(problem("y = custom.Mix(x)"), AllOf(HasSubstr("odd"), HasSubstr("needs the attribute gain")));
-  EXPECT_THAT(problem("y = custom.Mix<gain=1>(x)"), HasSubstr("another type for its attribute gain"));
+  EXPECT_THAT(problem("y = custom.Mix(x)"),
+              AllOf(HasSubstr("odd"), HasSubstr("needs the attribute gain")));
+  EXPECT_THAT(problem("y = custom.Mix<gain=1>(x)"),
+              HasSubstr("another type for its attribute gain"));
   EXPECT_THAT(problem("y = custom.Same<gian=1.0>(x)"), HasSubstr("has no attribute gian"));
   EXPECT_THAT(problem("y = custom.Halves(x)"), HasSubstr("has 1 inputs and 2 outputs"));
   EXPECT_THAT(problem("y = custom.Same(x)", "double"), HasSubstr("does not take float64"));
@@ -118,7 +120,8 @@ TEST_F(Plugins, ItIsAStepOfTheCudaBackEnd) {
 TEST_F(Plugins, AModelWithOneIsCalibratedAndVerified) {
   write_arrays(path("data.npz"), {{"x", random_tensor({32, 16, 6, 9}, 3)}});
   for (const std::string precision : {"fp16", "bf16", "int8"}) {
-    const Json built = report("build m.onnx --plugin ops.so --backend ort --data data.npz -o e.engine -p " + precision);
+    const Json built = report(
+        "build m.onnx --plugin ops.so --backend ort --data data.npz -o e.engine -p " + precision);
     EXPECT_EQ(built["verification"]["status"], "verified");
     EXPECT_EQ(built["conversion"]["convolutions_in_precision"], 2);
   }
@@ -133,7 +136,8 @@ TEST_F(Plugins, AnEngineNamesItsPluginAndNeverLoadsIt) {
   report(build + "ops.so --plugin ./ops.so");
   EXPECT_THAT(refusal("run e.engine"), HasSubstr("custom.Halves of the plugin 'ops.so'"));
   EXPECT_EQ(shell("HONE_PLUGINS=ops.so hone run e.engine").status, 0);
-  EXPECT_THAT(refusal("export e.engine --plugin ops.so --triton r"), HasSubstr("cannot load the plugin"));
+  EXPECT_THAT(refusal("export e.engine --plugin ops.so --triton r"),
+              HasSubstr("cannot load the plugin"));
 
   write_file(path("new.so"), contents(path("ops.so")) + "changed");
   EXPECT_THAT(hone("run e.engine --plugin new.so").err, HasSubstr("that very file is not loaded"));
@@ -155,7 +159,8 @@ TEST_F(Plugins, OnTheGpuItIsLaunchedAndChecked) {
     const Json built = report("build m.onnx --dim N=1:2:5 -p " + precision + flags);
     EXPECT_EQ(built["verification"]["status"], "verified");
   }
-  EXPECT_THAT(hone("benchmark e.engine --plugin ops.so --profile --iterations 3").out, HasSubstr("halves"));
+  EXPECT_THAT(hone("benchmark e.engine --plugin ops.so --profile --iterations 3").out,
+              HasSubstr("halves"));
   save("wrong.onnx", model_of(R"((float[64] x) => (float[64] y) {
     a = Abs(x) [unfaithful] b = custom.Same<gain=2.0>(a) y = Neg(b) })"));
   EXPECT_THAT(refusal("build wrong.onnx" + flags, 3), HasSubstr("unfaithful"));
@@ -164,7 +169,8 @@ TEST_F(Plugins, OnTheGpuItIsLaunchedAndChecked) {
 TEST_F(GeluPlugin, ItsReferenceIsOnnxsGelu) {
   for (const std::string form : {"none", "tanh"}) {
     const Model standard = model_of(
-        fmt::format(R"((float[N] x) => (float[N] y) {{ y = Gelu<approximate="{}">(x) }})", form), 20);
+        fmt::format(R"((float[N] x) => (float[N] y) {{ y = Gelu<approximate="{}">(x) }})", form),
+        20);
     const TensorMap inputs{{"x", random_tensor({999}, 1, 3)}};
     EXPECT_LT(max_error(evaluate(standard, inputs), evaluate(gelu("float", form), inputs)), 1e-6);
   }
@@ -172,7 +178,8 @@ TEST_F(GeluPlugin, ItsReferenceIsOnnxsGelu) {
 
 TEST_F(GeluPlugin, ItsKernelIsRightToTheLastDigits) {
   if (const auto reason = missing("cuda")) GTEST_SKIP() << *reason;
-  for (const auto& [type, step] : {std::pair{"float", 2e-6}, {"float16", 1e-3}, {"bfloat16", 8e-3}}) {
+  for (const auto& [type, step] :
+       {std::pair{"float", 2e-6}, {"float16", 1e-3}, {"bfloat16", 8e-3}}) {
     for (const std::string form : {"none", "tanh"}) {
       const Model model = gelu(type, form);
       Session session(open_backend({.name = "cuda"})->compile(model, {}));
@@ -195,11 +202,12 @@ TEST_F(GeluPlugin, ItBuildsIntoATensorRtPlan) {
     GTEST_SKIP() << error.summary();
   }
   save("gelu.onnx", gelu("float16", "tanh"));
-  const std::string flags =
-      fmt::format(" --backend tensorrt --plugin ops.so --plugin '{}' --dim N=1:2:8 -o e.plan{}",
-                  library("gelu_plugin").string(), missing("tensorrt") ? " --target-arch sm89" : "");
+  const std::string flags = fmt::format(
+      " --backend tensorrt --plugin ops.so --plugin '{}' --dim N=1:2:8 -o e.plan{}",
+      library("gelu_plugin").string(), missing("tensorrt") ? " --target-arch sm89" : "");
   if (contains_any(version, {"RTX 1.4", "RTX 1.5", "RTX 1.6", "TensorRT 8"})) {
-    EXPECT_THAT(refusal("build gelu.onnx" + flags), testing::ContainsRegex("need (release|TensorRT)"));
+    EXPECT_THAT(refusal("build gelu.onnx" + flags),
+                testing::ContainsRegex("need (release|TensorRT)"));
     return;
   }
   const Outcome outcome = hone("build gelu.onnx" + flags);

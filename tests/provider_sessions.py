@@ -54,7 +54,9 @@ class LifeCycle(ProviderTest):
             folder.mkdir()
             self.open(model, config=dumping(folder / "c.onnx", embed), **options)
             self.assertEqual(len(list(folder.iterdir())), 2 - embed)
-            self.assertEqual([x.op_type for x in onnx.load(folder / "c.onnx").graph.node], ["EPContext"])
+            self.assertEqual(
+                [x.op_type for x in onnx.load(folder / "c.onnx").graph.node], ["EPContext"]
+            )
             moved = shutil.move(folder, f"{folder} moved")
             self.log.clear()
             reloaded = self.open(f"{moved}/c.onnx", backend="auto", trt_engine_cache_enable=0)
@@ -100,7 +102,9 @@ class LifeCycle(ProviderTest):
     def test_the_cpu_is_never_taken_silently(self):
         self.open(self.save(MUL), backend="auto")
         self.assertIn("[W:", self.logged("the model runs on the CPU, as")[0])
-        self.assertIn("cuda needs a GPU", self.refusal(self.save(MUL), backend="cuda", fallback=True))
+        self.assertIn(
+            "cuda needs a GPU", self.refusal(self.save(MUL), backend="cuda", fallback=True)
+        )
 
 
 class Partitions(ProviderTest):
@@ -135,7 +139,10 @@ class Partitions(ProviderTest):
         model = self.network(2)
         for fewest, taken in (1, "5 of 6 nodes, in 2"), (3, "3 of 6 nodes, in 1"):
             session = self.open(
-                model, fallback=True, trt_op_types_to_exclude="Sigmoid,Cos", trt_min_subgraph_size=fewest
+                model,
+                fallback=True,
+                trt_op_types_to_exclude="Sigmoid,Cos",
+                trt_min_subgraph_size=fewest,
             )
             self.assertTrue(self.logged(f"Hone takes {taken} parts"))
             self.assert_right(session, model, self.images(2))
@@ -173,7 +180,9 @@ class Partitions(ProviderTest):
             self.assert_right(session, model, {"x": x})
 
     def test_a_model_that_seeded_inputs_do_not_suit(self):
-        model = self.save("(float[6] x, int64[2] s) => (float[A,B] y) { a = Abs(x)  y = Reshape(a, s) }")
+        model = self.save(
+            "(float[6] x, int64[2] s) => (float[A,B] y) { a = Abs(x)  y = Reshape(a, s) }"
+        )
         session = self.open(model, fallback=True)
         for shape in [2, 3], [6, 1]:
             self.assert_right(session, model, {"x": self.noise(6), "s": np.array(shape)})
@@ -277,7 +286,10 @@ class Options(ProviderTest):
 
     def test_the_caches_go_where_they_are_told(self):
         model = self.network(2)
-        places = {"trt_engine_cache_path": self.folder / "e", "trt_timing_cache_path": self.folder / "t"}
+        places = {
+            "trt_engine_cache_path": self.folder / "e",
+            "trt_timing_cache_path": self.folder / "t",
+        }
         for enabled, builds in (0, 1), (1, 1), ("True", 0):
             self.open(model, trt_engine_cache_enable=enabled, trt_cuda_graph_enable=0, **places)
             self.assertEqual(len(self.logged("Building")), builds)
@@ -309,7 +321,9 @@ class Options(ProviderTest):
             w2=(64, 64),
         )
         ranges = {"x": 4.0, "a": 4.0, "b": 4.0, "y": 3.0}
-        table = {name: (np.array(-x, np.float32), np.array(x, np.float32)) for name, x in ranges.items()}
+        table = {
+            name: (np.array(-x, np.float32), np.array(x, np.float32)) for name, x in ranges.items()
+        }
         method = calibrate.CalibrationMethod.MinMax
         write_calibration_table(calibrate.TensorsData(method, table), dir=str(self.folder))
         lines = [f"{name}: {np.float32(x / 127).view(np.uint32):08x}" for name, x in ranges.items()]
@@ -388,7 +402,9 @@ class Contexts(ProviderTest):
         self.assert_right(session, self.folder / "m.onnx", self.images(4))
 
     def test_from_memory(self):
-        self.assert_right(self.open(self.dump(1).read_bytes()), self.folder / "m.onnx", self.images(1))
+        self.assert_right(
+            self.open(self.dump(1).read_bytes()), self.folder / "m.onnx", self.images(1)
+        )
         path = self.dump()
         self.assertIn("set ep.context_file_path", self.refusal(path.read_bytes()))
         session = self.open(path.read_bytes(), config={"ep.context_file_path": path})
@@ -480,11 +496,13 @@ class Memory(ProviderTest):
         self.assertGreater(allocations, 0)
         for _ in range(20):
             self.infer(session, self.images(2))
+        # Each of the two parts has its input brought up and its result copied twice.
+        self.assertEqual([line[:4] for line in self.asked()], ["copy"] * 20 * 6)
         del session
         self.tearDown()
         asked = self.asked()
         ort.register_execution_provider_library(NAME, str(LIBRARY))
-        self.assertEqual((asked.count("allocate on 0"), asked.count("free")), (0, allocations))
+        self.assertEqual(asked, ["free"] * allocations)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,7 @@ constexpr int kThreads = 256;
 
 // Hone aligns every tensor to 16 bytes, so a thread moves that many at once.
 template <typename T>
-struct alignas(16) Pack {
-  static constexpr int kCount = 16 / sizeof(T);
-  T values[kCount];
-};
+constexpr int kEach = 16 / sizeof(T);
 
 // In 16 bits erff would take longer than the memory does. This is formula 7.1.26 of Abramowitz and
 // Stegun, whose error of 1.5e-7 is far below their rounding.
@@ -43,23 +40,22 @@ __device__ T gelu(T value) {
 
 template <typename T, bool kTanh>
 __global__ void gelu_kernel(const T* __restrict__ x, T* __restrict__ y, int64_t count) {
-  const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * Pack<T>::kCount;
-  if (first + Pack<T>::kCount > count) {
+  const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * kEach<T>;
+  if (first + kEach<T> > count) {
     for (int64_t i = first; i < count; ++i) y[i] = gelu<T, kTanh>(x[i]);
     return;
   }
-  const uint4 bits = *reinterpret_cast<const uint4*>(x + first);
-  Pack<T> pack;
-  memcpy(&pack, &bits, sizeof pack);
+  uint4 bits = *reinterpret_cast<const uint4*>(x + first);
+  T* values = reinterpret_cast<T*>(&bits);
 #pragma unroll
-  for (T& value : pack.values) value = gelu<T, kTanh>(value);
-  *reinterpret_cast<uint4*>(y + first) = *reinterpret_cast<const uint4*>(&pack);
+  for (int i = 0; i < kEach<T>; ++i) values[i] = gelu<T, kTanh>(values[i]);
+  *reinterpret_cast<uint4*>(y + first) = bits;
 }
 
 template <typename T>
 void queue(const Tensor& x, const Tensor& y, bool tanh, cudaStream_t stream) {
-  constexpr int64_t kEach = kThreads * Pack<T>::kCount;
-  const auto blocks = static_cast<unsigned>((x.size() + kEach - 1) / kEach);
+  constexpr int64_t kBlock = kThreads * kEach<T>;
+  const auto blocks = static_cast<unsigned>((x.size() + kBlock - 1) / kBlock);
   const auto kernel = tanh ? gelu_kernel<T, true> : gelu_kernel<T, false>;
   kernel<<<blocks, kThreads, 0, stream>>>(x.as<T>(), y.as<T>(), x.size());
 }

@@ -45,8 +45,9 @@ Problem halves_reference(const Call& call) {
   const int64_t length = x.shape[x.rank - 1];
   for (int64_t row = 0; row * length < x.size(); ++row) {
     for (const int64_t i : {0, 1}) {
-      std::copy_n(x.as<float>() + row * length + i * (length / 2), length / 2,
-                  call.outputs[i ^ call.attributes.integer("swap")].as<float>() + row * (length / 2));
+      std::copy_n(
+          x.as<float>() + row * length + i * (length / 2), length / 2,
+          call.outputs[i ^ call.attributes.integer("swap")].as<float>() + row * (length / 2));
     }
   }
   return nullptr;
@@ -66,7 +67,8 @@ Problem same_launch([[maybe_unused]] const Call& call) {
 // With a `gain`, it is no longer what the launch does.
 Problem same_reference(const Call& call) {
   for (int64_t i = 0; i < call.inputs[0].size(); ++i)
-    call.outputs[0].as<float>()[i] = call.inputs[0].as<float>()[i] * call.attributes.real("gain", 1);
+    call.outputs[0].as<float>()[i] =
+        call.inputs[0].as<float>()[i] * call.attributes.real("gain", 1);
   return nullptr;
 }
 

@@ -4,9 +4,9 @@
 #include "hone/base/file.hpp"
 #include "hone/base/log.hpp"
 #include "hone/cli/commands.hpp"
+#include "hone/graph/plugins.hpp"
 #include "hone/report/files.hpp"
 #include "hone/workflows/shipping.hpp"
-#include "hone/graph/plugins.hpp"
 
 namespace hone::cli {
 namespace {

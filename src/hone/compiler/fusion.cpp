@@ -54,8 +54,8 @@ ArrayPtr quantized_root(const ArrayPtr& codes) {
     if (!root->formula || std::ranges::count_if(root->sources, varies) != 1) return nullptr;
     root = *std::ranges::find_if(root->sources, varies);
   } while (!root->stored);
-  const bool plain = root->element && (!root->product || root->product->stem) && !root->scatter && !root->custom &&
-                     !is_code(root->type);
+  const bool plain = root->element && (!root->product || root->product->stem) && !root->scatter &&
+                     !root->custom && !is_code(root->type);
   return plain && root->order == codes->order && root->size() > 0 ? root : nullptr;
 }
 

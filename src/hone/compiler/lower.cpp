@@ -47,6 +47,32 @@ std::optional<std::string> gap(const Node& node) {
   return std::nullopt;
 }
 
+// The inputs whose values a rule has to know, from this one on.
+std::optional<size_t> first_parameter(const Node& node) {
+  if (node.is_any({"Range", "ConstantOfShape"})) return 0;
+  if (node.op.starts_with("Reduce") ||
+      node.is_any({"Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Tile", "Expand", "Resize",
+                   "CumSum", "TopK"}))
+    return 1;
+  return std::nullopt;
+}
+
+// What lower() would refuse at any shape, as far as the graph alone tells.
+std::vector<UnsupportedNode> find_shapes_from_data(const Model& model) {
+  const auto data = data_dependent_values(*model.graph);
+  std::vector<UnsupportedNode> found;
+  for (const Node* node : model.graph->nodes()) {
+    const bool only_second = node->is_any({"Pad", "OneHot"});
+    const size_t end = only_second ? 2 : node->inputs().size();
+    for (size_t i = only_second ? 1 : first_parameter(*node).value_or(end); i < end; ++i) {
+      if (!data.contains(node->input(i))) continue;
+      found.push_back({node->name(), node->op, shape_from_data(*node->input(i)).detail().cause});
+      break;
+    }
+  }
+  return found;
+}
+
 void name_new_arrays(const ArrayPtr& array, const std::string& name) {
   if (!array->name.empty() || array->constant) return;
   array->name = name;
@@ -220,6 +246,7 @@ std::vector<UnsupportedNode> find_unsupported(const Model& prepared) {
     found.push_back(refusal.node);
   } catch (const Error& error) {
     log_debug("the model does not take guessed shapes: {}", error.summary());
+    return find_shapes_from_data(prepared);
   }
   return found;
 }

@@ -61,7 +61,8 @@ Domain infer_domain(const Value& input) {
   for (const Use& use : arrivals(input)) {
     if (const auto size = table_size(use)) rows = std::min(*size, rows.value_or(*size));
     const bool divisor = use.node->is_any({"Div", "Mod"}) && use.index == 1;
-    const bool length = use.index > 0 && use.node->is_any({"TopK", "Range", "Tile", "Expand", "Col2Im"});
+    const bool length =
+        use.index > 0 && use.node->is_any({"TopK", "Range", "Tile", "Expand", "Col2Im"});
     if (domain.kind != Kind::Mask &&
         (divisor || length || use.node->is_any({"Log", "Sqrt", "Reciprocal"}))) {
       domain = is_float(input.type) ? Domain{Kind::Uniform, 0.5, 1.5} : Domain{Kind::Uniform, 1, 3};
@@ -80,26 +81,44 @@ void fill_mask(std::span<double> values, size_t length, Random& random) {
 
 bool is_parameter(const Node& node, size_t index) {
   if (index == 0) return node.is_any({"ConstantOfShape", "Range"});
-  if (node.is_any({"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}))
-    return false;
-  return !node.is_any({"Add", "Sub", "Mul", "Pow", "Min", "Max", "Clip", "Equal", "Less",
-                       "LessOrEqual", "Greater", "GreaterOrEqual", "Where", "Concat", "MatMul",
-                       "Einsum", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "CastLike"});
+  // Places that repeat leave the result of a scatter open.
+  if (node.is_any({"Scatter", "ScatterElements", "ScatterND"})) return index == 1;
+  return !node.is_any({"Gather",
+                       "GatherElements",
+                       "GatherND",
+                       "Add",
+                       "Sub",
+                       "Mul",
+                       "Pow",
+                       "Min",
+                       "Max",
+                       "Clip",
+                       "Equal",
+                       "Less",
+                       "LessOrEqual",
+                       "Greater",
+                       "GreaterOrEqual",
+                       "Where",
+                       "Concat",
+                       "MatMul",
+                       "Einsum",
+                       "BitwiseAnd",
+                       "BitwiseOr",
+                       "BitwiseXor",
+                       "CastLike"});
 }
 
 }  // namespace
 
 const Node* steered_by_inputs(const Model& model) {
-  std::unordered_set<const Value*> data(model.graph->inputs().begin(), model.graph->inputs().end());
+  const auto data = data_dependent_values(*model.graph);
   for (const Node* node : model.graph->nodes()) {
-    for (size_t i = 0; i < node->inputs().size() && !reads_shape_only(*node); ++i) {
+    for (size_t i = 0; i < node->inputs().size(); ++i) {
       if (!data.contains(node->input(i))) continue;
       const DType type = node->input(i)->type;
-      const bool counts = is_integer(type) && (bit_width(type) > 16 || node->is_any({"Div", "Mod"}));
+      const bool counts =
+          is_integer(type) && (bit_width(type) > 16 || node->is_any({"Div", "Mod"}));
       if (counts && is_parameter(*node, i)) return node;
-      for (const Value* output : node->outputs()) {
-        if (output != nullptr) data.insert(output);
-      }
     }
   }
   return nullptr;

@@ -30,8 +30,8 @@ using Domains = std::map<std::string, Domain>;
 /// Finds out from the graph which inputs index a table, mask a sequence or must be positive.
 Domains infer_domains(const Model& model);
 
-/// A node whose sizes, axes or divisor come from the values of inputs, if there is one. Made-up
-/// values say little of such a model, and can crash a runtime.
+/// A node whose sizes, axes, places or divisor come from the values of inputs, if there is one.
+/// Made-up values say little of such a model, and can crash a runtime.
 const Node* steered_by_inputs(const Model& model);
 
 /// Inputs with no entry in `domains` are judged by their type and name.

@@ -248,7 +248,8 @@ void check_custom_node(const Node& node, const plugin::Operator& op) {
       return values.size() == count && std::ranges::count(values, nullptr) == 0;
     };
     if (!is_whole(node.inputs(), op.inputs.size) || !is_whole(node.outputs(), op.outputs.size))
-      throw misuse(op, fmt::format("has {} inputs and {} outputs", op.inputs.size, op.outputs.size));
+      throw misuse(op,
+                   fmt::format("has {} inputs and {} outputs", op.inputs.size, op.outputs.size));
     std::vector<DType> types;
     for (const Value* input : node.inputs()) types.push_back(input->type);
     CustomCall(op, node.attributes).output_types(types);

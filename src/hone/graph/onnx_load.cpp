@@ -8,10 +8,10 @@
 #include "hone/base/bytes.hpp"
 #include "hone/base/file.hpp"
 #include "hone/base/log.hpp"
+#include "hone/graph/custom_call.hpp"
 #include "hone/graph/onnx.hpp"
 #include "hone/graph/proto.hpp"
 #include "hone/graph/schema.hpp"
-#include "hone/graph/custom_call.hpp"
 
 namespace hone {
 namespace {

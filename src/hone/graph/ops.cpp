@@ -49,6 +49,20 @@ bool is_movement(const Node& node) {
 
 bool reads_shape_only(const Node& node) { return node.is_any({"Shape", "Size"}); }
 
+std::unordered_set<const Value*> data_dependent_values(const Graph& graph) {
+  std::unordered_set<const Value*> data(graph.inputs().begin(), graph.inputs().end());
+  const auto is_data = [&](const Value* value) { return data.contains(value); };
+  for (const Node* node : graph.nodes()) {
+    if (reads_shape_only(*node) || std::ranges::none_of(node->inputs(), is_data)) continue;
+    for (const Value* output : node->outputs()) {
+      // Such a node takes only the type of its second input.
+      if (output != nullptr && (!node->is("CastLike") || is_data(node->input(0))))
+        data.insert(output);
+    }
+  }
+  return data;
+}
+
 bool is_random(const Node& node) {
   return node.is_any({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
                       "Bernoulli", "Multinomial", "Dropout"});

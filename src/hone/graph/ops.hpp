@@ -3,6 +3,7 @@
 // What passes need to know about operators beyond their schemas.
 
 #include <optional>
+#include <unordered_set>
 
 #include "hone/graph/graph.hpp"
 
@@ -18,6 +19,9 @@ bool reads_shape_only(const Node& node);
 bool is_random(const Node& node);
 /// Whether the output has a moderate range, however large the input is.
 bool is_bounded(const Node& node);
+
+/// The graph's own values that its inputs' elements, and not just their shapes, have a part in.
+std::unordered_set<const Value*> data_dependent_values(const Graph& graph);
 
 /// The first of the axes whose sizes a Shape node gives, and the one after the last.
 std::pair<int64_t, int64_t> yielded_axes(const Node& shape, int64_t rank);

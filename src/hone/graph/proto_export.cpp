@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "hone/graph/plugins.hpp"
 #include "hone/graph/proto.hpp"
 #include "hone/graph/schema.hpp"
-#include "hone/graph/plugins.hpp"
 
 namespace hone {
 namespace {

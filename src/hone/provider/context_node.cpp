@@ -22,14 +22,16 @@ bool is_within(const Path& path, const Path& folder) {
 // A link may lead to where the model itself really is, as in Hugging Face's cache.
 Path file_beside(const Path& model, const std::string& name) {
   if (model.empty()) {
-    throw bad_input(fmt::format("the model came from memory, so its engine '{}' has no folder", name),
-                    "set ep.context_file_path to where the model lies");
+    throw bad_input(
+        fmt::format("the model came from memory, so its engine '{}' has no folder", name),
+        "set ep.context_file_path to where the model lies");
   }
   const Path folder = weakly_canonical(absolute(model).parent_path());
   const Path named = (folder / name).lexically_normal();
   const Path real = weakly_canonical(folder / name);
   if (Path(name).has_root_path() || !is_within(named, folder) ||
-      !(is_within(real, folder) || is_within(real, weakly_canonical(absolute(model)).parent_path()))) {
+      !(is_within(real, folder) ||
+        is_within(real, weakly_canonical(absolute(model)).parent_path()))) {
     throw bad_input(fmt::format("the context's file '{}' lies outside the model's folder", name),
                     "put it beside the model, or " + std::string(kDumpAgain));
   }
@@ -90,7 +92,8 @@ EngineFile read_context(const Node& node, const Settings& settings, const Path& 
   if (node.get<int64_t>("embed_mode", 1) == 1) {
     file = read_container(Blob(std::move(contents)), node.name());
   } else {
-    const Path path = file_beside(model_path.empty() ? settings.context_path : model_path, contents);
+    const Path path =
+        file_beside(model_path.empty() ? settings.context_path : model_path, contents);
     file = read_container(read_file(path, "context's engine"), path.string());
   }
   const Manifest& manifest = file.manifest.value();

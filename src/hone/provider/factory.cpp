@@ -70,7 +70,8 @@ class Factory final : public OrtEpFactory {
   void serve_sessions() {
     CreateEp = [](OrtEpFactory* own, const OrtHardwareDevice* const*,
                   const OrtKeyValuePairs* const* metadata, size_t count,
-                  const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** made) noexcept {
+                  const OrtSessionOptions* options, const OrtLogger* logger,
+                  OrtEp** made) noexcept {
       return guarded(logger, [&] {
         OrtKeyValuePairs* entries = nullptr;
         Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(options, &entries));
@@ -82,12 +83,12 @@ class Factory final : public OrtEpFactory {
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
       quietly(nullptr, [&] { delete static_cast<Provider*>(provider); });
     };
-    ValidateCompiledModelCompatibilityInfo = [](OrtEpFactory* own,
-                                                const OrtHardwareDevice* const* devices, size_t count,
-                                                const char* text,
-                                                OrtCompiledModelCompatibility* verdict) noexcept {
-      return guarded(self(own).logger_, [&] { *verdict = self(own).judge({devices, count}, text); });
-    };
+    ValidateCompiledModelCompatibilityInfo =
+        [](OrtEpFactory* own, const OrtHardwareDevice* const* devices, size_t count,
+           const char* text, OrtCompiledModelCompatibility* verdict) noexcept {
+          return guarded(self(own).logger_,
+                         [&] { *verdict = self(own).judge({devices, count}, text); });
+        };
   }
 
   void serve_memory() {
@@ -143,8 +144,9 @@ class Factory final : public OrtEpFactory {
 
   size_t offer(Hardware found, std::span<OrtEpDevice*> offers) {
     if (gpus_.size() > offers.size()) {
-      log_warning("ONNX Runtime takes only {} of the {} GPUs; choose them with CUDA_VISIBLE_DEVICES",
-                  offers.size(), gpus_.size());
+      log_warning(
+          "ONNX Runtime takes only {} of the {} GPUs; choose them with CUDA_VISIBLE_DEVICES",
+          offers.size(), gpus_.size());
     }
     const size_t count = std::min(std::max<size_t>(gpus_.size(), 1), offers.size());
     hardware_.clear();

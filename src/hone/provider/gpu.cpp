@@ -1,6 +1,6 @@
 #include "hone/provider/gpu.hpp"
 
-#include "hone/base/tensor.hpp"
+#include <utility>
 
 namespace hone::provider {
 namespace {
@@ -133,7 +133,8 @@ struct Queue final : OrtSyncStreamImpl {
   Queue(std::shared_ptr<Gpu> owner, void* users)
       : OrtSyncStreamImpl(),
         gpu(std::move(owner)),
-        stream(users != nullptr ? gpu->device->borrow_stream(users) : gpu->device->create_stream()) {
+        stream(users != nullptr ? gpu->device->borrow_stream(users)
+                                : gpu->device->create_stream()) {
     using Own = OrtSyncStreamImpl*;
     ort_version_supported = api_version();
     Release = [](Own own) noexcept { delete static_cast<Queue*>(own); };
@@ -160,6 +161,12 @@ Gpu::Gpu(int index)
       pinned_info(describe("HonePinned", index, OrtDeviceMemoryType_HOST_ACCESSIBLE)),
       memory([this](size_t size) { return device->allocate(size); }),
       pinned([this](size_t size) { return device->allocate_pinned(size); }) {}
+
+bool Gpu::holds(const OrtValue* tensor) const {
+  const OrtMemoryDevice* place = Ort::GetEpApi().Value_GetMemoryDevice(tensor);
+  return !is_on_host(place) &&
+         std::cmp_equal(Ort::GetEpApi().MemoryDevice_GetDeviceId(place), device->info().index);
+}
 
 std::shared_ptr<const Event> Gpu::mark_uses(Stream& stream,
                                             const std::vector<const void*>& addresses) {

@@ -14,6 +14,8 @@ namespace hone::provider {
 struct Gpu {
   explicit Gpu(int index);
 
+  /// Whether kernels on this GPU are meant to use the tensor where it is.
+  bool holds(const OrtValue* tensor) const;
   /// Keeps the memory at these addresses from reuse until the stream's present work is done.
   std::shared_ptr<const Event> mark_uses(Stream& stream, const std::vector<const void*>& addresses);
 
@@ -30,7 +32,8 @@ using Gpus = std::vector<std::shared_ptr<Gpu>>;
 std::shared_ptr<Gpu> gpu_of(const Gpus& gpus, const OrtMemoryDevice* memory);
 
 /// Null for memory that is not ours.
-OrtAllocator* create_allocator(const Gpus& gpus, const OrtMemoryInfo* info, const OrtLogger* logger);
+OrtAllocator* create_allocator(const Gpus& gpus, const OrtMemoryInfo* info,
+                               const OrtLogger* logger);
 void release_allocator(OrtAllocator* allocator);
 /// ONNX Runtime releases these two itself.
 OrtDataTransferImpl* create_transfer(const Gpus& gpus);

@@ -77,7 +77,8 @@ class Importer {
       model.opsets[standard_domain(domain)] = version;
     for (const Ort::ConstNode& node : graph.GetNodes()) read_node(node);
     std::vector<Value*> outputs;
-    for (const Ort::ConstValueInfo& output : graph.GetOutputs()) outputs.push_back(value_of(output));
+    for (const Ort::ConstValueInfo& output : graph.GetOutputs())
+      outputs.push_back(value_of(output));
     model.graph->set_outputs(outputs);
     return std::move(result_);
   }
@@ -137,7 +138,8 @@ class Importer {
       try {
         node.attributes[attribute.GetName()] = read_attribute(attribute);
       } catch (const Ort::Exception& error) {
-        return fmt::format("its attribute {} cannot be read: {}", attribute.GetName(), error.what());
+        return fmt::format("its attribute {} cannot be read: {}", attribute.GetName(),
+                           error.what());
       }
     }
     return std::nullopt;
@@ -156,7 +158,8 @@ Imported import_graph(Ort::ConstGraph graph, bool copy_weights) {
 
 // Not every release tells a provider the parent.
 bool is_body(Ort::ConstGraph graph) {
-  const auto main = graph.GetModelMetadata().GetGraphNameAllocated(Ort::AllocatorWithDefaultOptions());
+  const auto main =
+      graph.GetModelMetadata().GetGraphNameAllocated(Ort::AllocatorWithDefaultOptions());
   const auto is_outer = [](const Ort::ConstValueInfo& value) {
     return value != nullptr && value.IsFromOuterScope();
   };

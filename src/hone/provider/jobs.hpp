@@ -2,8 +2,8 @@
 
 // From what a session's options say of the whole model to the job for one of its parts.
 
-#include "hone/provider/settings.hpp"
 #include "hone/base/file.hpp"
+#include "hone/provider/settings.hpp"
 
 namespace hone::provider {
 

@@ -52,9 +52,10 @@ void report(const Partition& parted, const Model& model, const BackendInfo& back
 std::shared_ptr<Backend> Placement::open(BackendOptions options) const {
   if (!gpu) {
     if (!is_one_of(options.name, {"auto", "ort"})) {
-      throw Error(ErrorCode::Unavailable,
-                  {.cause = fmt::format("{} needs a GPU, and there is none: {}", options.name, no_gpu),
-                   .fix = "check that nvidia-smi shows one, or set backend to ort"});
+      throw Error(
+          ErrorCode::Unavailable,
+          {.cause = fmt::format("{} needs a GPU, and there is none: {}", options.name, no_gpu),
+           .fix = "check that nvidia-smi shows one, or set backend to ort"});
     }
     if (options.name == "auto") log_warning("the model runs on the CPU, as {}", no_gpu);
     options.name = "ort";
@@ -75,7 +76,8 @@ std::shared_ptr<Backend> Placement::open(BackendOptions options) const {
       return backend;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::Unavailable) throw;
-      log_info("{}", reasons.emplace_back(fmt::format("{} is unavailable: {}", name, error.summary())));
+      log_info("{}",
+               reasons.emplace_back(fmt::format("{} is unavailable: {}", name, error.summary())));
     }
   }
   throw Error(ErrorCode::Unavailable, {.cause = fmt::format("{}", fmt::join(reasons, "; ")),
@@ -209,9 +211,9 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused,
     const Ort::ConstNode node(fused[i]);
     const Model model = import_graph(graph, true).model;
     const std::vector<Node*> nodes = model.graph->nodes();
-    parts.push_back(is_context_node(*nodes.at(0))
-                        ? load_part(*nodes[0], node, graph.GetModelPath())
-                        : build_part(extract(model, nodes), node, graph.GetModelPath(), contexts[i]));
+    parts.push_back(is_context_node(*nodes.at(0)) ? load_part(*nodes[0], node, graph.GetModelPath())
+                                                  : build_part(extract(model, nodes), node,
+                                                               graph.GetModelPath(), contexts[i]));
   }
   for (size_t i = 0; i < parts.size(); ++i) {
     infos[i] = parts[i].release();
@@ -229,8 +231,9 @@ std::unique_ptr<Part> Provider::load_part(const Node& node, Ort::ConstNode fused
   if (wanted == "auto" && is_one_of(manifest.backend, {"tensorrt", "cuda", "ort"}))
     wanted = manifest.backend;
   if (wanted != manifest.backend) {
-    throw bad_input(fmt::format("the context '{}' is for {}, not {}", node.name(), manifest.backend, wanted),
-                    "leave out the option backend");
+    throw bad_input(
+        fmt::format("the context '{}' is for {}, not {}", node.name(), manifest.backend, wanted),
+        "leave out the option backend");
   }
   check_machine(node, manifest, {placement_.device_name(), backend()->info().version});
   const Wiring wiring{places_of(names_of(manifest.inputs), node.inputs(), fused.GetInputs()),
@@ -256,14 +259,15 @@ EngineFile Provider::unbuilt_context(const EngineSeries& series, const Job& job,
         fmt::format("{} cannot be dumped before it has run, as {}", job.subject.string(), obstacle),
         "give trt_profile_min_shapes, opt and max for that tensor, or samples in the option data");
   }
-  return make_engine_file(backend()->build(model, job.build), {.hone_version = hone_version(),
-                                                               .model_name = job.subject.string(),
-                                                               .backend = info.name,
-                                                               .backend_version = info.version,
-                                                               .device = info.device.value().name,
-                                                               .inputs = model.inputs(),
-                                                               .outputs = model.outputs(),
-                                                               .plugins = plugins_for(model, false)});
+  return make_engine_file(backend()->build(model, job.build),
+                          {.hone_version = hone_version(),
+                           .model_name = job.subject.string(),
+                           .backend = info.name,
+                           .backend_version = info.version,
+                           .device = info.device.value().name,
+                           .inputs = model.inputs(),
+                           .outputs = model.outputs(),
+                           .plugins = plugins_for(model, false)});
 }
 
 std::unique_ptr<Part> Provider::build_part(Model model, Ort::ConstNode fused,

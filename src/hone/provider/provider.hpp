@@ -20,8 +20,9 @@ struct Placement {
 
 /// The provider of one session.
 ///
-/// ONNX Runtime ignores a failure of GetCapability, and its Python package runs the model on the CPU
-/// if a provider cannot be created. So an error waits for Compile, which alone can stop a session.
+/// ONNX Runtime ignores a failure of GetCapability, and its Python package runs the model on the
+/// CPU if a provider cannot be created. So an error waits for Compile, which alone can stop a
+/// session.
 class Provider final : public OrtEp {
  public:
   Provider(Placement placement, size_t device_count, const Config& config, const OrtLogger* logger);
@@ -32,8 +33,8 @@ class Provider final : public OrtEp {
 
   void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support);
   std::vector<std::vector<const OrtNode*>> choose_groups(Ort::ConstGraph graph);
-  void compile(std::span<const OrtGraph*> graphs, const OrtNode** fused,
-               OrtNodeComputeInfo** infos, OrtNode** context_nodes);
+  void compile(std::span<const OrtGraph*> graphs, const OrtNode** fused, OrtNodeComputeInfo** infos,
+               OrtNode** context_nodes);
   std::unique_ptr<Part> load_part(const Node& node, Ort::ConstNode fused, const Path& model_path);
   std::unique_ptr<Part> build_part(Model model, Ort::ConstNode fused, const Path& model_path,
                                    Ort::Node& context_node);

@@ -75,45 +75,61 @@ std::unique_ptr<Runner::Lane> Runner::take_lane(size_t profile) {
   return lane;
 }
 
-// Returns the addresses that the work uses.
-std::vector<const void*> Runner::enqueue(Lane& lane, Request& request, Stream& stream) const {
-  Context& context = *lane.context;
-  std::vector<const void*> used;
+// ONNX Runtime's MemcpyFromHost leaves its result on the host when the reader is a plugin's node.
+void Runner::bind_inputs(Lane& lane, const Request& request, Stream& stream, Uses& uses) const {
   for (const TensorSpec& input : info().inputs) {
-    used.push_back(request.addresses.at(input.name));
-    context.set_input(input.name, {request.shapes.at(input.name), used.back()});
+    const Shape& shape = request.shapes.at(input.name);
+    const void* address = uses.addresses.emplace_back(request.addresses.at(input.name));
+    if (gpu_ && !gpu_->holds(request.kernel.GetInput(request.wiring.inputs.at(input.name).index))) {
+      const size_t size = byte_size(input.type, shape);
+      const auto& copy = uses.borrowed.emplace_back(
+          gpu_->memory.allocate(size), [this](void* block) { gpu_->memory.release(block); });
+      stream.copy(copy.get(), address, size);
+      address = uses.addresses.emplace_back(copy.get());
+    }
+    lane.context->set_input(input.name, {shape, address});
   }
-  if (lane.inputs != request.shapes) lane.outputs = context.output_shapes(stream);
+  if (lane.inputs == request.shapes) return;
+  lane.outputs = lane.context->output_shapes(stream);
   lane.inputs = request.shapes;
-  const auto allocate = [&](const Wiring::Place& place, const Shape& shape) {
-    void* address = request.kernel.GetOutput(place.index, shape).GetTensorMutableRawData();
-    used.push_back(address);
-    return std::pair(address, byte_size(place.type, shape));
-  };
+}
+
+void Runner::enqueue(Lane& lane, Request& request, Stream& stream, Uses& uses) const {
+  Context& context = *lane.context;
+  std::vector<std::string> to_copy;
   for (const auto& [name, place] : request.wiring.outputs) {
-    const auto [address, size] =
-        lane.outputs ? allocate(place, lane.outputs->at(name)) : std::pair<void*, size_t>();
-    context.set_output(name, address, size);
+    auto value = lane.outputs ? request.kernel.GetOutput(place.index, lane.outputs->at(name))
+                              : Ort::UnownedValue();
+    if (value == nullptr || (gpu_ && !gpu_->holds(value))) {
+      context.set_output(name, nullptr, 0);
+      to_copy.push_back(name);
+      continue;
+    }
+    void* address = value.GetTensorMutableRawData();
+    context.set_output(name, address, value.GetTensorSizeInBytes());
+    uses.addresses.push_back(address);
   }
   context.enqueue(stream);
-  if (lane.outputs) return used;
-  stream.synchronize();
-  for (const auto& [name, place] : request.wiring.outputs) {
+  if (!to_copy.empty()) stream.synchronize();
+  for (const std::string& name : to_copy) {
     const DeviceTensor result = context.output(name);
-    const auto [address, size] = allocate(place, result.shape);
-    stream.copy(address, result.data, size);
+    auto value = request.kernel.GetOutput(request.wiring.outputs.at(name).index, result.shape);
+    stream.copy(value.GetTensorMutableRawData(), result.data, value.GetTensorSizeInBytes());
+    uses.addresses.push_back(value.GetTensorRawData());
+    uses.writes_to_host |= gpu_ && !gpu_->holds(value);
   }
-  return used;
 }
 
 void Runner::run(Request& request) {
+  Uses uses;
   auto lane = take_lane(select_profile(info().profiles, request.shapes));
   void* handle = gpu_ ? request.kernel.GetGPUComputeStream() : nullptr;
   const auto stream = (gpu_ ? *gpu_->device : engine_->device()).borrow_stream(handle);
   if (lane->end) stream->wait(*lane->end);
-  const std::vector<const void*> used = enqueue(*lane, request, *stream);
-  if (gpu_) lane->end = gpu_->mark_uses(*stream, used);
-  if (handle == nullptr) stream->synchronize();
+  bind_inputs(*lane, request, *stream, uses);
+  enqueue(*lane, request, *stream, uses);
+  if (gpu_) lane->end = gpu_->mark_uses(*stream, uses.addresses);
+  if (handle == nullptr || uses.writes_to_host) stream->synchronize();
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(lane));
 }

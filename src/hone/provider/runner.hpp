@@ -56,9 +56,17 @@ class Runner {
     std::shared_ptr<const Event> end;
   };
 
+  /// The memory that one run's queued work uses.
+  struct Uses {
+    std::vector<const void*> addresses;
+    std::vector<std::shared_ptr<void>> borrowed;
+    bool writes_to_host = false;
+  };
+
   ShapeMap own_shapes(const ShapeMap& shapes) const;
   std::unique_ptr<Lane> take_lane(size_t profile);
-  std::vector<const void*> enqueue(Lane& lane, Request& request, Stream& stream) const;
+  void bind_inputs(Lane& lane, const Request& request, Stream& stream, Uses& uses) const;
+  void enqueue(Lane& lane, Request& request, Stream& stream, Uses& uses) const;
 
   std::shared_ptr<const Engine> engine_;
   std::shared_ptr<Gpu> gpu_;

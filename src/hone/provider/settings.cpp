@@ -75,9 +75,8 @@ class Options {
 std::vector<Profile> read_profiles(Options& options) {
   std::vector<Profile> profiles;
   std::vector<std::map<std::string, size_t>> counts;
-  for (const auto& [word, point] : {std::pair{"min", &ShapeRange::min},
-                                    {"opt", &ShapeRange::opt},
-                                    {"max", &ShapeRange::max}}) {
+  for (const auto& [word, point] :
+       {std::pair{"min", &ShapeRange::min}, {"opt", &ShapeRange::opt}, {"max", &ShapeRange::max}}) {
     const std::string option = fmt::format("trt_profile_{}_shapes", word);
     auto& count = counts.emplace_back();
     for (const std::string& item : options.list(option, ",")) {

@@ -6,9 +6,9 @@
 #include "hone/base/json.hpp"
 #include "hone/base/precision.hpp"
 #include "hone/data/seeded.hpp"
+#include "hone/graph/plugins.hpp"
 #include "hone/passes/folded_input.hpp"
 #include "hone/runtime/backend.hpp"
-#include "hone/graph/plugins.hpp"
 
 namespace hone {
 

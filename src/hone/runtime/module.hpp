@@ -16,8 +16,8 @@ struct Module {
   std::shared_ptr<Device> (*open_gpu)(int index) = nullptr;
 };
 
-/// Where Hone is a guest of ONNX Runtime: its OrtApiBase, which the ort module then uses rather than
-/// open a copy of its own. Else null.
+/// Where Hone is a guest of ONNX Runtime: its OrtApiBase, which the ort module then uses rather
+/// than open a copy of its own. Else null.
 void set_host_onnxruntime(const void* api_base);
 const void* host_onnxruntime();
 

@@ -84,9 +84,7 @@ class Exposure {
   }
 
  private:
-  bool is_rtx() const {
-    return file_.plan && file_.plan->header.is_rtx();
-  }
+  bool is_rtx() const { return file_.plan && file_.plan->header.is_rtx(); }
 
   // Null stands for unknown.
   void add(const char* what, Json exposed, const std::string& detail) {
@@ -125,9 +123,8 @@ class Exposure {
                       : fmt::format("{} nodes are listed", nodes.size()));
     const std::optional<uint64_t> stated = file_.plan.value().header.weight_bytes;
     add("weights", true,
-        fmt::format(
-            "{}{}, as plain numbers in the layouts of TensorRT's kernels", stated ? "" : "up to ",
-            format_bytes(stated.value_or(file_.bytes.size()))));
+        fmt::format("{}{}, as plain numbers in the layouts of TensorRT's kernels",
+                    stated ? "" : "up to ", format_bytes(stated.value_or(file_.bytes.size()))));
   }
 
   // What a back end derives from a binding's name, or makes up itself, tells nothing.

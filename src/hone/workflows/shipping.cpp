@@ -44,7 +44,7 @@ Manifest anonymous_manifest(const Manifest& whole) {
                     .engine_hash = whole.engine_hash,
                     .folds = whole.folds,
                     .anonymized = true,
-.plugins = whole.plugins};
+                    .plugins = whole.plugins};
   Json& verification = manifest.results["verification"] = {{"status", whole.status()}};
   if (whole.timing_only()) verification["reason"] = "timing only";
   for (const char* key : {"limits", "samples", "approximations"}) {

@@ -133,7 +133,8 @@ class GpuDevice final : public Device {
   }
   std::unique_ptr<Stream> borrow_stream(void* handle) const override {
     return std::make_unique<GpuStream>(
-        info_.index, Owned<cudaStream_t>(static_cast<cudaStream_t>(handle), [](cudaStream_t) {}), true);
+        info_.index, Owned<cudaStream_t>(static_cast<cudaStream_t>(handle), [](cudaStream_t) {}),
+        true);
   }
   std::optional<uint64_t> used_memory() const override {
     activate();

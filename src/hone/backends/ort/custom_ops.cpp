@@ -28,7 +28,8 @@ OrtStatus* as_status(const auto& work) noexcept {
   }
 }
 
-std::optional<Attribute> read_attribute(Ort::ConstKernelInfo info, const plugin::Parameter& wanted) {
+std::optional<Attribute> read_attribute(Ort::ConstKernelInfo info,
+                                        const plugin::Parameter& wanted) {
   try {
     switch (wanted.kind) {
       case plugin::Kind::Int:
@@ -91,9 +92,8 @@ CustomOps::Variant::Variant(const plugin::Operator& described, DType real_type)
   GetOutputTypeCount = [](Op own) { return self(own).op.outputs.size; };
   GetInputType = [](Op own, size_t i) { return element_type(own, self(own).op.inputs[i]); };
   GetOutputType = [](Op own, size_t i) { return element_type(own, self(own).op.outputs[i]); };
-  GetInputCharacteristic = GetOutputCharacteristic = [](Op, size_t) {
-    return INPUT_OUTPUT_REQUIRED;
-  };
+  GetInputCharacteristic =
+      GetOutputCharacteristic = [](Op, size_t) { return INPUT_OUTPUT_REQUIRED; };
   GetInputMemoryType = [](Op, size_t) { return OrtMemTypeDefault; };
   CreateKernelV2 = create_kernel;
   KernelComputeV2 = compute;

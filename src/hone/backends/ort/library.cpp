@@ -29,7 +29,8 @@ Library open_library() {
   const auto* base = static_cast<const OrtApiBase*>(host_onnxruntime());
   const bool hosts = base != nullptr;
   try {
-    if (!hosts) base = SharedLibrary(library_path()).symbol<decltype(OrtGetApiBase)>("OrtGetApiBase")();
+    if (!hosts)
+      base = SharedLibrary(library_path()).symbol<decltype(OrtGetApiBase)>("OrtGetApiBase")();
   } catch (const Error& error) {
     throw Error(ErrorCode::Unavailable,
                 {.cause = "ONNX Runtime cannot be loaded: " + error.summary(),

@@ -112,7 +112,8 @@ OpenSession open_session(const Model& model, const Providers& providers,
     open.custom_ops = std::make_unique<CustomOps>();
     for (const Ort::CustomOpDomain& domain : open.custom_ops->domains()) options.Add(domain);
   }
-  open.session = Ort::Session(providers.environment(), split.proto.data(), split.proto.size(), options);
+  open.session =
+      Ort::Session(providers.environment(), split.proto.data(), split.proto.size(), options);
   if (track) check_assignment(open.session, providers);
   return open;
 }

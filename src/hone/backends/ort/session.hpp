@@ -3,8 +3,8 @@
 #include <utility>
 #include <vector>
 
-#include "hone/backends/ort/providers.hpp"
 #include "hone/backends/ort/custom_ops.hpp"
+#include "hone/backends/ort/providers.hpp"
 
 namespace hone::ort {
 

@@ -197,8 +197,9 @@ std::vector<UnsupportedNode> find_unsupported(const Model& model) {
     const nvinfer1::ITensor& input = *network.definition().getInput(i);
     if (!input.isShapeTensor()) continue;
     for (const Use& use : values.at(input.getName())->uses()) {
-      found.push_back({use.node->name(), use.node->op,
-                       fmt::format("the values of the input '{}' decide a shape", input.getName())});
+      found.push_back(
+          {use.node->name(), use.node->op,
+           fmt::format("the values of the input '{}' decide a shape", input.getName())});
     }
   }
   return found;

@@ -80,7 +80,10 @@ class PlanContext final : public Context {
       require(context_->setOptimizationProfileAsync(profile, native(stream)));
     for (const auto& [name, input] : inputs_) {
       require(context_->setInputShape(name.c_str(), to_native(input.shape)));
-      require(context_->setInputTensorAddress(name.c_str(), input.data));
+      // TensorRT wants an address even for an empty tensor.
+      const bool lacks = input.data == nullptr && element_count(input.shape) == 0;
+      require(
+          context_->setInputTensorAddress(name.c_str(), lacks ? spare_.reserve(0) : input.data));
     }
     require(context_->inferShapes(0, nullptr) == 0);
   }
@@ -170,6 +173,7 @@ class PlanContext final : public Context {
 
   const PlanEngine& owner_;
   std::map<std::string, Output> results_;
+  Output spare_{owner_.device()};
   std::unique_ptr<nvinfer1::IExecutionContext> context_;
   Stream::Replay replay_;
   size_t launches_ = 0;

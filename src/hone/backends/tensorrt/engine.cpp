@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "hone/base/hash.hpp"
 #include "hone/backends/tensorrt/plugins.hpp"
+#include "hone/base/hash.hpp"
 
 namespace hone::tensorrt {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "hone/backends/tensorrt/plugins.hpp"
 #include "hone/base/text.hpp"
 #include "hone/graph/onnx.hpp"
 #include "hone/passes/emulate.hpp"
 #include "hone/passes/legalize.hpp"
 #include "hone/passes/reorder.hpp"
-#include "hone/backends/tensorrt/plugins.hpp"
 
 namespace hone::tensorrt {
 namespace {
@@ -45,10 +45,11 @@ void check_plain_name(const Model& model) {
   try {
     [[maybe_unused]] const SharedLibrary found(kName);
   } catch (const Error&) {
-    throw Error(ErrorCode::Unavailable,
-                {.cause = fmt::format("for plugins, {} needs its library under the name {} too",
-                                      to_string(library_version()), kName),
-                 .fix = fmt::format("in the folder of its libraries, run: ln -s {0}.1 {0}", kName)});
+    throw Error(
+        ErrorCode::Unavailable,
+        {.cause = fmt::format("for plugins, {} needs its library under the name {} too",
+                              to_string(library_version()), kName),
+         .fix = fmt::format("in the folder of its libraries, run: ln -s {0}.1 {0}", kName)});
   }
 }
 

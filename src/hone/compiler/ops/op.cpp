@@ -16,9 +16,7 @@ size_t Op::axis(int64_t fallback) const {
 std::vector<Number> Op::numbers(size_t index) const {
   if (!optional(index) || inputs[index]->size() == 0) return {};
   const auto values = known_values(inputs[index]);
-  if (!values)
-    throw unsupported(fmt::format("'{}' must follow from shapes and constants, and depends on data",
-                                  node.input(index)->name()));
+  if (!values) throw shape_from_data(*node.input(index));
   return *values;
 }
 
@@ -32,6 +30,11 @@ Shape Op::integers(const std::string& name, size_t index) const {
 }
 
 Error unsupported(const std::string& what) { return {ErrorCode::Unsupported, {.cause = what}}; }
+
+Error shape_from_data(const Value& input) {
+  return unsupported(
+      fmt::format("'{}' must follow from shapes and constants, and depends on data", input.name()));
+}
 
 void require(bool holds, const std::string& what) {
   if (!holds) throw bad_input(what, "check the input shapes");

@@ -68,6 +68,8 @@ Rules quantization_rules();
 Results custom_operator(const Op& op, const plugin::Operator& described);
 
 Error unsupported(const std::string& what);
+/// For an input that decides a shape.
+Error shape_from_data(const Value& input);
 /// Throws an error about shapes unless `holds`.
 void require(bool holds, const std::string& what);
 /// Refuses a node that is to turn large numbers into NaN in FP8.
