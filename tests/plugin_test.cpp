@@ -216,6 +216,12 @@ TEST_F(GeluPlugin, ItBuildsIntoATensorRtPlan) {
   EXPECT_THAT(contents(path("e.plan")), HasSubstr("Hone.example.Gelu"));
   report("build m.onnx -p fp16" + flags);
   EXPECT_THAT(contents(path("e.plan")), HasSubstr("Hone.custom.Halves"));
+
+  save("own.onnx", model_of("(float[N] x) => (float[N] y) { a = Abs(x) y = custom.Passage(a) }"));
+  EXPECT_THAT(refusal("build own.onnx" + flags), HasSubstr("Passage"));
+  const std::string own = fmt::format(" --plugin '{}'", library("tensorrt_plugin").string());
+  EXPECT_EQ(report("build own.onnx" + flags + own + own)["verification"]["status"], "unverified");
+  EXPECT_THAT(contents(path("e.plan.json")), HasSubstr("libtensorrt_plugin.so"));
 }
 
 }  // namespace hone::test

@@ -3,7 +3,7 @@
 import sys
 import unittest
 
-from support.hosting import RELEASE, ProviderTest, np, ort
+from support.hosting import ProviderTest, np, ort
 
 try:
     import torch
@@ -16,12 +16,10 @@ BUSY_CYCLES = 400_000_000
 
 def bind(session, x, y):
     binding = session.io_binding()
-    if RELEASE >= 32:
-        binding.bind_ortvalue_input("x", ort.OrtValue.from_dlpack(x))
-        binding.bind_ortvalue_output("y", ort.OrtValue.from_dlpack(y))
-    else:
-        binding.bind_input("x", "cuda", 0, np.float32, x.shape, x.data_ptr())
-        binding.bind_output("y", "cuda", 0, np.float32, y.shape, y.data_ptr())
+    # Before 1.32, the public bind_input cannot name NVIDIA's GPUs in a package without CUDA.
+    inner, device = binding._iobinding, ort.OrtDevice.make("gpu", 0, 0x10DE)._get_c_device()
+    inner.bind_input("x", device, np.float32, x.shape, x.data_ptr())
+    inner.bind_output("y", device, np.float32, y.shape, y.data_ptr())
     return binding
 
 
@@ -43,7 +41,7 @@ class BesideTorch(ProviderTest):
                     torch.cuda._sleep(BUSY_CYCLES)
                     x.copy_(fresh)
                     session.run_with_iobinding(binding, queued)
-                    if turn > 1 and RELEASE >= 32:
+                    if turn > 1:
                         self.assertFalse(stream.query(), "the run waited for the stream")
                     result = y.cpu().numpy()
                 self.assert_close([result], plain.run(None, inputs))

@@ -72,6 +72,10 @@ def session_options(fallback=False, config=None, device=0, **options):
     return settings
 
 
+def dumping(path, embed):
+    return {"ep.context_enable": 1, "ep.context_file_path": path, "ep.context_embed_mode": embed}
+
+
 @contextmanager
 def captured(lines):
     """Adds what the process writes to standard error meanwhile to `lines`."""

@@ -179,7 +179,7 @@ std::vector<Tensor> CustomCall::reference(std::vector<Tensor> inputs) const {
   for (Tensor& input : inputs) {
     types.push_back(input.type());
     if (op_->inputs[read.size()] == plugin::Type::Real) input = cast(input, DType::Float32);
-    read.push_back({input.type(), input.shape(), input.bytes().data()});
+    read.push_back({input.type(), input.shape(), input.values<char>().data()});
   }
   types = output_types(types);
   CustomTensors written = outputs(read);

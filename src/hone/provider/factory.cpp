@@ -77,7 +77,8 @@ class Factory final : public OrtEpFactory {
         Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(options, &entries));
         const Config config = config_of(Ort::KeyValuePairs(entries));
         const size_t index = std::stoul(config_of(metadata[0]).at(kIndexKey));
-        *made = new Provider(self(own).placement(index), count, config, logger);
+        *made =
+            std::make_unique<Provider>(self(own).placement(index), count, config, logger).release();
       });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "hone/base/error.hpp"
+
 namespace hone::provider {
 namespace {
 
@@ -17,6 +19,11 @@ bool is_pinned(const OrtMemoryDevice* memory) {
 bool is_on_host(const OrtMemoryDevice* memory) {
   return Ort::GetEpApi().MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_CPU ||
          is_pinned(memory);
+}
+
+// As it does for "cuda" in the Python packages of 1.23 and 1.24 that are built without CUDA.
+bool lacks_vendor(const OrtMemoryDevice* memory) {
+  return !is_on_host(memory) && Ort::GetEpApi().MemoryDevice_GetVendorId(memory) == 0;
 }
 
 struct Allocator final : OrtAllocator {
@@ -71,6 +78,12 @@ struct Transfer final : OrtDataTransferImpl {
   void copy(Ort::ConstValue source, Ort::UnownedValue target, OrtSyncStream* queue) const {
     const OrtMemoryDevice* from = Ort::GetEpApi().Value_GetMemoryDevice(source);
     const OrtMemoryDevice* to = Ort::GetEpApi().Value_GetMemoryDevice(target);
+    if (lacks_vendor(from) || lacks_vendor(to)) {
+      throw bad_input(
+          "this ONNX Runtime takes \"cuda\" for another device than Hone's GPU, and would bind a "
+          "copy that later changes do not reach",
+          "make an OrtValue on \"gpu\" with vendor_id=0x10DE, or use a newer ONNX Runtime");
+    }
     const auto gpu = gpu_of(gpus, is_on_host(to) && gpu_of(gpus, from) ? from : to);
     const std::vector<const void*> addresses{source.GetTensorRawData(), target.GetTensorRawData()};
     void* handle = queue != nullptr ? Ort::GetApi().SyncStream_GetHandle(queue) : nullptr;
@@ -145,9 +158,11 @@ struct Queue final : OrtSyncStreamImpl {
     OnSessionRunEnd = [](Own) noexcept -> OrtStatus* { return nullptr; };
     CreateNotification = [](Own own, OrtSyncNotificationImpl** made) noexcept {
       const auto& self = static_cast<Queue&>(*own);
-      return guarded(nullptr, [&] { *made = new Notification(self.gpu, self.stream->handle()); });
+      return guarded(nullptr, [&] { *made = self.notification(); });
     };
   }
+
+  Notification* notification() const { return new Notification(gpu, stream->handle()); }
 
   std::shared_ptr<Gpu> gpu;
   std::unique_ptr<Stream> stream;
@@ -180,11 +195,10 @@ std::shared_ptr<const Event> Gpu::mark_uses(Stream& stream,
 
 std::shared_ptr<Gpu> gpu_of(const Gpus& gpus, const OrtMemoryDevice* memory) {
   const OrtEpApi& api = Ort::GetEpApi();
-  // A Python package that is built without CUDA gives its "cuda" device no vendor.
   const uint32_t vendor = api.MemoryDevice_GetVendorId(memory);
   const uint32_t index = api.MemoryDevice_GetDeviceId(memory);
   const bool ours = api.MemoryDevice_GetDeviceType(memory) == OrtMemoryInfoDeviceType_GPU &&
-                    (vendor == kNvidia || vendor == 0) && index < gpus.size();
+                    (vendor == kNvidia || lacks_vendor(memory)) && index < gpus.size();
   return ours ? gpus[index] : nullptr;
 }
 

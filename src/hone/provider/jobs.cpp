@@ -93,8 +93,8 @@ Job job_for(const Model& part, const std::string& name, const Settings& settings
     if (profile && std::ranges::count(job.build.profiles, *profile) == 0)
       job.build.profiles.push_back(std::move(*profile));
   }
-  if (!job.data.data.empty() &&
-      !(reads_only(part, inputs) && part.inputs().size() == inputs.size())) {
+  const bool whole = reads_only(part, inputs) && part.inputs().size() == inputs.size();
+  if (!job.data.data.empty() && !whole) {
     log_warning("the data is for the model's inputs, so {} gets seeded ones", name);
     job.data.data.clear();
   }

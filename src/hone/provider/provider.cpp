@@ -219,6 +219,7 @@ void Provider::compile(std::span<const OrtGraph*> graphs, const OrtNode** fused,
     infos[i] = parts[i].release();
     if (settings_.dumps) context_nodes[i] = contexts[i].release();
   }
+  release_free_memory();
 }
 
 std::unique_ptr<Part> Provider::load_part(const Node& node, Ort::ConstNode fused,

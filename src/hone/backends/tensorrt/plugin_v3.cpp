@@ -78,7 +78,7 @@ class Plugin final : public nvinfer1::IPluginV3,
   }
   IPluginV3* clone() noexcept override {
     IPluginV3* copy = nullptr;
-    attempt([&] { copy = new Plugin(call_); });
+    attempt([&] { copy = std::make_unique<Plugin>(call_).release(); });
     return copy;
   }
 
@@ -192,7 +192,8 @@ class Creator final : public nvinfer1::IPluginCreatorV3One {
       ensure(fields != nullptr && fields->nbFields == 1, "a plugin lacks its attributes");
       const std::string_view text(static_cast<const char*>(fields->fields->data),
                                   fields->fields->length);
-      made = new Plugin(CustomCall::decode(op_, text.substr(0, text.find('\0'))));
+      made = std::make_unique<Plugin>(CustomCall::decode(op_, text.substr(0, text.find('\0'))))
+                 .release();
     });
     return made;
   }
