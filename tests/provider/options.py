@@ -59,7 +59,8 @@ class Options(ProviderTest):
         from onnxruntime.quantization import calibrate, write_calibration_table
 
         model = self.save(
-            """(float[8,64] x) => (float[8,64] y) { a = MatMul(x, w1)  b = Relu(a)  y = MatMul(b, w2) }""",
+            """(float[8,64] x) => (float[8,64] y) {
+                 a = MatMul(x, w1)  b = Relu(a)  y = MatMul(b, w2) }""",
             w1=(64, 64),
             w2=(64, 64),
         )
