@@ -1,8 +1,11 @@
 cmake_minimum_required(VERSION 3.24...3.27)
-project(hone VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(hone VERSION ${version} LANGUAGES C CXX)
 
 option(HONE_TESTS "Build the tests" ON)
 option(HONE_GPU "Build the GPU modules when a CUDA toolkit is found" ON)
+option(HONE_PYTHON_MODULE "Build the Python module when nanobind is found" ON)
 option(HONE_WERROR "Treat compiler warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -21,7 +24,10 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 
 include(cmake/Dependencies.cmake)
 add_subdirectory(src/hone)
-add_subdirectory(examples)
+include(cmake/Install.cmake)
+if(NOT SKBUILD)
+  add_subdirectory(examples)
+endif()
 if(HONE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -11,3 +11,6 @@ if(CUDAToolkit_NVCC_EXECUTABLE)
 else()
   message(STATUS "Hone: no nvcc, so the GELU plugin is NOT compiled")
 endif()
+
+add_executable(run_engine cpp/run_engine.cpp)
+target_link_libraries(run_engine PRIVATE hone::hone)

@@ -42,6 +42,27 @@ target_precompile_headers(hone_tests PRIVATE <gmock/gmock.h> <fmt/format.h> <nlo
 add_dependencies(hone_tests hone_cli idle_provider fake_nvml test_plugin)
 gtest_discover_tests(hone_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
+# The parsers are compiled once more, with the sanitizers; the rest comes from the library.
+set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+include(CheckLinkerFlag)
+check_linker_flag(CXX "${sanitizers}" HONE_HAS_SANITIZERS)
+if(HONE_HAS_SANITIZERS)
+  set(parsers base/shape base/tensor base/text compiler/store data/arrays data/box_labels
+      data/calibration_cache data/calibration_table data/image data/labels data/npy measure/jetson
+      runtime/engine_file runtime/manifest runtime/plan runtime/profile_request)
+  list(TRANSFORM parsers REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/hone/\\0.cpp")
+  add_library(checked_parsers OBJECT ${parsers})
+  set_target_properties(checked_parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_include_directories(checked_parsers SYSTEM PRIVATE ${FLATBUFFERS_INCLUDE_DIR})
+  target_link_libraries(checked_parsers PUBLIC hone libjpeg-turbo::turbojpeg PNG::PNG libzip::zip)
+  target_compile_options(checked_parsers PUBLIC -O0 -g1 -D_GLIBCXX_ASSERTIONS ${sanitizers})
+  add_executable(hone_fuzz fuzz.cpp)
+  target_link_libraries(hone_fuzz PRIVATE checked_parsers)
+  target_link_options(hone_fuzz PRIVATE ${sanitizers})
+  target_compile_definitions(hone_fuzz PRIVATE HONE_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+  add_test(NAME Fuzz COMMAND hone_fuzz)
+endif()
+
 # These need Python packages, and report a skip without them.
 find_program(HONE_PYTHON python python3 HINTS ${PROJECT_SOURCE_DIR}/.deps/python/bin)
 function(python_test name file)
@@ -52,6 +73,9 @@ endfunction()
 python_test(OnnxNodeTests onnx_node_tests.py)
 python_test(ReportSchema report_schema.py)
 python_test(TritonExport triton_export.py)
+python_test(PythonModule python_module.py)
+python_test(Examples examples.py)
+set_tests_properties(Examples PROPERTIES ENVIRONMENT HONE_TEST_CMAKE=${CMAKE_COMMAND})
 set_tests_properties(OnnxNodeTests PROPERTIES COST 100)
 
 # The provider, in each release that scripts/test has installed and on each kind of device.

@@ -1,6 +1,11 @@
 set(layers base graph passes data runtime compiler measure report workflows)
 list(TRANSFORM layers APPEND /*.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layers})
+if(WIN32)
+  list(FILTER sources EXCLUDE REGEX "/base/posix/")
+else()
+  list(FILTER sources EXCLUDE REGEX "/base/windows/")
+endif()
 
 add_library(hone SHARED ${sources})
 add_library(hone::hone ALIAS hone)
@@ -44,8 +49,16 @@ set_source_files_properties(compiler/program.cpp report/html.cpp workflows/trito
 add_subdirectory(backends)
 add_subdirectory(provider)
 
+# The Python module reads its keywords as the command reads its flags.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(hone_cli ${cli_sources})
+list(FILTER cli_sources EXCLUDE REGEX "/main.cpp$")
+add_library(hone_commands STATIC ${cli_sources})
+target_link_libraries(hone_commands PUBLIC hone CLI11::CLI11)
+add_executable(hone_cli cli/main.cpp)
 set_target_properties(hone_cli PROPERTIES OUTPUT_NAME hone)
-target_link_libraries(hone_cli PRIVATE hone CLI11::CLI11)
+target_link_libraries(hone_cli PRIVATE hone_commands)
 add_dependencies(hone_cli hone_modules)
+
+if(HONE_PYTHON_MODULE)
+  add_subdirectory(python)
+endif()

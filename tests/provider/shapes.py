@@ -42,8 +42,7 @@ class Shapes(ProviderTest):
 
     def test_a_model_that_takes_only_some_sizes(self):
         model = self.save(
-            "(float[N] x) => (float[M,4] y) <int64[2] s = {-1, 4}> {"
-            "a = Abs(x)  y = Reshape(a, s) }"
+            "(float[N] x) => (float[M,4] y) <int64[2] s = {-1, 4}> {a = Abs(x)  y = Reshape(a, s) }"
         )
         session = self.open(model)
         for size in 8, 20, 12, 4:

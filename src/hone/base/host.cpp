@@ -1,8 +1,5 @@
 #include "hone/base/host.hpp"
 
-#include <fmt/format.h>
-#include <sys/utsname.h>
-
 #include <algorithm>
 #include <fstream>
 
@@ -66,12 +63,6 @@ std::optional<uint64_t> resident_memory() { return kibibytes("/proc/self/status"
 std::string cpu_name() {
   if (const auto name = entry_of("/proc/cpuinfo", "model name")) return *name;
   return read_setting("/proc/device-tree/model").value_or("CPU");
-}
-
-std::string system_name() {
-  utsname name{};
-  uname(&name);
-  return fmt::format("{} {} {}", name.sysname, name.release, name.machine);
 }
 
 }  // namespace hone

@@ -38,6 +38,9 @@ class Child {
   void kill();
 
  private:
+  /// Adds to `unread_`, or closes the pipe at its end. False if nothing happens within `seconds`.
+  bool receive(double seconds);
+
   int id_ = -1;
   int pipe_ = -1;
   std::string unread_;

@@ -1,13 +1,23 @@
 #include "hone/base/tensor.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <span>
+
+#include "hone/base/limits.hpp"
+#include "hone/base/text.hpp"
 
 namespace hone {
 namespace {
 
 Blob allocate(size_t size) {
+  if (size > kMostTensorBytes) {
+    throw bad_input(fmt::format("a tensor of {} is beyond the limit of {}", format_bytes(size),
+                                format_bytes(kMostTensorBytes)),
+                    "use smaller shapes; a file that asks for this may be damaged");
+  }
   const std::shared_ptr<char[]> memory(new char[std::max<size_t>(size, 1)]);
   return {memory, memory.get(), size};
 }

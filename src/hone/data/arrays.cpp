@@ -10,6 +10,8 @@
 
 #include "hone/base/convert.hpp"
 #include "hone/base/file.hpp"
+#include "hone/base/limits.hpp"
+#include "hone/base/text.hpp"
 
 namespace hone {
 namespace {
@@ -78,6 +80,8 @@ StoredArrays open_npz(const Path& path) {
   zip_t* opened = zip_open(path.string().c_str(), ZIP_RDONLY, nullptr);
   if (opened == nullptr) throw unreadable(path.string(), "it is no complete zip archive");
   const std::shared_ptr<zip_t> archive(opened, zip_discard);
+  const uint64_t allowed = std::max(kFreeExpansionBytes, kMostExpansion * file_size(path));
+  uint64_t expanded = 0;
   StoredArrays arrays;
   for (zip_int64_t i = 0; i < zip_get_num_entries(opened, 0); ++i) {
     zip_stat_t stat;
@@ -85,6 +89,12 @@ StoredArrays open_npz(const Path& path) {
       throw unreadable(path.string(), zip_strerror(opened));
     const std::string name = stat.name;
     if (!name.ends_with(".npy") || name.starts_with("__MACOSX/")) continue;
+    if (stat.size > allowed - expanded) {
+      throw bad_input(fmt::format("'{}' expands to more than {}, the limit for its size",
+                                  path.string(), format_bytes(allowed)),
+                      "save it uncompressed with numpy.savez, or as several files");
+    }
+    expanded += stat.size;
     const std::string source = path.string() + ":" + name;
     arrays.emplace(name.substr(0, name.size() - 4),
                    open_npy(ZipEntry{archive, stat, source}, stat.size, source));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <fstream>
 
 #include "hone/base/file.hpp"
@@ -57,8 +58,9 @@ std::vector<Box> BoxLabels::read_yolo(const Row& row) const {
     for (const auto piece : split(without_bom(line), " \t\r"))
       v.push_back(static_cast<float>(parse_real(piece).value_or(-1)));
     if (v.empty()) continue;
-    if (v.size() != 5 || std::ranges::min(v) < 0 ||
-        *std::max_element(v.begin() + 1, v.end()) > 1.01F) {
+    const auto is_share = [](float value) { return value >= 0 && value <= 1.01F; };
+    const bool is_class = v[0] >= 0 && v[0] < 1e9F && v[0] == std::floor(v[0]);
+    if (v.size() != 5 || !is_class || !std::all_of(v.begin() + 1, v.end(), is_share)) {
       throw bad_input(
           fmt::format("the line '{}' of '{}' is not a box", line, path.string()),
           "write 'class x y width height', with the centre and size as shares of the image");

@@ -11,12 +11,11 @@
 
 #include "hone/base/error.hpp"
 #include "hone/base/file.hpp"
+#include "hone/base/limits.hpp"
 #include "hone/base/text.hpp"
 
 namespace hone {
 namespace {
-
-constexpr size_t kMostPixels = size_t{1} << 28;
 
 Error undecodable(const Path& path, std::string_view reason) {
   return bad_input(fmt::format("the image '{}' cannot be decoded: {}", path.string(), reason),
@@ -73,12 +72,13 @@ Image decode_jpeg(std::string_view bytes, const Path& path) {
       throw undecodable(path, reason);
     }
   };
+  check(tj3Set(decoder.get(), TJPARAM_SCANLIMIT, kMostJpegScans));
   check(tj3DecompressHeader(decoder.get(), data, bytes.size()));
   Image image{.width = static_cast<size_t>(tj3Get(decoder.get(), TJPARAM_JPEGWIDTH)),
               .height = static_cast<size_t>(tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT))};
   const size_t count = image.width * image.height;
   if (image.width > 65535 || count > kMostPixels)
-    throw undecodable(path, "its size is missing or too large");
+    throw undecodable(path, "its size is missing, or beyond the limit of 2^28 pixels");
   const int space = tj3Get(decoder.get(), TJPARAM_COLORSPACE);
   const bool inks = space == TJCS_CMYK || space == TJCS_YCCK;
   image.pixels.resize(count * (inks ? 4 : 3));
@@ -119,7 +119,8 @@ bool read_png_rows(png_structp png, png_infop info, PngState& state) {
   Image& image = state.image;
   image.width = png_get_image_width(png, info);
   image.height = png_get_image_height(png, info);
-  if (image.width * image.height > kMostPixels) png_error(png, "it is too large");
+  if (image.width * image.height > kMostPixels)
+    png_error(png, "it is beyond the limit of 2^28 pixels");
   image.pixels.resize(3 * image.width * image.height);
   for (size_t row = 0; row < passes * image.height; ++row) {
     png_read_row(png, &image.pixels[3 * image.width * (row % image.height)], nullptr);

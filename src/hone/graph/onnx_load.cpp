@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <google/protobuf/io/coded_stream.h>
 #include <onnx/defs/parser.h>
 #include <onnx/inliner/inliner.h>
 
@@ -7,6 +8,7 @@
 
 #include "hone/base/bytes.hpp"
 #include "hone/base/file.hpp"
+#include "hone/base/limits.hpp"
 #include "hone/base/log.hpp"
 #include "hone/graph/custom_call.hpp"
 #include "hone/graph/onnx.hpp"
@@ -15,6 +17,15 @@
 
 namespace hone {
 namespace {
+
+// Whether the bytes would do, were protobuf to go deeper than it does.
+bool is_only_too_deep(std::string_view bytes) {
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(&bytes.front()),
+                                                static_cast<int>(bytes.size()));
+  stream.SetRecursionLimit(1000);
+  onnx::ModelProto proto;
+  return proto.ParseFromCodedStream(&stream) && proto.has_graph() && proto.opset_import_size() > 0;
+}
 
 onnx::ModelProto parse_bytes(std::string_view bytes, const std::string& source) {
   if (bytes.size() > INT_MAX) {
@@ -25,6 +36,7 @@ onnx::ModelProto parse_bytes(std::string_view bytes, const std::string& source) 
   onnx::ModelProto proto;
   if (proto.ParseFromString(bytes) && proto.has_graph() && proto.opset_import_size() > 0)
     return proto;
+  if (!bytes.empty() && is_only_too_deep(bytes)) throw nested_too_deeply();
   if (bytes.starts_with("PK")) {
     throw bad_input(
         fmt::format("'{}' is a zip archive, such as a PyTorch checkpoint, not an ONNX model",
@@ -109,6 +121,7 @@ void inline_functions(onnx::ModelProto& proto) {
 }
 
 Model import_model(onnx::ModelProto proto, const ExternalFiles& files, bool trace = false) {
+  check_extent(proto);
   sort_nodes(proto);
   inline_functions(proto);
   Model model = from_proto(proto, files);

@@ -22,6 +22,10 @@ void write_tensor(const Tensor& tensor, onnx::TensorProto& proto);
 void read_type(const onnx::TypeProto& proto, Value& value);
 void write_value_info(const Value& value, onnx::ValueInfoProto& proto);
 
+/// Throws if bodies and calls of functions nest too deeply, or would inline to too many nodes.
+void check_extent(const onnx::ModelProto& proto);
+Error nested_too_deeply();
+
 /// Sorts the nodes of the graph, its bodies and the functions so that writers precede readers.
 void sort_nodes(onnx::ModelProto& proto);
 

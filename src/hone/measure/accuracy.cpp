@@ -114,6 +114,10 @@ void Comparison::add(const Batch& batch, TensorMap reference, TensorMap candidat
     meters_[i].add(reference.at(outputs_[i]), candidate.at(outputs_[i]));
     alike &= reference.at(outputs_[i]).shape() == candidate.at(outputs_[i]).shape();
   }
+  if (options_.task == Task::Custom) {
+    if (!metric_) metric_ = make_custom_metric(options_.scorer, outputs_);
+    return metric_->add(batch.rows, reference, candidate);
+  }
   if (!alike) return;
   if (!std::exchange(started_, true)) {
     metric_ = make_metric(options_.task, outputs_, reference, batch.rows.size(), options_.labels);

@@ -17,6 +17,8 @@ struct AccuracyOptions {
   Task task = Task::Auto;
   Path labels;
   std::optional<int64_t> row_axis;
+  /// For Task::Custom.
+  Scorer scorer;
 };
 
 struct Accuracy {

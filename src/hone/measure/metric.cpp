@@ -44,7 +44,7 @@ Task guess_task(const std::string& name, const Tensor& output, bool labelled) {
 
 }  // namespace
 
-std::string to_string(Task task) { return name_of(kTasks, task); }
+std::string to_string(Task task) { return task == Task::Custom ? "custom" : name_of(kTasks, task); }
 
 Task parse_task(std::string_view name) { return parse_name(kTasks, name, "task"); }
 

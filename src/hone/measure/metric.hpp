@@ -12,7 +12,7 @@
 
 namespace hone {
 
-enum class Task { Auto, Tensor, Classification, Detection, Score, Embedding };
+enum class Task { Auto, Tensor, Classification, Detection, Score, Embedding, Custom };
 
 std::string to_string(Task task);
 Task parse_task(std::string_view name);
@@ -57,6 +57,12 @@ class Metric {
 /// Null for Task::Tensor. Throws if the task does not fit the outputs. `labels` may be empty.
 std::unique_ptr<Metric> make_metric(Task task, const std::vector<std::string>& outputs,
                                     const TensorMap& reference, size_t rows, const Path& labels);
+
+/// A user's own measure of the task, in points, of which more is better. It gets each sample's
+/// outputs, with a batch axis of 1, and the samples' places in the data.
+using Scorer =
+    std::function<double(const std::vector<TensorMap>& outputs, const std::vector<size_t>& places)>;
+std::unique_ptr<Metric> make_custom_metric(Scorer scorer, std::vector<std::string> outputs);
 
 // The parts of make_metric().
 

@@ -13,6 +13,16 @@ namespace {
 
 std::atomic<const void*> host = nullptr;
 
+SharedLibrary open_module(const Path& path) {
+  try {
+    return SharedLibrary(path);
+  } catch (const Error& error) {
+    if (path.stem() != "cuda") throw;
+    throw Error(error.code(), {.cause = error.summary(),
+                               .fix = "install CUDA 13 and cuDNN 9, or the wheel's extra 'cuda'"});
+  }
+}
+
 const Module& load_module(const std::string& name) {
   const Path folder = environment("HONE_MODULE_DIR").value_or(library_folder() / "hone");
   const Path path = folder / (name + ".so");
@@ -20,11 +30,13 @@ const Module& load_module(const std::string& name) {
     const char* need = "a CUDA toolkit";
     if (name == "tensorrt") need = "a CUDA toolkit and TENSORRT_ROOT set to the SDK";
     if (name == "cuda") need = "CUDA 13 and cuDNN 9";
+    const bool in_wheel = name == "tensorrt" && exists(library_folder() / "../tensorrt.py");
     throw Error(ErrorCode::Unavailable,
                 {.cause = fmt::format("this Hone was built without the {} module", name),
-                 .fix = fmt::format("build it again with {}", need)});
+                 .fix = in_wheel ? "run hone-compile-tensorrt with the folder of TensorRT's SDK"
+                                 : fmt::format("build it again with {}", need)});
   }
-  const Module& module = *SharedLibrary(path).symbol<decltype(hone_module)>("hone_module")();
+  const Module& module = *open_module(path).symbol<decltype(hone_module)>("hone_module")();
   if (module.interface_version != kModuleInterface) {
     throw Error(ErrorCode::Unavailable,
                 {.cause = fmt::format("'{}' belongs to another version of Hone", path.string()),

@@ -205,7 +205,9 @@ Built build_engine(Project& project, const Job& job, const Backend& backend) {
       built.engine = load_engine(file, backend);
   };
   // An entry would have to keep the real names, which go only where the user asks.
-  const EngineCache cache(job.anonymize ? Path() : job.backend.cache_folder);
+  // And no key can tell one user's metric from another.
+  const bool uncached = job.anonymize || job.data.accuracy.task == Task::Custom;
+  const EngineCache cache(uncached ? Path() : job.backend.cache_folder);
   EngineFile file = cache.get_or_build(build_key(project, job, backend.info()), fresh, loads);
   built.file = std::move(file);
   if (built.cached)

@@ -22,7 +22,11 @@ void forward_log(void* /*context*/, OrtLoggingLevel level, const char* /*categor
 
 Path library_path() {
   if (const auto path = environment("HONE_ORT_LIBRARY")) return *path;
-  return std::filesystem::exists(HONE_ORT_PATH) ? HONE_ORT_PATH : "libonnxruntime.so.1";
+  constexpr const char* kName = "libonnxruntime.so.1";
+  for (const Path& path : {library_folder() / kName, Path(HONE_ORT_PATH)}) {
+    if (std::filesystem::exists(path)) return path;
+  }
+  return kName;
 }
 
 Library open_library() {

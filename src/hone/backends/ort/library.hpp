@@ -15,7 +15,8 @@ struct Library {
   bool hosts = false;
 };
 
-/// The host's if there is one, else HONE_ORT_LIBRARY, else the copy that Hone was built with.
+/// The host's if there is one, else HONE_ORT_LIBRARY, else the copy that is installed with Hone or
+/// that it was built with.
 const Library& library();
 /// A host's is held only as long as it is used, so that the host can end it.
 std::shared_ptr<Ort::Env> shared_environment();

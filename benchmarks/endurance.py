@@ -1,0 +1,63 @@
+"""Run an engine 100,000 times through the Python package, and watch its memory.
+
+    python benchmarks/endurance.py model.engine
+
+Each run has a random shape from the engine's first profile. With a GPU, nvidia-smi tells its memory.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+import hone
+
+RUNS = 100_000
+WARMUP = 5_000
+SHAPES = 16
+MOST_GROWTH_MIB = 1
+
+
+def memory_mib() -> tuple[float, float]:
+    status = Path("/proc/self/status").read_text()
+    host = int(status.split("VmRSS:")[1].split()[0]) / 1024
+    if not shutil.which("nvidia-smi"):
+        return host, 0
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return host, sum(map(float, subprocess.check_output(query).split()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("engine")
+    engine = hone.Engine(parser.parse_args().engine)
+    profile = engine.manifest["options"]["profiles"][0]
+    feeds = []
+    for share in np.random.default_rng(0).random(SHAPES):
+        feed = {}
+        for spec in engine.inputs:
+            least, most = (np.array(profile[spec.name][end], int) for end in ("min", "max"))
+            feed[spec.name] = np.ones(
+                least + np.rint(share * (most - least)).astype(int), spec.dtype
+            )
+        feeds.append(feed)
+    readings = []
+    for count in WARMUP, RUNS:
+        for run in range(count):
+            engine.run(feeds[run % SHAPES])
+        readings.append(memory_mib())
+    before, after = readings
+    print(f"{engine.manifest['backend']}\n{RUNS} runs after {WARMUP}, in MiB:")
+    print(f"host {before[0]:.1f} to {after[0]:.1f}, GPU {before[1]:.0f} to {after[1]:.0f}")
+    if max(b - a for a, b in zip(before, after, strict=True)) > MOST_GROWTH_MIB:
+        raise SystemExit("The memory grew")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""How `convert` and `inspect` grow with the number of nodes, and with the size of the weights.
+
+    python benchmarks/scale.py
+
+Needs no GPU, but 7 GiB of disk and of memory.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+from common import HONE
+from onnx import helper, numpy_helper
+
+WIDE = 4096
+WIDE_LAYERS = 48
+MOST_GROWTH = 1.25  # beyond proportion
+MOST_MEMORY = 2  # times the model
+
+
+def save_chain(path: Path, layers: int, width: int, external: bool) -> None:
+    """Each layer is four nodes: a product, a bias, an activation and a residual."""
+    random = np.random.default_rng(0)
+    nodes, weights = [], []
+    for i in range(layers):
+        nodes += [
+            helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"p{i}"]),
+            helper.make_node("Add", [f"p{i}", f"b{i}"], [f"s{i}"]),
+            helper.make_node("Tanh", [f"s{i}"], [f"t{i}"]),
+            helper.make_node("Add", [f"t{i}", f"x{i}"], [f"x{i + 1}"]),
+        ]
+        scale = np.float32(1 / math.sqrt(width) / layers)
+        for name, shape in (f"w{i}", (width, width)), (f"b{i}", (width,)):
+            values = random.standard_normal(shape, np.float32) * scale
+            if not external or len(shape) == 1:
+                weights.append(numpy_helper.from_array(values, name))
+                continue
+            values.tofile(path.with_name(name))
+            weights.append(onnx.TensorProto(name=name, data_type=1, dims=shape, data_location=1))
+            weights[-1].external_data.add(key="location", value=name)
+    ends = [helper.make_tensor_value_info(f"x{i}", 1, [1, width]) for i in (0, layers)]
+    graph = helper.make_graph(nodes, "chain", ends[:1], ends[1:], weights)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+
+
+def measure(*words: object) -> tuple[float, float]:
+    """Seconds, and the peak resident size in MiB, which counts mapped files too."""
+    begin = time.perf_counter()
+    command = [HONE, *map(str, words), "--log-level", "error"]
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    peak = 0.0
+    # Not from wait4, whose figure starts at the size of this process.
+    while os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
+        for line in Path(f"/proc/{child.pid}/status").read_text().splitlines():
+            peak = int(line.split()[1]) / 1024 if line.startswith("VmHWM") else peak
+        time.sleep(0.002)
+    if child.wait() != 0:
+        raise SystemExit(f"{command} failed")
+    return time.perf_counter() - begin, peak
+
+
+def main() -> None:
+    misses = []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        convert = ["convert", "-p", "fp16", "--backend", "ort", "-o", folder / "out.onnx"]
+        commands: dict[str, list[object]] = {
+            "inspect": ["inspect"],
+            "convert --no-verify": ["convert", "--no-verify", "-o", folder / "out.onnx"],
+            "convert -p fp16": [*convert, "--max-error", 1],
+        }
+        for nodes in 10_000, 100_000:
+            save_chain(folder / f"{nodes}.onnx", nodes // 4, 8, False)
+        print("| Command | 10,000 nodes | 100,000 nodes | Time | Memory |\n|---|--:|--:|--:|--:|")
+        for label, words in commands.items():
+            small, large = (measure(*words, folder / f"{n}.onnx") for n in (10_000, 100_000))
+            growth = [b / a for a, b in zip(small, large, strict=True)]
+            cells = [f"{seconds:.2f} s, {memory:.0f} MiB" for seconds, memory in (small, large)]
+            print("|", " | ".join([label, *cells, *(f"{x:.1f}" for x in growth)]), "|", flush=True)
+            misses += [label] * (max(growth) > 10 * MOST_GROWTH)
+
+        save_chain(folder / "wide.onnx", WIDE_LAYERS, WIDE, True)
+        size = WIDE_LAYERS * WIDE * WIDE * 4 / 2**20
+        seconds, memory = measure(*convert, folder / "wide.onnx")
+        print(
+            f"\n{size:.0f} MiB to FP16: {seconds:.0f} s, {memory:.0f} MiB, {memory / size:.2f} times"
+        )
+        misses += ["the large model"] * (memory > MOST_MEMORY * size)
+    if misses:
+        raise SystemExit(f"Beyond the target: {', '.join(misses)}")
+
+
+if __name__ == "__main__":
+    main()

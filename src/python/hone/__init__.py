@@ -1,0 +1,42 @@
+"""Hone takes an ONNX model to the fastest GPU engine that is still accurate."""
+
+import os
+from pathlib import Path
+
+from . import _core
+from ._commands import accuracy, benchmark, build, convert, optimize
+from ._engine import Engine, TensorSpec
+from ._errors import Error
+from ._options import Metric, Options
+
+__all__ = [
+    "Engine",
+    "Error",
+    "Metric",
+    "Options",
+    "TensorSpec",
+    "accuracy",
+    "benchmark",
+    "build",
+    "convert",
+    "include_path",
+    "load_plugin",
+    "optimize",
+    "provider_library_path",
+]
+__version__ = _core.version()
+
+
+def provider_library_path() -> str:
+    """For onnxruntime.register_execution_provider_library."""
+    return str(Path(__file__).parent / "lib/libhone_ep.so")
+
+
+def include_path() -> str:
+    """The folder that holds hone/plugin.hpp, for compiling custom operators."""
+    return str(Path(__file__).parent / "include")
+
+
+def load_plugin(path: str | os.PathLike[str]) -> None:
+    """Runs a library of custom operators, which then serves the whole process."""
+    _core.load_plugin(os.fsencode(path))

@@ -1,0 +1,189 @@
+"""The Python package, from the build folder. GPU tensors are tested where PyTorch has a GPU."""
+
+import importlib.util
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from support.package import PackageTest, hone, np, onnx, ort
+
+CPU = {"backend": "ort"}
+
+
+class Commands(PackageTest):
+    def test_an_engine_is_built_and_run(self):
+        report = hone.build(
+            self.model, "-m é.engine", precision="fp16", dim={"N": (1, 2, 8)}, **CPU
+        )
+        self.assertEqual(report["verification"]["status"], "verified")
+        engine = hone.Engine("-m é.engine")
+        self.assertEqual(engine.inputs, [("x", "float32", ("N", 32))])
+        self.assertEqual(engine.manifest["precision"], "fp16")
+        x = self.samples(5)
+        np.testing.assert_allclose(engine.run({"x": x})["y"], self.expected(x), atol=0.02)
+        self.assertEqual(hone.benchmark("-m é.engine", iterations=3)["timing"][0]["runs"], 3)
+
+    def test_arrays_of_any_form_give_one_result(self):
+        hone.build(self.model, "e", shape={"x": (4, 32)}, **CPU)
+        engine, x = hone.Engine("e"), self.samples(4)
+        wanted = engine.run(x)["y"]
+        frozen = np.frombuffer(x.tobytes(), np.float32).reshape(x.shape)
+        strided = np.repeat(x, 2, axis=1)[:, ::2]
+        for form in (
+            np.asfortranarray(x),
+            x.astype(">f4"),
+            x.astype(float),
+            x.tolist(),
+            frozen,
+            strided,
+        ):
+            np.testing.assert_array_equal(engine.run(form)["y"], wanted)
+        engine.run(-x)["y"][:] = 0
+        np.testing.assert_allclose(wanted, self.expected(x), atol=1e-5)
+
+    def test_any_iterable_calibrates(self):
+        x = self.samples(64)
+        np.save("x.npy", x)
+        forms = ["x.npy", x, {"x": x}, iter(x), ({"x": x[i : i + 8]} for i in range(0, 64, 8))]
+        for number, data in enumerate(forms):
+            hone.convert(
+                self.model, f"{number}.onnx", precision="int8", data=data, target="cpu", **CPU
+            )
+            self.assertEqual(Path(f"{number}.onnx").read_bytes(), Path("0.onnx").read_bytes())
+        self.assertIn("QuantizeLinear", [node.op_type for node in onnx.load("0.onnx").graph.node])
+        with self.assertRaisesRegex(hone.Error, "is a tuple"):
+            hone.convert(self.model, "t.onnx", precision="int8", data=zip(x, x, strict=True))
+
+    def test_optimize_with_labels(self):
+        x = self.samples(200)
+        labels = self.expected(x).argmax(1)
+        report = hone.optimize(
+            self.model,
+            "out",
+            data=x,
+            labels=labels,
+            precision=["fp32", "int8"],
+            iterations=3,
+            **CPU,
+        )
+        self.assertEqual(len(report["results"]), 2)
+        self.assertEqual(hone.Engine(next(Path("out").glob("*.engine"))).outputs[0].name, "y")
+
+    def test_a_callable_is_the_metric(self):
+        x = self.samples(40)
+        truth = self.expected(x)
+
+        def closeness(outputs, places):
+            self.assertEqual({sample["y"].shape for sample in outputs}, {(1, 10)})
+            found = np.concatenate([sample["y"] for sample in outputs])
+            return 100 - 1000 * np.abs(found - truth[places]).mean()
+
+        given = {"precision": "bf16", "data": x, "batch": 8, "metric": closeness, "no_widen": True}
+        hone.build(self.model, "e", max_drop=50, **given, **CPU)
+        results = np.concatenate([hone.Engine("e").run(part)["y"] for part in np.split(x, 5)])
+        drop = 1000 * np.abs(results - truth).mean()
+        with self.assertRaises(hone.Error) as caught:
+            hone.accuracy(self.model, "e", data=x, metric=closeness, max_drop=drop / 2)
+        self.assertEqual(caught.exception.code, "inaccurate")
+        metric = caught.exception.report["metric"]
+        self.assertAlmostEqual(metric["reference"] - metric["candidate"], drop, delta=0.01)
+        # The same job with another metric is not answered from the cache.
+        given["metric"] = lambda outputs, places: 100 * closeness(outputs, places)
+        with self.assertRaisesRegex(hone.Error, "your metric drops by"):
+            hone.build(self.model, "e", max_drop=50, **given, **CPU)
+
+    def test_what_a_metric_raises_comes_through(self):
+        with self.assertRaises(ZeroDivisionError):
+            hone.accuracy(self.model, data=self.samples(4), metric=lambda *_: 1 / 0, **CPU)
+
+    def test_errors_are_exceptions(self):
+        with self.assertRaises(hone.Error) as caught:
+            hone.Engine("absent.engine")
+        self.assertEqual(pickle.loads(pickle.dumps(caught.exception)).code, "bad_input")
+        self.assertIn("fix: ", str(caught.exception))
+        with self.assertRaisesRegex(TypeError, "precison"):
+            hone.build(self.model, "e", precison="fp16")
+        with self.assertRaisesRegex(hone.Error, "unknown precision"):
+            hone.build(self.model, "e", precision="fp17")
+        hone.build(self.model, "e", **CPU)
+        for inputs, message in [({"z": 1}, "no input named 'z'"), ("text", "holds <U4")]:
+            with self.assertRaisesRegex(hone.Error, message):
+                hone.Engine("e").run(inputs)
+
+    def test_every_keyword_is_a_flag(self):
+        commands = "optimize", "convert", "build", "benchmark", "accuracy"
+        helps = "".join(
+            subprocess.check_output([sys.executable, "-m", "hone", command, "--help"], text=True)
+            for command in commands
+        )
+        for key in hone.Options.__annotations__.keys() - {"metric"}:
+            self.assertRegex(helps, "--" + key.replace("_", "-") + r"\b")
+
+    def test_other_threads_run_meanwhile(self):
+        ticks, done = [], threading.Event()
+
+        def tick():
+            while not done.wait(0.001):
+                ticks.append(1)
+
+        thread = threading.Thread(target=tick)
+        thread.start()
+        hone.benchmark(self.model, duration=0.5, **CPU)
+        count = len(ticks)
+        done.set()
+        thread.join()
+        self.assertGreater(count, 20)
+
+    def test_threads_share_an_engine(self):
+        hone.build(self.model, "e", dim={"N": (1, 2, 4)}, **CPU)
+        runs = [self.samples(1 + i % 4) for i in range(100)]
+        with ThreadPoolExecutor(4) as pool:
+            for x, result in zip(runs, pool.map(hone.Engine("e").run, runs), strict=True):
+                np.testing.assert_allclose(result["y"], self.expected(x), atol=1e-5)
+
+    def test_the_provider_loads_beside_it(self):
+        ort.register_execution_provider_library("Hone", hone.provider_library_path())
+        self.assertIn("HoneExecutionProvider", [x.ep_name for x in ort.get_ep_devices()])
+        ort.unregister_execution_provider_library("Hone")
+
+
+@unittest.skipUnless(importlib.util.find_spec("torch"), "PyTorch is not installed")
+class OnTheGpu(PackageTest):
+    def test_tensors_are_used_where_they_lie(self):
+        import torch
+
+        if not torch.cuda.is_available():
+            self.skipTest("there is no GPU")
+        backend = os.environ.get("HONE_TEST_BACKEND", "cuda")
+        hone.build(self.model, "e", dim={"N": (1, 4, 8)}, backend=backend)
+        engine = hone.Engine("e")
+        for rows in 4, 3, 4, 4:
+            x = self.samples(rows)
+            with torch.cuda.stream(torch.cuda.Stream()):
+                given, out = torch.zeros(rows, 32).cuda(), torch.zeros(rows, 10).cuda()
+                fresh = torch.from_numpy(x).cuda()
+                torch.cuda._sleep(100_000_000)
+                given.copy_(fresh)
+                made = torch.from_dlpack(engine.run(given)["y"])
+                self.assertIs(engine.run(given, out={"y": out})["y"], out)
+            for result in made, out, torch.from_numpy(engine.run(x)["y"]).cuda():
+                self.assertTrue(result.is_cuda)
+                np.testing.assert_allclose(result.cpu(), self.expected(x), atol=5e-3)
+        for arguments, message in [
+            ([given.half()], "is float16"),
+            ([torch.zeros(32, 4).cuda().T], "not contiguous"),
+            ([given, {"y": torch.zeros(2, 10).cuda()}], "needs 160 bytes"),
+            ([given, {"y": torch.zeros(8, 10).cuda()}], "has shape 4x10"),
+            ([given, {"y": np.zeros((4, 10), np.float32)}], "is on the CPU"),
+        ]:
+            with self.assertRaisesRegex(hone.Error, message):
+                engine.run(*arguments)
+
+
+if __name__ == "__main__":
+    unittest.main()
