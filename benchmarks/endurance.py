@@ -2,7 +2,7 @@
 
     python benchmarks/endurance.py model.engine
 
-Each run has a random shape from the engine's first profile. With a GPU, nvidia-smi tells its memory.
+The runs take turns among shapes from the engine's first profile. nvidia-smi tells a GPU's memory.
 """
 
 from __future__ import annotations

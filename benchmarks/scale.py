@@ -43,7 +43,9 @@ def save_chain(path: Path, layers: int, width: int, external: bool) -> None:
                 weights.append(numpy_helper.from_array(values, name))
                 continue
             values.tofile(path.with_name(name))
-            weights.append(onnx.TensorProto(name=name, data_type=1, dims=shape, data_location=1))
+            weights.append(
+                onnx.TensorProto(name=name, data_type=1, dims=shape, data_location="EXTERNAL")
+            )
             weights[-1].external_data.add(key="location", value=name)
     ends = [helper.make_tensor_value_info(f"x{i}", 1, [1, width]) for i in (0, layers)]
     graph = helper.make_graph(nodes, "chain", ends[:1], ends[1:], weights)
@@ -89,9 +91,7 @@ def main() -> None:
         save_chain(folder / "wide.onnx", WIDE_LAYERS, WIDE, True)
         size = WIDE_LAYERS * WIDE * WIDE * 4 / 2**20
         seconds, memory = measure(*convert, folder / "wide.onnx")
-        print(
-            f"\n{size:.0f} MiB to FP16: {seconds:.0f} s, {memory:.0f} MiB, {memory / size:.2f} times"
-        )
+        print(f"\n{size:.0f} MiB to FP16: {seconds:.0f} s, {memory:.0f} MiB")
         misses += ["the large model"] * (memory > MOST_MEMORY * size)
     if misses:
         raise SystemExit(f"Beyond the target: {', '.join(misses)}")

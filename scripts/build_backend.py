@@ -39,7 +39,7 @@ def build_wheel(
     config_settings: dict[str, Any] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    # Conda's ONNX Runtime needs a newer libstdc++ than Python may have loaded, so PyPI's is bundled.
+    # The wheel gets this copy, as conda's needs a newer libstdc++ than Python may have loaded.
     spec = importlib.util.find_spec("onnxruntime")
     assert spec and spec.origin
     runtime = Path(spec.origin).parent
@@ -54,7 +54,7 @@ def build_wheel(
         ]
         subprocess.run([sys.executable, *create], check=True)
         # Only its headers are used. Without them, the cuda module is left out.
-        fetch = ["install", "--no-deps", "--only-binary=:all:", "--target", scratch / "frontend"]
+        fetch = ["install", "--no-deps", "--only-binary=:all:", "--target", f"{scratch}/frontend"]
         subprocess.run([sys.executable, "-m", "pip", *fetch, CUDNN_FRONTEND], check=False)
         gather_licences(prefix, runtime, scratch / "licences")
         os.environ["CMAKE_EXECUTABLE"] = str(prefix / "bin/cmake")

@@ -40,7 +40,7 @@ class PackageTest(unittest.TestCase):
         self.random = np.random.default_rng(2)
         self.model = self.save(
             "m.onnx",
-            "(float[N,32] x) => (float[N,10] y) { a = MatMul(x, w)  b = Relu(a)  y = MatMul(b, v) }",
+            "(float[N,32] x) => (float[N,10] y) { a = MatMul(x, w) b = Relu(a) y = MatMul(b, v) }",
             w=(32, 32),
             v=(32, 10),
         )

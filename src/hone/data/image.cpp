@@ -22,11 +22,7 @@ Error undecodable(const Path& path, std::string_view reason) {
                    "replace it with a whole JPEG or PNG, or remove it");
 }
 
-int exif_orientation(std::string_view jpeg) {
-  using namespace std::string_view_literals;
-  const size_t start = jpeg.substr(0, 1 << 16).find("Exif\0\0"sv);
-  if (start == std::string_view::npos) return 1;
-  const std::string_view tiff = jpeg.substr(start + 6);
+int exif_orientation(std::string_view tiff) {
   const auto number = [&](size_t offset, size_t width) {
     size_t value = 0;
     for (size_t i = 0; i < width && offset + width <= tiff.size(); ++i) {
@@ -41,6 +37,12 @@ int exif_orientation(std::string_view jpeg) {
     if (number(entry, 2) == 0x0112) return static_cast<int>(number(entry + 8, 2));
   }
   return 1;
+}
+
+int jpeg_orientation(std::string_view jpeg) {
+  using namespace std::string_view_literals;
+  const size_t start = jpeg.substr(0, 1 << 16).find("Exif\0\0"sv);
+  return start == std::string_view::npos ? 1 : exif_orientation(jpeg.substr(start + 6));
 }
 
 Image turn_upright(Image image, int orientation) {
@@ -91,13 +93,14 @@ Image decode_jpeg(std::string_view bytes, const Path& path) {
     }
   }
   image.pixels.resize(3 * count);
-  return turn_upright(std::move(image), exif_orientation(bytes));
+  return turn_upright(std::move(image), jpeg_orientation(bytes));
 }
 
 struct PngState {
   std::string_view rest;
   std::string error;
   Image image;
+  int orientation = 1;
 };
 
 // libpng reports errors with longjmp, so all that needs destroying lives in the caller's state.
@@ -110,6 +113,9 @@ bool read_png_rows(png_structp png, png_infop info, PngState& state) {
     rest.remove_prefix(size);
   });
   png_read_info(png, info);
+  png_uint_32 exif_size = 0;
+  if (png_bytep exif = nullptr; png_get_eXIf_1(png, info, &exif_size, &exif) != 0)
+    state.orientation = exif_orientation({reinterpret_cast<const char*>(exif), exif_size});
   png_set_expand(png);
   png_set_strip_16(png);
   png_set_strip_alpha(png);
@@ -140,7 +146,7 @@ Image decode_png(std::string_view bytes, const Path& path) {
   const bool whole = read_png_rows(png, info, state);
   png_destroy_read_struct(&png, &info, nullptr);
   if (!whole) throw undecodable(path, state.error);
-  return std::move(state.image);
+  return turn_upright(std::move(state.image), state.orientation);
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ def plain_array(name: str, value: Any) -> Any:
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise bad_input(f"'{name}' holds {array.dtype}", "give floats, integers or booleans")
-    return np.require(array, array.dtype.newbyteorder("="), "CA")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
 
 
 class Engine:
