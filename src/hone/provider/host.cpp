@@ -30,7 +30,7 @@ void write_log(const OrtLogger* logger, LogLevel level, std::string_view message
                                          ORT_LOGGING_LEVEL_ERROR};
   Ort::GetApi().ReleaseStatus(
       Ort::GetApi().Logger_LogMessage(logger, kLevels[static_cast<int>(level)],
-                                      in_option_terms(message).c_str(), "hone", 0, kName));
+                                      in_option_terms(message).c_str(), ORT_TSTR("hone"), 0, kName));
 }
 
 }  // namespace
@@ -76,7 +76,7 @@ void quietly(const OrtLogger* logger, const std::function<void()>& work) noexcep
   OrtStatus* status = guarded(logger, work);
   if (status != nullptr && logger != nullptr) {
     api.ReleaseStatus(api.Logger_LogMessage(logger, ORT_LOGGING_LEVEL_ERROR,
-                                            api.GetErrorMessage(status), "hone", 0, kName));
+                                            api.GetErrorMessage(status), ORT_TSTR("hone"), 0, kName));
   }
   api.ReleaseStatus(status);
 }

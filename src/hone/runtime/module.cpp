@@ -24,7 +24,7 @@ SharedLibrary open_module(const Path& path) {
 }
 
 const Module& load_module(const std::string& name) {
-  const Path folder = environment("HONE_MODULE_DIR").value_or(library_folder() / "hone");
+  const Path folder = environment("HONE_MODULE_DIR").value_or((library_folder() / "hone").string());
   const Path path = folder / (name + ".so");
   if (!std::filesystem::exists(path)) {
     const char* need = "a CUDA toolkit";
