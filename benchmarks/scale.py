@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py
 
-Needs no GPU, but 7 GiB of disk and of memory.
+Needs no GPU, but 7 GiB of disk and 16 GiB of memory. A command is stopped after 5 minutes.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from onnx import helper, numpy_helper
 
 WIDE = 4096
 WIDE_LAYERS = 48
+MOST_SECONDS = 300
 MOST_GROWTH = 1.25  # beyond proportion
 MOST_MEMORY = 2  # times the model
 
@@ -63,6 +64,10 @@ def measure(*words: object) -> tuple[float, float]:
         for line in Path(f"/proc/{child.pid}/status").read_text().splitlines():
             peak = int(line.split()[1]) / 1024 if line.startswith("VmHWM") else peak
         time.sleep(0.002)
+        if time.perf_counter() - begin > MOST_SECONDS:
+            child.kill()
+            child.wait()
+            return math.inf, peak
     if child.wait() != 0:
         raise SystemExit(f"{command} failed")
     return time.perf_counter() - begin, peak
@@ -90,9 +95,11 @@ def main() -> None:
 
         save_chain(folder / "wide.onnx", WIDE_LAYERS, WIDE, True)
         size = WIDE_LAYERS * WIDE * WIDE * 4 / 2**20
-        seconds, memory = measure(*convert, folder / "wide.onnx")
-        print(f"\n{size:.0f} MiB to FP16: {seconds:.0f} s, {memory:.0f} MiB")
-        misses += ["the large model"] * (memory > MOST_MEMORY * size)
+        print(f"\nWith {size:.0f} MiB of weights:")
+        for label, words in commands.items():
+            seconds, memory = measure(*words, folder / "wide.onnx")
+            print(f"{label}: {seconds:.0f} s, {memory:.0f} MiB", flush=True)
+            misses += [f"{label} of the large model"] * (memory > MOST_MEMORY * size)
     if misses:
         raise SystemExit(f"Beyond the target: {', '.join(misses)}")
 

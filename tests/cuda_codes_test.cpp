@@ -14,6 +14,7 @@
 #include "support/support.hpp"
 
 #ifdef HONE_HAS_NVRTC
+#include "hone/backends/cuda/fence.hpp"
 #include "hone/backends/cuda/nvrtc.hpp"
 #endif
 
@@ -194,6 +195,16 @@ TEST_P(Codes, CompileWithNvrtc) {
       EXPECT_THAT(cuda::compile_kernel(source, target.compute_capability),
                   testing::StartsWith("\177ELF"));
   }
+#else
+  GTEST_SKIP() << "built without the cuda module";
+#endif
+}
+
+TEST(Fence, CompilesForEveryGpu) {
+#ifdef HONE_HAS_NVRTC
+  for (const int capability : {80, 90})
+    EXPECT_THAT(cuda::compile_kernel(cuda::fence_kernel().source, capability),
+                testing::StartsWith("\177ELF"));
 #else
   GTEST_SKIP() << "built without the cuda module";
 #endif

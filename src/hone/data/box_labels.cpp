@@ -26,6 +26,14 @@ BoxLabels::BoxLabels(Path path) : path_(std::move(path)) {
 }
 
 void BoxLabels::read_coco() {
+  const auto whole = [&](const nlohmann::json& value) {
+    if (value.is_boolean() || (value.is_number() && std::abs(value.get<double>()) < 1e15 &&
+                               value.get<double>() == std::floor(value.get<double>())))
+      return value.is_boolean() ? int64_t{value.get<bool>()} : value.get<int64_t>();
+    throw bad_input(
+        fmt::format("'{}' has {} where a whole number belongs", path_.string(), value.dump()),
+        "give each category a whole number as its id");
+  };
   try {
     const auto coco = nlohmann::json::parse(read_file(path_, "labels file").view());
     std::map<nlohmann::json, std::string> files;
@@ -33,13 +41,14 @@ void BoxLabels::read_coco() {
       const std::string name = Path(image.at("file_name").get<std::string>()).filename().string();
       coco_[files[image.at("id")] = name];
     }
-    for (const auto& category : coco.at("categories")) categories_.push_back(category.at("id"));
+    for (const auto& category : coco.at("categories"))
+      categories_.push_back(whole(category.at("id")));
     std::ranges::sort(categories_);
     for (const auto& item : coco.at("annotations")) {
       const auto box = item.at("bbox").get<std::array<float, 4>>();
-      coco_[files[item.at("image_id")]].push_back({box[0], box[1], box[0] + box[2], box[1] + box[3],
-                                                   item.at("category_id"), 1,
-                                                   item.value("iscrowd", 0) != 0});
+      coco_[files[item.at("image_id")]].push_back(
+          {box[0], box[1], box[0] + box[2], box[1] + box[3], whole(item.at("category_id")), 1,
+           whole(item.value("iscrowd", nlohmann::json(0))) != 0});
     }
   } catch (const nlohmann::json::exception& error) {
     throw bad_input(

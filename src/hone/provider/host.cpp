@@ -28,9 +28,9 @@ void write_log(const OrtLogger* logger, LogLevel level, std::string_view message
   constexpr OrtLoggingLevel kLevels[] = {ORT_LOGGING_LEVEL_VERBOSE, ORT_LOGGING_LEVEL_VERBOSE,
                                          ORT_LOGGING_LEVEL_INFO, ORT_LOGGING_LEVEL_WARNING,
                                          ORT_LOGGING_LEVEL_ERROR};
-  Ort::GetApi().ReleaseStatus(
-      Ort::GetApi().Logger_LogMessage(logger, kLevels[static_cast<int>(level)],
-                                      in_option_terms(message).c_str(), ORT_TSTR("hone"), 0, kName));
+  Ort::GetApi().ReleaseStatus(Ort::GetApi().Logger_LogMessage(
+      logger, kLevels[static_cast<int>(level)], in_option_terms(message).c_str(), ORT_TSTR("hone"),
+      0, kName));
 }
 
 }  // namespace
@@ -75,8 +75,8 @@ void quietly(const OrtLogger* logger, const std::function<void()>& work) noexcep
   const OrtApi& api = Ort::GetApi();
   OrtStatus* status = guarded(logger, work);
   if (status != nullptr && logger != nullptr) {
-    api.ReleaseStatus(api.Logger_LogMessage(logger, ORT_LOGGING_LEVEL_ERROR,
-                                            api.GetErrorMessage(status), ORT_TSTR("hone"), 0, kName));
+    api.ReleaseStatus(api.Logger_LogMessage(
+        logger, ORT_LOGGING_LEVEL_ERROR, api.GetErrorMessage(status), ORT_TSTR("hone"), 0, kName));
   }
   api.ReleaseStatus(status);
 }

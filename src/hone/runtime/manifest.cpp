@@ -58,6 +58,16 @@ Error damaged(const std::string& source, const std::string& how) {
                    "restore it, or build the engine again");
 }
 
+// Reading a fraction or a huge number as a size or a count is undefined.
+void check_whole_numbers(const Json& json, const std::string& source) {
+  if (json.is_number_float())
+    throw damaged(source, fmt::format("{} is no whole number", json.dump()));
+  for (auto item = json.begin(); json.is_structured() && item != json.end(); ++item) {
+    if (!json.is_object() || !is_one_of(item.key(), {"values", "effort"}))
+      check_whole_numbers(*item, source);
+  }
+}
+
 BuildOptions read_options(const Json& json, const std::string& source) {
   BuildOptions options{.tf32 = json.at("tf32"),
                        .hardware_compatible = json.at("hardware_compatible"),
@@ -158,6 +168,8 @@ Json to_json(const Manifest& manifest) {
 Manifest parse_manifest(std::string_view text, const std::string& source) {
   const Json json = parse_document(text, kFormat, kVersion, source);
   try {
+    for (const char* key : {"options", "inputs", "outputs", "engine"})
+      check_whole_numbers(json.at(key), source);
     Manifest manifest{.hone_version = json.at("hone_version"),
                       .created = json.at("created"),
                       .build_seconds = json.at("build_seconds"),

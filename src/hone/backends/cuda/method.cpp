@@ -6,6 +6,7 @@
 
 #include "hone/backends/cuda/cublas.hpp"
 #include "hone/backends/cuda/cudnn.hpp"
+#include "hone/backends/cuda/fence.hpp"
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
 
@@ -20,7 +21,10 @@ Method::Method(Kernels& kernels, const Step& step, Route route, bool bare, Routi
     : route_(route),
       label_(routine.label + (bare ? " + pointwise" : "")),
       routine_(std::move(routine)),
-      function_(bare ? kernels.load(step.finish.value()) : nullptr) {}
+      function_(bare ? kernels.load(step.finish.value()) : nullptr) {
+  if (route == Route::Cudnn && !bare && step.call.value().residual)
+    fence_ = kernels.load(fence_kernel());
+}
 
 Method Method::generated(Kernels& kernels, const Step& step, std::optional<size_t> rival) {
   Method method;
@@ -125,6 +129,7 @@ void Method::run(const Step& step, const Launch& launch) const {
   }
   if (is_generated())
     return function_->launch(route_ == Route::Rival ? step.rivals[rival_] : step.kernel, launch);
+  if (fence_) fence_->launch(fence_kernel(), {launch.stream});
   routine_.run(function_ ? step.call->bare() : *step.call, launch);
   if (function_) function_->launch(*step.finish, launch);
 }

@@ -41,6 +41,8 @@ class Method {
   Routine routine_;
   /// Beside a routine, this is the step's finish, and the routine does the bare call.
   std::shared_ptr<const Function> function_;
+  /// Goes before the routine, if there is one.
+  std::shared_ptr<const Function> fence_;
 };
 
 /// Equal for steps that differ only in their buffers.
