@@ -37,15 +37,16 @@ void widen_attributes(Node& node) {
 
 }  // namespace
 
-bool emulate_narrow_floats(Model& model) {
+bool emulate_narrow_floats(Model& model, Widening widening) {
   bool narrow = false;
   std::unordered_map<const Value*, Value*> wide;
   const auto widened = [&](Value* value) {
     Value*& copy = wide[value];
     if (copy != nullptr) return copy;
     const Cursor at = Cursor::after(*value);
-    copy = value->constant ? at.constant(value->name(), cast(*value->constant, DType::Float32))
-                           : at.cast(value, DType::Float32);
+    copy = value->constant && widening == Widening::Once
+               ? at.constant(value->name(), cast(*value->constant, DType::Float32))
+               : at.cast(value, DType::Float32);
     return copy;
   };
   for (Node* node : model.graph->all_nodes()) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "hone/graph/edit.hpp"
 #include "hone/graph/onnx.hpp"
 
 namespace hone {
@@ -107,15 +108,25 @@ Partition partition(const Model& model, const Backend& backend, Refusals left, s
 Model extract(const Model& model, const std::vector<Node*>& nodes) {
   Model part{.opsets = {{"", std::max<int64_t>(model.opset(), 7)}}, .ir_version = model.ir_version};
   const std::unordered_set<const Node*> inside(nodes.begin(), nodes.end());
-  const auto is_outside = [&](const Use& use) { return !inside.contains(use.node); };
+  const auto is_outside = [&](const Use& use) {
+    return !inside.contains(enclosing_node(use.node, *model.graph));
+  };
   ValueCopies copies;
+  const auto admit = [&](const Node& reader) {
+    if (const auto opset = model.opsets.find(reader.domain); opset != model.opsets.end())
+      part.opsets.insert(*opset);
+    for (const Value* input : reader.inputs()) {
+      if (input == nullptr || &input->graph() != model.graph.get() || copies.contains(input))
+        continue;
+      copies[input] = input->constant ? part.graph->add_constant(input->name(), *input->constant)
+                                      : part.graph->add_input(input->spec());
+    }
+  };
   std::vector<Value*> outputs;
   for (const Node* node : nodes) {
-    if (const auto opset = model.opsets.find(node->domain); opset != model.opsets.end())
-      part.opsets.insert(*opset);
-    for (const Value* input : node->inputs()) {
-      if (input != nullptr && !input->constant && !copies.contains(input))
-        copies[input] = part.graph->add_input(input->spec());
+    admit(*node);
+    for (const auto& [attribute, body] : node->bodies) {
+      for (const Node* inner : body->all_nodes()) admit(*inner);
     }
     copy_node(*node, *part.graph, copies);
     for (const Value* output : node->outputs()) {

@@ -23,7 +23,7 @@ struct Partition {
 /// refuses. It leaves groups of fewer than `fewest` nodes too.
 Partition partition(const Model& model, const Backend& backend, Refusals left, size_t fewest = 1);
 
-/// The nodes as a model of their own, which shares the weights. They have no bodies.
+/// The nodes as a model of their own, which shares the weights.
 Model extract(const Model& model, const std::vector<Node*>& nodes);
 
 }  // namespace hone

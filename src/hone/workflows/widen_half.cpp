@@ -40,6 +40,23 @@ std::vector<Stretch> find_stretches(const Model& model) {
   return stretches;
 }
 
+// Each stretch costs a trial of the whole model, so a huge graph has its neighbours joined.
+std::vector<Stretch> join_neighbours(std::vector<Stretch> stretches) {
+  constexpr size_t kMostStretches = 512;
+  const size_t length = (stretches.size() + kMostStretches - 1) / kMostStretches;
+  std::vector<Stretch> joined;
+  for (size_t i = 0; i < stretches.size(); ++i) {
+    if (i % length == 0) {
+      joined.push_back(std::move(stretches[i]));
+      continue;
+    }
+    std::vector<std::string>& followers = joined.back().followers;
+    followers.push_back(stretches[i].product);
+    followers.insert(followers.end(), stretches[i].followers.begin(), stretches[i].followers.end());
+  }
+  return joined;
+}
+
 void keep(const Stretch& stretch, Recipe& recipe) {
   const std::string effect = std::isfinite(stretch.damage)
                                  ? fmt::format("an error of {:.2g}", stretch.damage)
@@ -54,7 +71,7 @@ void keep(const Stretch& stretch, Recipe& recipe) {
 
 void widen_to_fp32(Trials& trials, Recipe& recipe) {
   if (trials.strain(recipe) <= trials.aim()) return;
-  std::vector<Stretch> stretches = find_stretches(trials.model());
+  std::vector<Stretch> stretches = join_neighbours(find_stretches(trials.model()));
   log_info("Ranking {} stretches of nodes by their error in 16 bits", stretches.size());
   Progress progress("Ranking", stretches.size());
   for (Stretch& stretch : stretches) {

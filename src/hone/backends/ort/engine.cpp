@@ -22,6 +22,19 @@ Error run_error(const Ort::Exception& error) {
                   "again with that size free"}};
 }
 
+// Leaves out the first run.
+void read_profile(const Path& file, std::vector<LayerTime>& times) {
+  constexpr std::string_view kSuffix = "_kernel_time";
+  bool warm = false;
+  for (const Json& event : Json::parse(read_file(file, "profile").view())) {
+    const std::string name = event.value("name", "");
+    if (warm && name.ends_with(kSuffix))
+      times.push_back(
+          {name.substr(0, name.size() - kSuffix.size()), event.value("dur", 0.0) / 1000});
+    warm |= name == "model_run";
+  }
+}
+
 class OrtEngine final : public Engine {
  public:
   OrtEngine(Model model, Providers providers, BuildOptions options, std::shared_ptr<Device> device)
@@ -31,10 +44,9 @@ class OrtEngine final : public Engine {
         options_(std::move(options)),
         open_(open({})) {
     info_ = {.inputs = model_.inputs(), .outputs = model_.outputs(), .profiles = options_.profiles};
-    for (size_t i = 0; i < info_.outputs.size(); ++i) {
-      const Ort::TypeInfo type = open_.session.GetOutputTypeInfo(i);
-      if (type.GetONNXType() != ONNX_TYPE_TENSOR) continue;
-      info_.outputs[i].type = static_cast<DType>(type.GetTensorTypeAndShapeInfo().GetElementType());
+    const std::map<std::string, DType> types = open_.output_types();
+    for (TensorSpec& spec : info_.outputs) {
+      if (const auto found = types.find(spec.name); found != types.end()) spec.type = found->second;
     }
     for (const auto* side : {&info_.inputs, &info_.outputs}) {
       for (const TensorSpec& spec : *side) {
@@ -46,10 +58,10 @@ class OrtEngine final : public Engine {
     }
   }
 
-  OpenSession open(const Path& profile_prefix) const {
-    return open_session(model_, providers_, {.build = options_, .profile_prefix = profile_prefix});
+  OpenModel open(const Path& profile_prefix) const {
+    return {model_, providers_, {.build = options_, .profile_prefix = profile_prefix}};
   }
-  Ort::Session& session() const { return open_.session; }
+  OpenModel& opened() const { return open_; }
 
   std::vector<Layer> layers() const override {
     std::vector<Layer> layers;
@@ -63,7 +75,7 @@ class OrtEngine final : public Engine {
   Model model_;
   Providers providers_;
   BuildOptions options_;
-  mutable OpenSession open_;  // running is thread-safe, though not const
+  mutable OpenModel open_;  // running is thread-safe, though not const
 };
 
 class OrtContext final : public Context {
@@ -83,11 +95,11 @@ class OrtContext final : public Context {
 
   void launch(Stream& stream) override {
     stream.synchronize();  // ONNX Runtime works on a stream of its own
-    run(owner_.session());
-    for (size_t i = 0; i < values_.size(); ++i) {
-      const TensorSpec& spec = owner_.info().outputs[i];
+    run(owner_.opened());
+    for (const TensorSpec& spec : owner_.info().outputs) {
+      const Ort::Value& value = values_.at(spec.name);
       DeviceTensor& result = results_[spec.name];
-      result = {values_[i].GetTensorTypeAndShapeInfo().GetShape(), values_[i].GetTensorRawData()};
+      result = {value.GetTensorTypeAndShapeInfo().GetShape(), value.GetTensorRawData()};
       const size_t size = byte_size(spec.type, result.shape);
       if (void* target = caller_memory(spec.name, size)) {
         stream.copy(target, result.data, size);
@@ -96,24 +108,19 @@ class OrtContext final : public Context {
     }
   }
 
-  // A new binding each time lets outputs change shape with the data.
-  void run(Ort::Session& session) {
+  void run(OpenModel& model) {
     values_.clear();
     try {
-      Ort::IoBinding binding(session);
+      Values inputs;
       for (const TensorSpec& spec : owner_.info().inputs) {
         const DeviceTensor& input = inputs_.at(spec.name);
-        binding.BindInput(
-            spec.name.c_str(),
-            Ort::Value::CreateTensor(memory_, const_cast<void*>(input.data),
-                                     byte_size(spec.type, input.shape), input.shape.data(),
-                                     input.shape.size(),
-                                     static_cast<ONNXTensorElementDataType>(spec.type)));
+        inputs.emplace(spec.name,
+                       Ort::Value::CreateTensor(memory_, const_cast<void*>(input.data),
+                                                byte_size(spec.type, input.shape),
+                                                input.shape.data(), input.shape.size(),
+                                                static_cast<ONNXTensorElementDataType>(spec.type)));
       }
-      for (const TensorSpec& spec : owner_.info().outputs)
-        binding.BindOutput(spec.name.c_str(), memory_);
-      session.Run(Ort::RunOptions(), binding);
-      values_ = binding.GetOutputValues();
+      values_ = model.run(std::move(inputs), memory_);
     } catch (const Ort::Exception& error) {
       throw run_error(error);
     }
@@ -121,29 +128,18 @@ class OrtContext final : public Context {
 
   std::vector<LayerTime> time_layers(Stream& stream, int runs) override {
     const TemporaryFolder folder;
-    OpenSession profiled = owner_.open(folder.path() / "profile");
-    for (int i = 0; i <= runs; ++i) run(profiled.session);
-    values_.clear();
-    const auto path = profiled.session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions());
-    launch(stream);
+    OpenModel profiled = owner_.open(folder.path() / "profile");
+    for (int i = 0; i <= runs; ++i) run(profiled);
+    launch(stream);  // lets go of the profiled run's results
 
-    constexpr std::string_view kSuffix = "_kernel_time";
     std::vector<LayerTime> times;
-    bool warm = false;
-    for (const Json& event : Json::parse(read_file(path.get(), "profile").view())) {
-      const std::string name = event.value("name", "");
-      if (warm && name.ends_with(kSuffix)) {
-        times.push_back(
-            {name.substr(0, name.size() - kSuffix.size()), event.value("dur", 0.0) / 1000});
-      }
-      warm |= name == "model_run";
-    }
+    for (const Path& file : profiled.end_profiling()) read_profile(file, times);
     return times;
   }
 
   const OrtEngine& owner_;
   Ort::MemoryInfo memory_;
-  std::vector<Ort::Value> values_;
+  Values values_;
   std::map<std::string, DeviceTensor> results_;
 };
 

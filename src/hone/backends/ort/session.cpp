@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
+#include <ranges>
+#include <unordered_set>
 
 #include "hone/base/log.hpp"
 #include "hone/graph/onnx.hpp"
@@ -12,24 +13,23 @@
 #include "hone/passes/pass.hpp"
 #include "hone/passes/quantize.hpp"
 #include "hone/passes/unsign.hpp"
+#include "hone/runtime/stages.hpp"
 
 namespace hone::ort {
 namespace {
 
 constexpr int kAssignmentApi = 24;
+constexpr size_t kNodesPerStage = 1000;
+// Beyond this, the emulator feeds weights as inputs, which ONNX Runtime reads where they lie. That
+// makes a run slower, as it cannot pack them.
+constexpr size_t kMostPackedParameters = size_t{1} << 28;
+constexpr size_t kFedParametersPerStage = size_t{1} << 25;
 
-void add_weights(const OpenSession& open, Ort::SessionOptions& options) {
-  const auto memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
-  std::vector<std::string> names;
-  std::vector<Ort::Value> values;
-  for (const auto& [name, tensor] : open.weights) {
-    names.push_back(name);
-    values.push_back(
-        Ort::Value::CreateTensor(memory, const_cast<char*>(tensor.bytes().data()),
-                                 tensor.bytes().size(), tensor.shape().data(), tensor.rank(),
-                                 static_cast<ONNXTensorElementDataType>(tensor.type())));
-  }
-  if (!names.empty()) options.AddExternalInitializers(names, values);
+Ort::Value view_of(const Tensor& tensor) {
+  return Ort::Value::CreateTensor(Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault),
+                                  const_cast<char*>(tensor.bytes().data()), tensor.bytes().size(),
+                                  tensor.shape().data(), tensor.rank(),
+                                  static_cast<ONNXTensorElementDataType>(tensor.type()));
 }
 
 void check_assignment(const Ort::Session& session, const Providers& providers) {
@@ -48,27 +48,7 @@ void check_assignment(const Ort::Session& session, const Providers& providers) {
   if (on_cpu > 0) log_info("{} leaves {} of {} nodes to the CPU", name, on_cpu, on_cpu + elsewhere);
 }
 
-// The node as a model of its own, unless the type of an input is unknown.
-std::optional<Model> isolate(const Node& node, const Model& model) {
-  Model alone{.opsets = model.opsets};
-  ValueCopies copies;
-  for (const Value* input : node.inputs()) {
-    if (input == nullptr || input->constant || copies.contains(input)) continue;
-    if (input->type == DType::Undefined && has_schema(node, model)) return std::nullopt;
-    TensorSpec spec = input->spec();
-    if (spec.type == DType::Undefined) spec.type = DType::Float32;
-    copies[input] = alone.graph->add_input(spec);
-  }
-  std::vector<Value*> outputs = copy_node(node, *alone.graph, copies)->outputs();
-  std::erase(outputs, nullptr);
-  alone.graph->set_outputs(outputs);
-  return alone;
-}
-
-}  // namespace
-
-OpenSession open_session(const Model& model, const Providers& providers,
-                         const SessionRequest& request) {
+Ort::SessionOptions basic_options(const Providers& providers, const SessionRequest& request) {
   constexpr GraphOptimizationLevel kLevels[] = {ORT_DISABLE_ALL, ORT_ENABLE_BASIC,
                                                 ORT_ENABLE_EXTENDED, ORT_ENABLE_ALL};
   Ort::SessionOptions options;
@@ -82,16 +62,21 @@ OpenSession open_session(const Model& model, const Providers& providers,
   if (library().hosts) options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
   if (!request.profile_prefix.empty()) options.EnableProfiling(request.profile_prefix.c_str());
   providers.append_to(options, request.build);
+  if (!providers.cpu_only() && request.strict && !providers.lists_cpu())
+    options.AddConfigEntry("session.disable_cpu_ep_fallback", "1");
+  return options;
+}
 
+// Keeps ONNX Runtime from changing the model's arithmetic.
+Model guard_arithmetic(const Model& model, const Providers& providers, Widening widening,
+                       Ort::SessionOptions& options) {
   Model prepared = model.clone();
-  const bool track =
-      !providers.cpu_only() && !request.strict && library().api_version >= kAssignmentApi;
   // One takes FP8 for unsigned and drops the Relu before it. The other multiplies two scales to
   // quantise a bias, which underflows in 16 bits.
   std::string disabled =
       has_narrow_float_quantization(model) ? "ReluQuantRewrite;WeightBiasQuantization" : "";
   if (providers.cpu_only()) {
-    const bool narrow = emulate_narrow_floats(prepared);
+    const bool narrow = emulate_narrow_floats(prepared, widening);
     // These swallow the casts around a norm, and with them its rounding or its validity.
     if (narrow)
       disabled += ";LayerNormFusionL1;LayerNormFusionL2;LayerNormFusion;SimplifiedLayerNormFusion";
@@ -99,44 +84,106 @@ OpenSession open_session(const Model& model, const Providers& providers,
       options.AddConfigEntry("session.disable_quant_qdq", "1");
     // Not session.x64quantprecision: it misses products of activations and fails on shared weights.
     if (cpu_saturates_int8()) run_pass(prepared, {"unsign", unsign_quantized_operands});
-  } else if (request.strict && !providers.lists_cpu()) {
-    options.AddConfigEntry("session.disable_cpu_ep_fallback", "1");
   }
   options.AddConfigEntry("optimization.disable_specified_optimizers", disabled.c_str());
-  if (track) options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
-
-  SplitModel split = split_weights(prepared);
-  OpenSession open{.weights = std::move(split.weights)};
-  add_weights(open, options);
-  if (!plugins_for(model, false).empty()) {
-    open.custom_ops = std::make_unique<CustomOps>();
-    for (const Ort::CustomOpDomain& domain : open.custom_ops->domains()) options.Add(domain);
-  }
-  open.session =
-      Ort::Session(providers.environment(), split.proto.data(), split.proto.size(), options);
-  if (track) check_assignment(open.session, providers);
-  return open;
+  return prepared;
 }
 
-std::vector<UnsupportedNode> find_unsupported(const Model& model, const Providers& providers) {
-  std::vector<UnsupportedNode> found;
-  std::map<std::string, std::string> verdicts;  // kernels are chosen by operator and types
-  for (const Node* node : model.graph->all_nodes()) {
-    if (!node->bodies.empty()) continue;
-    std::string kind = node->domain + ":" + node->op;
-    for (const Value* input : node->inputs())
-      kind += input != nullptr ? " " + to_string(input->type) : " -";
-    const auto [verdict, fresh] = verdicts.try_emplace(kind);
-    try {
-      const auto alone = fresh ? isolate(*node, model) : std::nullopt;
-      if (alone)
-        open_session(*alone, providers, {.build = {.optimization_level = 0}, .strict = true});
-    } catch (const Ort::Exception& error) {
-      verdict->second = plain_message(error);
-    }
-    if (!verdict->second.empty()) found.push_back({node->name(), node->op, verdict->second});
+}  // namespace
+
+OpenModel::OpenModel(const Model& model, const Providers& providers,
+                     const SessionRequest& request) {
+  const bool emulates = providers.cpu_only() && providers.options().emulate;
+  const bool feed = emulates && count_weights(*model.graph).parameters > kMostPackedParameters;
+  Ort::SessionOptions options = basic_options(providers, request);
+  Model prepared =
+      guard_arithmetic(model, providers, feed ? Widening::InEachRun : Widening::Once, options);
+  if (!plugins_for(model, false).empty()) {
+    custom_ops_ = std::make_unique<CustomOps>();
+    for (const Ort::CustomOpDomain& domain : custom_ops_->domains()) options.Add(domain);
   }
-  return found;
+  if (!feed && (!emulates || prepared.graph->nodes().size() <= kNodesPerStage)) {
+    const bool track =
+        !providers.cpu_only() && !request.strict && library().api_version >= kAssignmentApi;
+    if (track) options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
+    add_stage(std::move(prepared), providers, std::move(options), false);
+    if (track) check_assignment(stages_[0].session, providers);
+    return;
+  }
+  // Each session would keep the most memory that it ever used.
+  options.DisableCpuMemArena().DisableMemPattern();
+  const StageLimits limits{kNodesPerStage, feed ? kFedParametersPerStage : SIZE_MAX};
+  for (Model& stage : split_into_stages(prepared, limits))
+    add_stage(std::move(stage), providers, options.Clone(), feed);
+  find_spent_values(model);
+}
+
+void OpenModel::add_stage(Model model, const Providers& providers, Ort::SessionOptions options,
+                          bool feed) {
+  Stage stage{.inputs = names_of(model.inputs()), .outputs = names_of(model.outputs())};
+  if (feed) stage.fed_weights = take_weights(model);
+  SplitModel split = split_weights(model);
+  stage.weights = std::move(split.weights);
+  std::vector<std::string> names;
+  std::vector<Ort::Value> values;
+  for (const auto& [name, tensor] : stage.weights) {
+    names.push_back(name);
+    values.push_back(view_of(tensor));
+  }
+  if (!names.empty()) options.AddExternalInitializers(names, values);
+  stage.session =
+      Ort::Session(providers.environment(), split.proto.data(), split.proto.size(), options);
+  stages_.push_back(std::move(stage));
+}
+
+void OpenModel::find_spent_values(const Model& model) {
+  std::unordered_set<std::string> needed;
+  for (const Value* output : model.graph->outputs()) needed.insert(output->name());
+  for (Stage& stage : std::views::reverse(stages_)) {
+    for (const std::string& name : stage.inputs) {
+      if (needed.insert(name).second) stage.spent.push_back(name);
+    }
+  }
+}
+
+std::map<std::string, DType> OpenModel::output_types() const {
+  std::map<std::string, DType> types;
+  for (const Stage& stage : stages_) {
+    for (size_t i = 0; i < stage.outputs.size(); ++i) {
+      const Ort::TypeInfo type = stage.session.GetOutputTypeInfo(i);
+      if (type.GetONNXType() != ONNX_TYPE_TENSOR) continue;
+      types[stage.outputs[i]] =
+          static_cast<DType>(type.GetTensorTypeAndShapeInfo().GetElementType());
+    }
+  }
+  return types;
+}
+
+// A new binding each time lets outputs change shape with the data.
+Values OpenModel::run(Values inputs, const Ort::MemoryInfo& memory) {
+  Values values = std::move(inputs);
+  for (Stage& stage : stages_) {
+    Ort::IoBinding binding(stage.session);
+    for (const std::string& name : stage.inputs) binding.BindInput(name.c_str(), values.at(name));
+    for (const auto& [name, tensor] : stage.fed_weights)
+      binding.BindInput(name.c_str(), view_of(tensor));
+    for (const std::string& name : stage.outputs) binding.BindOutput(name.c_str(), memory);
+    stage.session.Run(Ort::RunOptions(), binding);
+    std::vector<Ort::Value> results = binding.GetOutputValues();
+    for (size_t i = 0; i < results.size(); ++i)
+      values.insert_or_assign(stage.outputs[i], std::move(results[i]));
+    for (const std::string& name : stage.spent) values.erase(name);
+  }
+  return values;
+}
+
+std::vector<Path> OpenModel::end_profiling() {
+  std::vector<Path> files;
+  files.reserve(stages_.size());
+  for (Stage& stage : stages_)
+    files.emplace_back(
+        stage.session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions()).get());
+  return files;
 }
 
 }  // namespace hone::ort

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -16,16 +17,42 @@ struct SessionRequest {
   Path profile_prefix;
 };
 
-struct OpenSession {
-  std::vector<std::pair<std::string, Tensor>> weights;  // ONNX Runtime may keep pointers to these
-  std::unique_ptr<CustomOps> custom_ops;
-  Ort::Session session{nullptr};
-};
+using Values = std::map<std::string, Ort::Value>;
 
-/// On the CPU, narrow floats are computed in FP32 and rounded after every node.
-/// Throws Ort::Exception if ONNX Runtime refuses the model.
-OpenSession open_session(const Model& model, const Providers& providers,
-                         const SessionRequest& request);
+/// A model, open in ONNX Runtime. On the CPU, narrow floats are computed in FP32 and rounded after
+/// every node.
+///
+/// It is one session, except in the emulator. There a model with many nodes or weights is a row of
+/// sessions, as ONNX Runtime takes quadratic time to open a graph and copies its weights twice.
+class OpenModel {
+ public:
+  /// Throws Ort::Exception if ONNX Runtime refuses the model.
+  OpenModel(const Model& model, const Providers& providers, const SessionRequest& request);
+
+  /// Of those outputs that are tensors and that a node writes.
+  std::map<std::string, DType> output_types() const;
+  /// The result holds every output of the model. Safe from several threads.
+  Values run(Values inputs, const Ort::MemoryInfo& memory);
+  /// The file of each session's profile.
+  std::vector<Path> end_profiling();
+
+ private:
+  struct Stage {
+    std::vector<std::pair<std::string, Tensor>> weights;  // ONNX Runtime may point to these
+    TensorMap fed_weights;
+    Ort::Session session{nullptr};
+    std::vector<std::string> inputs;
+    std::vector<std::string> outputs;
+    /// What no later stage needs.
+    std::vector<std::string> spent;
+  };
+
+  void add_stage(Model model, const Providers& providers, Ort::SessionOptions options, bool feed);
+  void find_spent_values(const Model& model);
+
+  std::unique_ptr<CustomOps> custom_ops_;
+  std::vector<Stage> stages_;
+};
 
 std::vector<UnsupportedNode> find_unsupported(const Model& model, const Providers& providers);
 
