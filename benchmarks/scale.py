@@ -2,7 +2,7 @@
 
     python benchmarks/scale.py
 
-Needs no GPU, but 7 GiB of disk and 16 GiB of memory. A command is stopped after 5 minutes.
+Needs no GPU, but 7 GiB of disk and 16 GiB of memory. A command is stopped after 10 minutes.
 """
 
 from __future__ import annotations
@@ -19,9 +19,10 @@ import onnx
 from common import HONE
 from onnx import helper, numpy_helper
 
+NARROW = 8
 WIDE = 4096
 WIDE_LAYERS = 48
-MOST_SECONDS = 300
+MOST_SECONDS = 600
 MOST_GROWTH = 1.25  # beyond proportion
 MOST_MEMORY = 2  # times the model
 
@@ -53,6 +54,11 @@ def save_chain(path: Path, layers: int, width: int, external: bool) -> None:
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
+def save_samples(folder: Path, width: int) -> None:
+    samples = np.random.default_rng(1).standard_normal((16, width), np.float32)
+    np.save(folder / "samples.npy", samples)
+
+
 def measure(*words: object) -> tuple[float, float]:
     """Seconds, and the peak resident size in MiB, which counts mapped files too."""
     begin = time.perf_counter()
@@ -73,27 +79,38 @@ def measure(*words: object) -> tuple[float, float]:
     return time.perf_counter() - begin, peak
 
 
+def median(*words: object) -> tuple[float, float]:
+    """Of five runs, or of as many as start within 20 seconds."""
+    runs = [measure(*words)]
+    while len(runs) < 5 and sum(seconds for seconds, _ in runs) < 20:
+        runs.append(measure(*words))
+    return sorted(runs)[len(runs) // 2]
+
+
 def main() -> None:
     misses = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        convert = ["convert", "-p", "fp16", "--backend", "ort", "-o", folder / "out.onnx"]
+        checked = ["convert", "--backend", "ort", "--max-error", 1, "-o", folder / "out.onnx"]
         commands: dict[str, list[object]] = {
             "inspect": ["inspect"],
             "convert --no-verify": ["convert", "--no-verify", "-o", folder / "out.onnx"],
-            "convert -p fp16": [*convert, "--max-error", 1],
+            "convert -p fp16": [*checked, "-p", "fp16"],
+            "convert -p int8": [*checked, "-p", "int8", "--data", folder / "samples.npy"],
         }
+        save_samples(folder, NARROW)
         for nodes in 10_000, 100_000:
-            save_chain(folder / f"{nodes}.onnx", nodes // 4, 8, False)
+            save_chain(folder / f"{nodes}.onnx", nodes // 4, NARROW, False)
         print("| Command | 10,000 nodes | 100,000 nodes | Time | Memory |\n|---|--:|--:|--:|--:|")
         for label, words in commands.items():
-            small, large = (measure(*words, folder / f"{n}.onnx") for n in (10_000, 100_000))
+            small, large = (median(*words, folder / f"{n}.onnx") for n in (10_000, 100_000))
             growth = [b / a for a, b in zip(small, large, strict=True)]
             cells = [f"{seconds:.2f} s, {memory:.0f} MiB" for seconds, memory in (small, large)]
             print("|", " | ".join([label, *cells, *(f"{x:.1f}" for x in growth)]), "|", flush=True)
             misses += [label] * (max(growth) > 10 * MOST_GROWTH)
 
         save_chain(folder / "wide.onnx", WIDE_LAYERS, WIDE, True)
+        save_samples(folder, WIDE)
         size = WIDE_LAYERS * WIDE * WIDE * 4 / 2**20
         print(f"\nWith {size:.0f} MiB of weights:")
         for label, words in commands.items():

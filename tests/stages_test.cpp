@@ -2,6 +2,8 @@
 
 #include "hone/runtime/stages.hpp"
 
+#include "hone/graph/edit.hpp"
+#include "hone/passes/emulate.hpp"
 #include "hone/runtime/session.hpp"
 #include "support/support.hpp"
 
@@ -104,6 +106,24 @@ TEST(Stages, TheEmulatorFeedsTheWeightsOfAHeavyModel) {
     EXPECT_LT(max_error({{"y", run_layer_by_layer(kLayers, weights, inputs.at("x"))}},
                         evaluate(model, inputs)),
               type == DType::Float32 ? 1e-4 : 2e-2);
+  }
+}
+
+TEST(Stages, WeightsDequantisedInEachRunKeepTheirValues) {
+  for (const int axis : {0, 1, -1}) {
+    for (const DType type : {DType::Int8, DType::Float8E4M3}) {
+      Model model =
+          model_of(fmt::format(R"((float[300,300] w1, float[300] w2) => (float[300,300] y) {{
+        y = DequantizeLinear<axis = {}>(w1, w2) }})",
+                               axis),
+                   19);
+      Node& node = *model.graph->nodes().at(0);
+      set_constant(node, 0, cast(random_tensor({300, 300}, 1, 30), type));
+      const TensorMap expected = evaluate(model, {});
+      emulate_narrow_floats(model, Widening::InEachRun);
+      EXPECT_EQ(ops_of(model), "Cast Mul");
+      EXPECT_EQ(evaluate(model, {}), expected);
+    }
   }
 }
 

@@ -58,7 +58,7 @@ std::string NamePool::claim(const std::string& wanted) {
 
 Graph::Graph(Node* parent)
     : parent_(parent),
-      names_(parent != nullptr ? parent->graph().names_ : std::make_shared<Names>()) {}
+      shared_(parent != nullptr ? parent->graph().shared_ : std::make_shared<Shared>()) {}
 
 Graph::~Graph() = default;
 
@@ -92,7 +92,7 @@ std::vector<Value*> Graph::values() const {
 
 Value* Graph::add_value(const std::string& name, DType type) {
   Value& value = values_.emplace_back();
-  value.name_ = names_->values.claim(name);
+  value.name_ = shared_->values.claim(name);
   value.graph_ = this;
   value.type = type;
   return &value;
@@ -116,7 +116,7 @@ Node* Graph::add_node(const std::string& name, std::string op, const std::vector
                       const Node* before) {
   const auto place = nodes_.emplace(before != nullptr ? before->place_ : nodes_.end());
   Node& node = *place;
-  node.name_ = names_->nodes.claim(name);
+  node.name_ = shared_->nodes.claim(name);
   node.op = std::move(op);
   node.graph_ = this;
   node.place_ = place;
@@ -136,10 +136,10 @@ void Graph::set_outputs(std::vector<Value*> outputs) {
 }
 
 void Graph::rename(Value& value, const std::string& name) {
-  value.name_ = names_->values.claim(name);
+  value.name_ = shared_->values.claim(name);
 }
 
-void Graph::rename(Node& node, const std::string& name) { node.name_ = names_->nodes.claim(name); }
+void Graph::rename(Node& node, const std::string& name) { node.name_ = shared_->nodes.claim(name); }
 
 void Graph::move_after(const Node& node, const Node* previous) {
   nodes_.splice(previous != nullptr ? std::next(previous->place_) : nodes_.begin(), nodes_,

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "hone/base/dense.hpp"
 #include "hone/base/tensor.hpp"
 
 namespace hone {
@@ -108,7 +109,7 @@ class Node {
 
   std::string name_;
   Graph* graph_ = nullptr;
-  std::list<Node>::iterator place_;
+  std::pmr::list<Node>::iterator place_;
   std::vector<Value*> inputs_;
   std::vector<size_t> use_slots_;  // where each input lists this node, so unlinking needs no search
   std::vector<Value*> outputs_;
@@ -122,7 +123,7 @@ class NamePool {
   std::string claim(const std::string& wanted);
 
  private:
-  std::unordered_map<std::string, size_t> suffixes_;
+  DenseMap<std::string, size_t> suffixes_;
 };
 
 /// Nodes in an order in which they can run. Pointers to nodes and values stay valid through every
@@ -168,18 +169,20 @@ class Graph {
   std::string name;
 
  private:
-  struct Names {
+  // What a graph shares with its bodies.
+  struct Shared {
     NamePool values;
     NamePool nodes;
+    std::pmr::unsynchronized_pool_resource memory;  // keeps neighbours close, for fast walks
   };
 
   void collect(std::vector<Node*>& nodes) const;
 
   Node* parent_;
-  std::shared_ptr<Names> names_;
+  std::shared_ptr<Shared> shared_;
   // Constness does not reach nodes and values: they are handed out as plain pointers.
-  mutable std::list<Value> values_;
-  mutable std::list<Node> nodes_;
+  mutable std::pmr::list<Value> values_{&shared_->memory};
+  mutable std::pmr::list<Node> nodes_{&shared_->memory};
   std::vector<Value*> inputs_;
   std::vector<Value*> outputs_;
 };

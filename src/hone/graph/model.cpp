@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <unordered_set>
-
 namespace hone {
 namespace {
 
@@ -38,7 +36,7 @@ void copy_graph(const Graph& source, Graph& target, ValueCopies& copies) {
   target.set_outputs(copy_all(source.outputs()));
 }
 
-void validate_scope(const Graph& graph, std::unordered_set<const Value*>& visible) {
+void validate_scope(const Graph& graph, DenseSet<const Value*>& visible) {
   const auto require = [&](const Value* value, const std::string& reader) {
     if (value != nullptr && !visible.contains(value)) {
       throw failure(
@@ -118,7 +116,7 @@ WeightCount count_weights(const Graph& graph) {
 }
 
 void validate(const Graph& graph) {
-  std::unordered_set<const Value*> visible;
+  DenseSet<const Value*> visible;
   validate_scope(graph, visible);
 }
 

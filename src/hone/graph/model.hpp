@@ -25,7 +25,7 @@ struct Model {
   Model clone() const;
 };
 
-using ValueCopies = std::unordered_map<const Value*, Value*>;
+using ValueCopies = DenseMap<const Value*, Value*>;
 
 /// Puts a copy of `node` in front of `before`, or at the end of `graph`. Constants are copied on
 /// demand; every other input must be in `copies`, which gains the node's outputs.

@@ -31,7 +31,7 @@ void merge_declared(const std::optional<Dims>& declared, std::optional<Dims>& in
 }
 
 void read_inferred(const onnx::GraphProto& proto, const Graph& graph) {
-  std::unordered_map<std::string, const onnx::TypeProto*> types;
+  DenseMap<std::string_view, const onnx::TypeProto*> types(proto.value_info_size());
   for (const auto& info : proto.input()) types[info.name()] = &info.type();
   for (const auto& info : proto.output()) types[info.name()] = &info.type();
   for (const auto& info : proto.value_info()) types[info.name()] = &info.type();
@@ -56,23 +56,23 @@ void read_inferred(const onnx::GraphProto& proto, const Graph& graph) {
 void infer_shapes(Model& model) {
   // Carrying values through shape arithmetic is stricter, and can fail where plain inference works.
   for (const bool propagate : {true, false}) {
-    onnx::ModelProto proto = to_skeleton(model);
-    forget_output_shapes(*proto.mutable_graph());
+    const Proto proto = to_skeleton(model);
+    forget_output_shapes(*proto->mutable_graph());
     try {
-      onnx::shape_inference::InferShapes(proto, &schemas_for_inference(),
+      onnx::shape_inference::InferShapes(*proto, &schemas_for_inference(),
                                          onnx::ShapeInferenceOptions(false, 0, propagate));
     } catch (const std::exception& error) {
       log_debug("shape inference stopped: {}", error.what());
       continue;
     }
-    read_inferred(proto.graph(), *model.graph);
+    read_inferred(proto->graph(), *model.graph);
     return;
   }
 }
 
 std::optional<std::string> checker_complaint(const Model& model) {
   try {
-    onnx::checker::check_model(to_skeleton(model), /*full_check=*/true);
+    onnx::checker::check_model(*to_skeleton(model), /*full_check=*/true);
   } catch (const std::exception& error) {
     return error.what();
   }

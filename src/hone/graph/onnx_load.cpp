@@ -27,14 +27,14 @@ bool is_only_too_deep(std::string_view bytes) {
   return proto.ParseFromCodedStream(&stream) && proto.has_graph() && proto.opset_import_size() > 0;
 }
 
-onnx::ModelProto parse_bytes(std::string_view bytes, const std::string& source) {
+Proto parse_bytes(std::string_view bytes, const std::string& source) {
   if (bytes.size() > INT_MAX) {
     throw bad_input(
         fmt::format("'{}' is larger than the 2 GiB that one ONNX file can hold", source),
         "export the model with external data");
   }
-  onnx::ModelProto proto;
-  if (proto.ParseFromString(bytes) && proto.has_graph() && proto.opset_import_size() > 0)
+  Proto proto;
+  if (proto->ParseFromString(bytes) && proto->has_graph() && proto->opset_import_size() > 0)
     return proto;
   if (!bytes.empty() && is_only_too_deep(bytes)) throw nested_too_deeply();
   if (bytes.starts_with("PK")) {
@@ -120,11 +120,15 @@ void inline_functions(onnx::ModelProto& proto) {
   }
 }
 
-Model import_model(onnx::ModelProto proto, const ExternalFiles& files, bool trace = false) {
-  check_extent(proto);
-  sort_nodes(proto);
-  inline_functions(proto);
-  Model model = from_proto(proto, files);
+Model read_proto(Proto proto, const ExternalFiles& files) {
+  check_extent(*proto);
+  sort_nodes(*proto);
+  inline_functions(*proto);
+  return from_proto(*proto, files);
+}
+
+Model import_model(Proto proto, const ExternalFiles& files, bool trace = false) {
+  Model model = read_proto(std::move(proto), files);
   if (model.graph->outputs().empty())
     throw bad_input("the model has no outputs", "export it again");
   const std::vector<Node*> nodes = model.graph->all_nodes();
@@ -146,13 +150,13 @@ Model import_model(onnx::ModelProto proto, const ExternalFiles& files, bool trac
 }  // namespace
 
 Model load_model(const Path& path) {
-  onnx::ModelProto proto = parse_bytes(read_file(path, "model").view(), path.string());
+  Proto proto = parse_bytes(read_file(path, "model").view(), path.string());
   return import_model(std::move(proto), files_beside(path), log_enabled(LogLevel::Debug));
 }
 
 Model parse_model(const std::string& text) {
-  onnx::ModelProto proto;
-  const auto status = onnx::OnnxParser(text.c_str()).Parse(proto);
+  Proto proto;
+  const auto status = onnx::OnnxParser(text.c_str()).Parse(*proto);
   if (!status.IsOK()) throw bad_input(status.ErrorMessage(), "see ONNX's text syntax");
   return import_model(std::move(proto), nullptr);
 }

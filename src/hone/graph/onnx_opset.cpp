@@ -50,9 +50,10 @@ bool unaffected(const Model& model, int64_t opset) {
 
 Model convert_version(const Model& model, int64_t opset) {
   TensorMap weights;
-  onnx::ModelProto proto = to_skeleton(model, &weights);
+  onnx::ModelProto proto;
   try {
-    proto = onnx::version_conversion::ConvertVersion(proto, static_cast<int>(opset));
+    proto = onnx::version_conversion::ConvertVersion(*to_skeleton(model, &weights),
+                                                     static_cast<int>(opset));
   } catch (const std::exception& error) {
     throw Error(ErrorCode::Unsupported,
                 {.cause = fmt::format("the model cannot be raised from opset {} to {}: {}",

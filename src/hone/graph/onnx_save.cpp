@@ -44,7 +44,7 @@ SplitModel split_to(const Model& model, const std::string& location) {
     offset += round_up(tensor.bytes().size(), kAlignment);
     split.weights.emplace_back(value.name(), tensor);
   };
-  split.proto = to_proto(model, describe).SerializeAsString();
+  split.proto = to_proto(model, describe)->SerializeAsString();
   return split;
 }
 
@@ -73,12 +73,12 @@ std::string field_head(int number, size_t size) {
 // Protobuf would hold two more copies of the weights, so these are written from where they lie.
 void stream_model(const Model& model, AtomicFile& file) {
   std::unordered_map<std::string, std::string_view> large;
-  onnx::ModelProto proto = to_proto(model, [&](const Value& value, onnx::GraphProto& graph) {
+  const Proto proto = to_proto(model, [&](const Value& value, onnx::GraphProto& graph) {
     *graph.add_initializer() = describe_weight(value);
     large[value.name()] = value.constant.value().bytes();
   });
   std::vector<std::pair<std::string, std::string_view>> weights;  // what leads up to the bytes
-  for (const onnx::TensorProto& weight : proto.graph().initializer()) {
+  for (const onnx::TensorProto& weight : proto->graph().initializer()) {
     const std::string_view bytes = large[weight.name()];
     std::string start = weight.SerializeAsString();
     if (!bytes.empty()) start += field_head(onnx::TensorProto::kRawDataFieldNumber, bytes.size());
@@ -86,12 +86,12 @@ void stream_model(const Model& model, AtomicFile& file) {
         field_head(onnx::GraphProto::kInitializerFieldNumber, start.size() + bytes.size()) + start,
         bytes);
   }
-  proto.mutable_graph()->clear_initializer();
-  const std::string graph = proto.graph().SerializeAsString();
+  proto->mutable_graph()->clear_initializer();
+  const std::string graph = proto->graph().SerializeAsString();
   size_t size = graph.size();
   for (const auto& [start, bytes] : weights) size += start.size() + bytes.size();
-  proto.clear_graph();
-  file.write(proto.SerializeAsString());
+  proto->clear_graph();
+  file.write(proto->SerializeAsString());
   file.write(field_head(onnx::ModelProto::kGraphFieldNumber, size));
   file.write(graph);
   for (const auto& [start, bytes] : weights) {
@@ -106,7 +106,7 @@ SplitModel split_weights(const Model& model) { return split_to(model, "weights")
 
 std::optional<std::string> serialize_model(const Model& model) {
   if (!fits_one_file(model)) return std::nullopt;
-  return to_proto(model).SerializeAsString();
+  return to_proto(model)->SerializeAsString();
 }
 
 void save_model(const Model& model, const Path& path) {
@@ -150,6 +150,6 @@ std::string content_hash(const Model& model) {
   return hasher.hex();
 }
 
-std::string to_text(const Model& model) { return onnx::ProtoToString(to_skeleton(model).graph()); }
+std::string to_text(const Model& model) { return onnx::ProtoToString(to_skeleton(model)->graph()); }
 
 }  // namespace hone

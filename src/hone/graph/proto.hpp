@@ -2,6 +2,7 @@
 
 // The border between the IR and protobuf. Private to this folder.
 
+#include <google/protobuf/arena.h>
 #include <onnx/onnx_pb.h>
 
 #include <functional>
@@ -10,6 +11,17 @@
 #include "hone/graph/model.hpp"
 
 namespace hone {
+
+/// A ModelProto whose many small parts are freed at once.
+class Proto {
+ public:
+  onnx::ModelProto& operator*() const { return *proto_; }
+  onnx::ModelProto* operator->() const { return proto_; }
+
+ private:
+  std::unique_ptr<google::protobuf::Arena> arena_ = std::make_unique<google::protobuf::Arena>();
+  onnx::ModelProto* proto_ = google::protobuf::Arena::Create<onnx::ModelProto>(arena_.get());
+};
 
 /// Gives the whole file of external data at a location.
 using ExternalFiles = std::function<Blob(const std::string& location)>;
@@ -35,8 +47,8 @@ Model from_proto(onnx::ModelProto& proto, const ExternalFiles& files,
 
 /// Writes one large constant somewhere in the main graph. Without one, all are inline.
 using WeightWriter = std::function<void(const Value&, onnx::GraphProto&)>;
-onnx::ModelProto to_proto(const Model& model, const WeightWriter& write_weight = nullptr);
+Proto to_proto(const Model& model, const WeightWriter& write_weight = nullptr);
 /// The model with its large constants turned into inputs, which is all that libonnx needs.
-onnx::ModelProto to_skeleton(const Model& model, TensorMap* weights = nullptr);
+Proto to_skeleton(const Model& model, TensorMap* weights = nullptr);
 
 }  // namespace hone

@@ -113,8 +113,9 @@ struct Exporter {
 
 }  // namespace
 
-onnx::ModelProto to_proto(const Model& model, const WeightWriter& write_weight) {
-  onnx::ModelProto proto;
+Proto to_proto(const Model& model, const WeightWriter& write_weight) {
+  Proto result;
+  onnx::ModelProto& proto = *result;
   // The lowest version that the opset allows opens in the most runtimes.
   proto.set_ir_version(lowest_ir_version(model.opset()));
   proto.set_producer_name(model.producer);
@@ -130,10 +131,10 @@ onnx::ModelProto to_proto(const Model& model, const WeightWriter& write_weight) 
   }
   Exporter{model, write_weight, *proto.mutable_graph()}.write_graph(*model.graph,
                                                                     *proto.mutable_graph());
-  return proto;
+  return result;
 }
 
-onnx::ModelProto to_skeleton(const Model& model, TensorMap* weights) {
+Proto to_skeleton(const Model& model, TensorMap* weights) {
   return to_proto(model, [&](const Value& value, onnx::GraphProto& graph) {
     write_value_info(value, *graph.add_input());
     if (weights != nullptr) (*weights)[value.name()] = value.constant.value();

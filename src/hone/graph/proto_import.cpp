@@ -163,9 +163,9 @@ class Importer {
 
   const ExternalFiles& files_;
   const TensorMap& weights_;
-  std::vector<std::unordered_map<std::string, Value*>> scopes_;
-  std::unordered_set<std::string> given_names_;
-  std::unordered_set<std::string> used_names_;
+  std::list<DenseMap<std::string, Value*>> scopes_;
+  DenseSet<std::string> given_names_;
+  DenseSet<std::string> used_names_;
   size_t count_ = 0;
 };
 

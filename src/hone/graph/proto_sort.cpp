@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <functional>
 #include <queue>
 #include <unordered_set>
@@ -34,7 +35,7 @@ NameSet reads_of(onnx::NodeProto& node) {
 }
 
 NameSet sort_list(Nodes& nodes) {
-  std::unordered_map<std::string, int> writers;
+  DenseMap<std::string_view, int> writers(nodes.size());
   for (int i = 0; i < nodes.size(); ++i) {
     for (const auto& output : nodes[i].output()) {
       if (!output.empty() && !writers.emplace(output, i).second) {
@@ -58,11 +59,11 @@ NameSet sort_list(Nodes& nodes) {
     }
     if (waiting[i] == 0) ready.push(i);
   }
-  Nodes sorted;
+  std::vector<onnx::NodeProto*> sorted;
   while (!ready.empty()) {
     const int next = ready.top();
     ready.pop();
-    sorted.Add(std::move(nodes[next]));
+    sorted.push_back(&nodes[next]);
     for (const int reader : readers[next]) {
       if (--waiting[reader] == 0) ready.push(reader);
     }
@@ -75,7 +76,7 @@ NameSet sort_list(Nodes& nodes) {
                    .fix = "export the model again; a loop needs a Loop node"});
     }
   }
-  nodes.Swap(&sorted);
+  std::copy(sorted.begin(), sorted.end(), nodes.pointer_begin());
   return outer;
 }
 

@@ -7,6 +7,7 @@
 #include "hone/graph/edit.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/graph/schema.hpp"
+#include "hone/passes/pass.hpp"
 
 namespace hone {
 namespace {
@@ -35,17 +36,46 @@ void widen_attributes(Node& node) {
     node.attributes["value"] = cast(node.get("value", Tensor::floats({1}, {0})), DType::Float32);
 }
 
+bool is_large(const Tensor& tensor) { return tensor.size() > 1 << 16; }
+
+// A cast and a product give the same values several times sooner than ONNX Runtime's kernel.
+bool spell_out_dequantization(Node& node) {
+  const Tensor* codes = node.constant(0);
+  const Tensor* scales = node.constant(1);
+  const Tensor* zeros = node.constant(2);
+  if (!node.is("DequantizeLinear") || codes == nullptr || scales == nullptr || !is_large(*codes) ||
+      bit_width(codes->type()) != 8 || scales->type() != DType::Float32 || scales->rank() > 1 ||
+      node.get<int64_t>("block_size", 0) != 0 || node.output()->type != DType::Float32)
+    return false;
+  const auto is_set = [](char byte) { return byte != 0; };
+  if (node.input(2) != nullptr && (zeros == nullptr || std::ranges::any_of(zeros->bytes(), is_set)))
+    return false;
+  const auto rank = std::ssize(codes->shape());
+  const int64_t axis = node.get<int64_t>("axis", 1) + (node.get<int64_t>("axis", 1) < 0 ? rank : 0);
+  Shape shape;
+  if (scales->size() != 1) {
+    if (axis < 0 || axis >= rank || codes->shape()[axis] != scales->shape()[0]) return false;
+    shape.assign(rank - axis, 1);
+    shape[0] = scales->shape()[0];
+  }
+  const Cursor at = Cursor::before(node);
+  Value* factors = at.constant(node.input(1)->name(), scales->reshaped(shape));
+  replace_value(*node.output(),
+                *at.emit(node.name(), "Mul", {at.cast(node.input(0), DType::Float32), factors}));
+  return true;
+}
+
 }  // namespace
 
 bool emulate_narrow_floats(Model& model, Widening widening) {
   bool narrow = false;
-  std::unordered_map<const Value*, Value*> wide;
+  DenseMap<const Value*, Value*> wide;
   const auto widened = [&](Value* value) {
     Value*& copy = wide[value];
     if (copy != nullptr) return copy;
     const Cursor at = Cursor::after(*value);
-    copy = value->constant && widening == Widening::Once
-               ? at.constant(value->name(), cast(*value->constant, DType::Float32))
+    const bool now = value->constant && (widening == Widening::Once || !is_large(*value->constant));
+    copy = now ? at.constant(value->name(), cast(*value->constant, DType::Float32))
                : at.cast(value, DType::Float32);
     return copy;
   };
@@ -67,6 +97,8 @@ bool emulate_narrow_floats(Model& model, Widening widening) {
     }
   }
   if (narrow) model.graph->remove_unused();
+  if (widening == Widening::InEachRun && rewrite(model, spell_out_dequantization))
+    model.graph->remove_unused();
   return narrow;
 }
 

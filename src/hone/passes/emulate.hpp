@@ -6,7 +6,7 @@
 
 namespace hone {
 
-/// When weights become FP32. Doing it in each run is slower, and needs no copy of them.
+/// When large weights become FP32. Doing it in each run is slower, and needs no copy of them.
 enum class Widening { Once, InEachRun };
 
 /// Makes every FP16 and BF16 node compute in FP32 and round its results, as a GPU does at worst.

@@ -46,8 +46,8 @@ class Rewriter {
   }
 
   DType type_;
-  std::unordered_map<const Value*, Value*> results_;
-  std::unordered_map<const Value*, Value*> copies_;
+  DenseMap<const Value*, Value*> results_;
+  DenseMap<const Value*, Value*> copies_;
 };
 
 }  // namespace

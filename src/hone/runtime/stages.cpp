@@ -10,13 +10,11 @@
 namespace hone {
 namespace {
 
-using Places = std::unordered_map<const Node*, size_t>;
-
-Places places_of(const std::vector<Node*>& nodes) {
-  Places places;
-  for (size_t i = 0; i < nodes.size(); ++i) places[nodes[i]] = i;
-  return places;
-}
+struct Places : DenseMap<const Node*, size_t> {
+  explicit Places(const std::vector<Node*>& nodes) : Dense(nodes.size()) {
+    for (size_t i = 0; i < nodes.size(); ++i) emplace(nodes[i], i);
+  }
+};
 
 std::vector<size_t> reader_places(const Value* value, const Places& places) {
   std::vector<size_t> found;
@@ -30,14 +28,14 @@ std::vector<size_t> reader_places(const Value* value, const Places& places) {
 // widened or dequantised at once.
 std::vector<Node*> in_lazy_order(const Graph& graph) {
   std::vector<Node*> nodes = graph.nodes();
-  std::unordered_set<const Node*> lazy;
+  DenseSet<const Node*> lazy;
   const auto is_given = [&](const Value* input) {
     return input == nullptr || input->constant || lazy.contains(input->producer());
   };
   for (const Node* node : nodes) {
     if (node->bodies.empty() && std::ranges::all_of(node->inputs(), is_given)) lazy.insert(node);
   }
-  Places places = places_of(nodes);
+  Places places(nodes);
   for (const Node* node : std::views::reverse(nodes)) {
     if (!lazy.contains(node)) continue;
     size_t first = nodes.size();
@@ -59,7 +57,7 @@ size_t parameters_of(const Node& node) {
 
 std::vector<std::vector<Node*>> group_nodes(const Graph& graph, const StageLimits& limits) {
   const std::vector<Node*> nodes = in_lazy_order(graph);
-  const Places places = places_of(nodes);
+  const Places places(nodes);
   size_t earliest_cut = 0;
   const auto hold_together = [&](const Value* value) {
     if (value == nullptr || bit_width(value->type) >= 8) return;
