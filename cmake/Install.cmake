@@ -22,11 +22,13 @@ install_target(hone_cli bin "$ORIGIN/../lib")
 foreach(module ort gpu tensorrt)
   install_target(hone_${module} lib/hone "$ORIGIN/..")
 endforeach()
-# NVIDIA's wheels come first, then the libraries that it was built with.
-cmake_path(GET CuDNN_LIBRARY PARENT_PATH cudnn_dir)
-set(wheels "$ORIGIN/../../../nvidia")
-install_target(hone_cuda lib/hone
-               "$ORIGIN/..;${wheels}/cu13/lib;${wheels}/cudnn/lib;${CUDAToolkit_LIBRARY_DIR};${cudnn_dir}")
+if(TARGET hone_cuda)
+  # NVIDIA's wheels come first, then the libraries that it was built with.
+  cmake_path(GET CuDNN_LIBRARY PARENT_PATH cudnn_dir)
+  set(wheels "$ORIGIN/../../../nvidia")
+  install_target(hone_cuda lib/hone
+    "$ORIGIN/..;${wheels}/cu13/lib;${wheels}/cudnn/lib;${CUDAToolkit_LIBRARY_DIR};${cudnn_dir}")
+endif()
 
 set(source ${PROJECT_SOURCE_DIR}/src/hone)
 install(FILES ${source}/plugin.hpp DESTINATION include/hone)

@@ -63,6 +63,12 @@ if(HONE_HAS_SANITIZERS)
   add_test(NAME Fuzz COMMAND hone_fuzz)
 endif()
 
+# Most machines that build Hone have a CUDA toolkit, and would not notice that it had become a need.
+add_test(NAME ConfiguresWithoutCuda
+         COMMAND ${CMAKE_COMMAND} --fresh -S ${PROJECT_SOURCE_DIR} -B without_cuda -G ${CMAKE_GENERATOR}
+                 -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
+                 -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} -DHONE_GPU=OFF)
+
 # These need Python packages, and report a skip without them.
 find_program(HONE_PYTHON python python3 HINTS ${PROJECT_SOURCE_DIR}/.deps/python/bin)
 function(python_test name file)

@@ -36,35 +36,35 @@ std::string stored(const char* name) {
 }
 
 std::string mutated(std::string bytes, const std::vector<std::string>& others, Random& random) {
-  static const std::string kPieces[] = {"0",
-                                        "-1",
-                                        "4294967296",
-                                        "9223372036854775807",
-                                        "99999999999999999999",
-                                        "1e999",
-                                        "nan",
-                                        ",",
-                                        ":",
-                                        "\"",
-                                        "\n",
-                                        "(",
-                                        ")",
-                                        "[]",
-                                        "{}",
-                                        "null",
-                                        "x",
-                                        " ",
-                                        "/",
-                                        "@",
-                                        "\xff\xff\xff\xff",
-                                        "\0\0\0\0"s,
-                                        "\xff\xff\xff\x7f",
-                                        "\xef\xbb\xbf"};
+  static const std::vector<std::string> pieces = {"0",
+                                                  "-1",
+                                                  "4294967296",
+                                                  "9223372036854775807",
+                                                  "99999999999999999999",
+                                                  "1e999",
+                                                  "nan",
+                                                  ",",
+                                                  ":",
+                                                  "\"",
+                                                  "\n",
+                                                  "(",
+                                                  ")",
+                                                  "[]",
+                                                  "{}",
+                                                  "null",
+                                                  "x",
+                                                  " ",
+                                                  "/",
+                                                  "@",
+                                                  "\xff\xff\xff\xff",
+                                                  "\0\0\0\0"s,
+                                                  "\xff\xff\xff\x7f",
+                                                  "\xef\xbb\xbf"};
   for (size_t edits = 1 + random.below(4); edits > 0; --edits) {
     // Headers come first, so half of the changes go there.
     const size_t reach = random.below(2) == 0 ? bytes.size() : std::min<size_t>(bytes.size(), 128);
     const size_t at = random.below(reach + 1);
-    const std::string& piece = kPieces[random.below(std::size(kPieces))];
+    const std::string& piece = pieces[random.below(pieces.size())];
     const std::string& other = others[random.below(others.size())];
     switch (random.below(7)) {
       case 0:

@@ -2,6 +2,8 @@
 
 #include "hone/runtime/stages.hpp"
 
+#include <fmt/format.h>
+
 #include "hone/graph/edit.hpp"
 #include "hone/passes/emulate.hpp"
 #include "hone/runtime/session.hpp"
@@ -86,7 +88,7 @@ TEST(Stages, WorkOnWeightsWaitsForItsReader) {
 }
 
 TEST(Stages, TheEmulatorRoundsALongModelAsAShortOne) {
-  constexpr int kLayers = 700;
+  constexpr int kLayers = 2600;
   const Tensor weights = cast(random_tensor({8, 8}, 1), DType::Float16);
   Model model = chain(kLayers, weights);
   model.graph->set_outputs({model.graph->outputs()[0], model.graph->inputs()[0]});

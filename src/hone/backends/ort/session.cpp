@@ -19,7 +19,9 @@ namespace hone::ort {
 namespace {
 
 constexpr int kAssignmentApi = 24;
+constexpr size_t kMostNodesInOneSession = 5000;
 constexpr size_t kNodesPerStage = 1000;
+constexpr size_t kMostThreads = 1024;  // of all stages, as each has its own
 // Beyond this, the emulator feeds weights as inputs, which ONNX Runtime reads where they lie. That
 // makes a run slower, as it cannot pack them.
 constexpr size_t kMostPackedParameters = size_t{1} << 28;
@@ -48,12 +50,16 @@ void check_assignment(const Ort::Session& session, const Providers& providers) {
   if (on_cpu > 0) log_info("{} leaves {} of {} nodes to the CPU", name, on_cpu, on_cpu + elsewhere);
 }
 
+size_t thread_count(const Providers& providers) {
+  const int asked = providers.options().threads;
+  return asked > 0 ? static_cast<size_t>(asked) : core_count();
+}
+
 Ort::SessionOptions basic_options(const Providers& providers, const SessionRequest& request) {
   constexpr GraphOptimizationLevel kLevels[] = {ORT_DISABLE_ALL, ORT_ENABLE_BASIC,
                                                 ORT_ENABLE_EXTENDED, ORT_ENABLE_ALL};
   Ort::SessionOptions options;
-  const int threads = providers.options().threads;
-  options.SetIntraOpNumThreads(threads > 0 ? threads : static_cast<int>(core_count()));
+  options.SetIntraOpNumThreads(static_cast<int>(thread_count(providers)));
   options.SetGraphOptimizationLevel(
       kLevels[std::clamp(request.build.optimization_level.value_or(3), 0, 3)]);
   // Threads that keep spinning after a run would slow whatever Hone does next.
@@ -102,7 +108,7 @@ OpenModel::OpenModel(const Model& model, const Providers& providers,
     custom_ops_ = std::make_unique<CustomOps>();
     for (const Ort::CustomOpDomain& domain : custom_ops_->domains()) options.Add(domain);
   }
-  if (!feed && (!emulates || prepared.graph->nodes().size() <= kNodesPerStage)) {
+  if (!feed && (!emulates || prepared.graph->nodes().size() <= kMostNodesInOneSession)) {
     const bool track =
         !providers.cpu_only() && !request.strict && library().api_version >= kAssignmentApi;
     if (track) options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
@@ -113,8 +119,10 @@ OpenModel::OpenModel(const Model& model, const Providers& providers,
   // Each session would keep the most memory that it ever used.
   options.DisableCpuMemArena().DisableMemPattern();
   const StageLimits limits{kNodesPerStage, feed ? kFedParametersPerStage : SIZE_MAX};
-  for (Model& stage : split_into_stages(prepared, limits))
-    add_stage(std::move(stage), providers, options.Clone(), feed);
+  std::vector<Model> stages = split_into_stages(prepared, limits);
+  options.SetIntraOpNumThreads(static_cast<int>(
+      std::clamp<size_t>(kMostThreads / (stages.size() + 1), 1, thread_count(providers))));
+  for (Model& stage : stages) add_stage(std::move(stage), providers, options.Clone(), feed);
   find_spent_values(model);
 }
 
