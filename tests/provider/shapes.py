@@ -57,9 +57,13 @@ class Shapes(ProviderTest):
     def test_many_threads(self):
         model = self.network()
         runs = [self.images(1 + i % 4) for i in range(200)]
-        plain = ort.InferenceSession(model)
+        # ThreadSanitizer cannot follow the threads of ONNX Runtime's own pool.
+        alone = ort.SessionOptions()
+        alone.intra_op_num_threads = 1
+        plain = ort.InferenceSession(model, alone)
         for excluded in "", "Sigmoid":
             settings = session_options(True, effort=0, trt_op_types_to_exclude=excluded)
+            settings.intra_op_num_threads = 1
             session = ort.InferenceSession(model, settings)
             with ThreadPoolExecutor(8) as pool:
                 results = list(pool.map(session.run, [None] * len(runs), runs))
