@@ -97,6 +97,42 @@ class Commands(PackageTest):
         with self.assertRaisesRegex(hone.Error, "your metric drops by"):
             hone.build(self.model, "e", max_drop=50, **given, **CPU)
 
+    def test_a_metric_decides_what_stays_wide(self):
+        self.model = self.save(
+            "m.onnx",
+            """(float[N,32] x) => (float[N,10] y) <float s = {0.001}> {
+                a = MatMul(x, w) b = Relu(a) faint = Mul(b, s) c = MatMul(faint, u)
+                loud = MatMul(x, v) y = Add(loud, c) }""",
+            w=(32, 32),
+            u=(32, 10),
+            v=(32, 10),
+        )
+        x, others = self.samples(40), self.samples(90)
+        truth = self.expected(x)
+
+        def closeness(outputs, places):
+            found = np.concatenate([sample["y"] for sample in outputs])
+            # Each output is that of the sample at its place in `data`.
+            nearest = np.abs(found[:, None] - truth).sum(axis=2).argmin(axis=1)
+            self.assertEqual(nearest.tolist(), places)
+            return 100 - 1000 * np.abs(found - truth[places]).mean()
+
+        for precision in "bf16", "int8":
+            for apart in {}, {"calibration_data": others}:
+                given = {"precision": precision, "data": x, "metric": closeness, **apart}
+                with self.subTest(precision=precision, apart=bool(apart)):
+                    loose = hone.convert(self.model, "c.onnx", max_drop=90, **given)["metric"]
+                    budget = loose["drop"] / 2
+                    self.assertGreater(budget, 0)
+                    tight = hone.convert(self.model, "c.onnx", max_drop=budget, **given)
+                    self.assertLessEqual(tight["metric"]["drop"], budget)
+                    self.assertTrue(tight["verification"]["held_out"])
+
+        given = {"data": x, "calibration_data": others, "metric": closeness, "iterations": 3}
+        report = hone.optimize(self.model, "out", precision=["int8"], max_drop=90, **given, **CPU)
+        self.assertEqual({row["status"] for row in report["results"]}, {"verified"})
+        hone.optimize(self.model, "default", **given, **CPU)
+
     def test_what_a_metric_raises_comes_through(self):
         with self.assertRaises(ZeroDivisionError):
             hone.accuracy(self.model, data=self.samples(4), metric=lambda *_: 1 / 0, **CPU)

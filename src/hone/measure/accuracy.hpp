@@ -19,6 +19,11 @@ struct AccuracyOptions {
   std::optional<int64_t> row_axis;
   /// For Task::Custom.
   Scorer scorer;
+
+  /// The same task, judged by agreement with the reference where it had labels.
+  AccuracyOptions unlabelled() const { return {task, {}, row_axis, scorer}; }
+  /// No task: only the differences of the values.
+  AccuracyOptions values_only() const { return {.task = Task::Tensor, .row_axis = row_axis}; }
 };
 
 struct Accuracy {

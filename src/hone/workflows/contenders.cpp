@@ -54,7 +54,7 @@ Budget default_budget(Project& project, const Job& job) {
   const auto reference = [&](const TensorMap& inputs) { return project.reference().run(inputs); };
   const Accuracy itself = project.reference().compare(
       reference, project.evidence().choice.spread(8), project.model_batching(),
-      {.task = job.data.accuracy.task, .scorer = job.data.accuracy.scorer}, "Finding the task");
+      job.data.accuracy.unlabelled(), "Finding the task");
   return itself.metric ? Budget{.max_drop = kDefaultDrop} : Budget();
 }
 

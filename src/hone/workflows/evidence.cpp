@@ -98,7 +98,12 @@ Evidence divide_evidence(const Survey& data, const Survey& calibration, const Jo
   const bool clips = calibrates && job.convert.method != Method::MinMax;
   const Samples pool = clips ? without_strays(learned, evidence.strays) : learned.samples;
   evidence.calibration = evidence.choice = evidence.judgement = pool;
-  if (apart && !data.samples.empty()) {
+  if (apart && !data.samples.empty() && job.data.accuracy.task == Task::Custom) {
+    // The user's metric knows the truth of `data` alone, so the choice is made on that too.
+    evidence.choice = evidence.judgement = data.samples;
+    evidence.held_out = data.samples.size() >= kFewestToSplit;
+    if (evidence.held_out) std::tie(evidence.choice, evidence.judgement) = deal(data.samples, 2);
+  } else if (apart && !data.samples.empty()) {
     evidence.judgement = data.samples;
   } else if (pool.size() < (calibrates ? kFewestToSplit : 4 * kFewestToSplit)) {
     evidence.held_out = false;

@@ -54,15 +54,15 @@ double Trials::total_flops() const {
   return total;
 }
 
-Accuracy Trials::run(const Recipe& recipe, const Samples& samples, Task task) {
+Accuracy Trials::run(const Recipe& recipe, const Samples& samples, const AccuracyOptions& options) {
   const auto engine = project_.emulator().compile(apply_recipe(prepared_, recipe).model, {});
-  return project_.reference().compare(
-      runner(engine), samples, project_.model_batching(),
-      {.task = task, .row_axis = project_.accuracy_options().row_axis}, "Trial run");
+  return project_.reference().compare(runner(engine), samples, project_.model_batching(), options,
+                                      "Trial run");
 }
 
 double Trials::damage(const Recipe& recipe) {
-  return run(recipe, choice_.spread(affordable(total_flops(), 1e10, 4, 16)), Task::Tensor).damage();
+  const Samples few = choice_.spread(affordable(total_flops(), 1e10, 4, 16));
+  return run(recipe, few, project_.accuracy_options().values_only()).damage();
 }
 
 double Trials::strain(const Recipe& recipe) {
@@ -73,7 +73,8 @@ double Trials::strain(const Recipe& recipe) {
   }
   if (const auto found = strains_.find(key); found != strains_.end()) return found->second;
   const AccuracyOptions& options = project_.accuracy_options();
-  const Accuracy accuracy = run(recipe, choice_, budget_.max_drop ? options.task : Task::Tensor);
+  const Accuracy accuracy =
+      run(recipe, choice_, budget_.max_drop ? options.unlabelled() : options.values_only());
   const double disagreement = accuracy.metric ? accuracy.metric->expected_disagreement : 0;
   const Verdict verdict = judge(accuracy, budget_, precision_,
                                 disagreement / (options.labels.empty() ? 1 : kDisagreementPerDrop));

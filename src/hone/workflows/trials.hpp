@@ -35,7 +35,7 @@ class Trials {
   size_t fewest(size_t most, const std::function<Recipe(size_t)>& widened);
 
  private:
-  Accuracy run(const Recipe& recipe, const Samples& samples, Task task);
+  Accuracy run(const Recipe& recipe, const Samples& samples, const AccuracyOptions& options);
 
   Project& project_;
   const Model& prepared_;

@@ -63,9 +63,7 @@ Verification verify(Project& project, const Job& job, const Conversion& conversi
                     (bench.options.tf32 || bench.backend.info().forces_tf32);
   const Precision precision = project.coarsest(tf32 ? Precision::Fp16 : job.convert.precision);
   const AccuracyOptions options =
-      samples.real()
-          ? job.data.accuracy
-          : AccuracyOptions{.task = Task::Tensor, .row_axis = job.data.accuracy.row_axis};
+      samples.real() ? job.data.accuracy : job.data.accuracy.values_only();
   const RunFunction candidate = project.folding().before(runner(bench.load()));
   const Accuracy accuracy =
       project.reference().compare(candidate, samples, bench.batching, options, "Verifying");
