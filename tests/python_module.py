@@ -74,6 +74,32 @@ class Commands(PackageTest):
         self.assertEqual(len(report["results"]), 2)
         self.assertEqual(hone.Engine(next(Path("out").glob("*.engine"))).outputs[0].name, "y")
 
+    def test_single_samples_fill_a_fixed_batch(self):
+        model = self.save(
+            "f.onnx", "(float[4,32] x) => (float[4,10] y) { y = MatMul(x, v) }", v=(32, 10)
+        )
+        x = self.samples(10)
+        whole, single = (
+            hone.accuracy(model, precision="fp16", data=data, **CPU) for data in (x, iter(x))
+        )
+        self.assertEqual(single["differences"], whole["differences"])
+
+    def test_an_error_names_the_item_of_an_iterable(self):
+        with self.assertRaisesRegex(hone.Error, r"'data\[10\]' have shape 31"):
+            hone.build(self.model, "e", data=[*self.samples(10), np.zeros(31)], **CPU)
+
+    def test_samples_of_many_lengths_are_timed_at_the_shape_asked_for(self):
+        model = self.save(
+            "s.onnx", "(float[N,S,32] x) => (float[N,S,10] y) { y = MatMul(x, v) }", v=(32, 10)
+        )
+        data = [self.samples(length) for length in (3, 5, 9, 5)]
+        for length in 5, 7:
+            dim = {"N": 2, "S": (1, length, 9)}
+            report = hone.benchmark(
+                model, precision="fp16", data=data, dim=dim, iterations=1, **CPU
+            )
+            self.assertEqual(report["inputs"][0]["shape"], [2, length, 32])
+
     def test_a_callable_is_the_metric(self):
         x = self.samples(40)
         truth = self.expected(x)

@@ -85,7 +85,9 @@ Cut cut_array(const Shape& shape, const TensorSpec& input, bool by_rows, const P
   if (fits(shape, input.dims)) return {.shape = shape};
   Shape batched = shape;
   batched.insert(batched.begin(), 1);
-  if (fits(batched, input.dims)) return {.shape = batched};
+  Shape filled = batched;
+  if (by_rows) filled[0] = std::max<int64_t>(input.dims.value_or(Dims(1))[0].size, 1);
+  if (fits(filled, input.dims)) return {.shape = batched};
   if (!shape.empty() && fits(Shape(shape.begin() + 1, shape.end()), input.dims)) {
     return {shape[0], 1, Shape(shape.begin() + 1, shape.end())};
   }

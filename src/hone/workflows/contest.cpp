@@ -17,17 +17,42 @@ constexpr int kAttempts = 3;
 constexpr double kPowerSettlingSeconds = 1.2;
 constexpr double kPowerSeconds = 0.8;
 
+bool has_shapes(const Batch& sample, const std::vector<TensorSpec>& inputs,
+                const ShapeMap& shapes) {
+  return std::ranges::all_of(inputs, [&](const TensorSpec& input) {
+    Shape shape = sample.inputs.at(input.name).shape();
+    if (is_batched(input, inputs)) shape[0] = shapes.at(input.name).at(0);
+    return shape == shapes.at(input.name);
+  });
+}
+
+// Images and raw arrays take the shapes. Of arrays whose lengths vary, those that have them serve.
+Samples samples_at(const Job& job, const Subject& subject, const ShapeMap& shapes) {
+  const std::vector<TensorSpec>& inputs = subject.engine->info().inputs;
+  const auto open = [&](const std::vector<Profile>& profiles) {
+    return open_data(job.data.data, inputs, profiles, job.data.preprocess, subject.folds);
+  };
+  try {
+    return open({exact_profile(shapes)});
+  } catch (const Error&) {
+    const Samples all = open({});
+    return all.where([&](size_t i) { return has_shapes(all.read(i), inputs, shapes); });
+  }
+}
+
 TensorMap timing_inputs(const Job& job, const Subject& subject, const ShapeMap& shapes,
                         int64_t batch) {
-  const std::vector<TensorSpec>& inputs = subject.engine->info().inputs;
-  if (job.data.data.empty()) return seeded_inputs(inputs, shapes, subject.domains, job.data.seed);
+  const Samples samples = job.data.data.empty() ? Samples() : samples_at(job, subject, shapes);
+  if (samples.empty()) {
+    if (!job.data.data.empty())
+      log_warning("no sample has the shapes that are timed, so the timed inputs are seeded");
+    return seeded_inputs(subject.engine->info().inputs, shapes, subject.domains, job.data.seed);
+  }
   const auto rows = static_cast<size_t>(batch);
   TensorMap first;
-  open_data(job.data.data, inputs, {exact_profile(shapes)}, job.data.preprocess, subject.folds)
-      .spread(rows)
-      .for_each_batch("Reading samples", {rows, rows}, [&](const Batch& run) {
-        first.insert(run.inputs.begin(), run.inputs.end());
-      });
+  samples.spread(rows).for_each_batch("Reading samples", {rows, rows}, [&](const Batch& run) {
+    first.insert(run.inputs.begin(), run.inputs.end());
+  });
   return first;
 }
 

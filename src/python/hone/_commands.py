@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -38,6 +39,13 @@ def spool(samples: Iterable[Any], folder: Path) -> Path:
     return folder
 
 
+def without_spool(text: str, scratch: str) -> Report:
+    """Reads JSON so that it says `data[3]`, as the folder is gone when the user reads it."""
+    folder = re.escape(json.dumps(scratch + os.sep, ensure_ascii=False)[1:-1])
+    text = re.sub(folder + r"(\w+)\W+0*(\d+)\.npz", r"\1[\2]", text)
+    return dict(json.loads(re.sub(folder, "", text)))
+
+
 def execute(command: str, files: list[StrPath], output: StrPath | None, given: Options) -> Report:
     options: dict[str, Any] = dict(given)
     metric = options.pop("metric", None)
@@ -60,7 +68,14 @@ def execute(command: str, files: list[StrPath], output: StrPath | None, given: O
         ]
         words += [] if output is None else [f"--output={os.fsdecode(output)}"]
         words += [flag for key, value in options.items() for flag in flags_for(key, value)]
-        report: Report = json.loads(_core.execute([os.fsencode(x) for x in words], metric))
+        try:
+            text = _core.execute([os.fsencode(x) for x in words], metric)
+        except Error as error:
+            if scratch not in str(error):
+                raise
+            detail = json.dumps(error.args[0], ensure_ascii=False)
+            raise Error(without_spool(detail, scratch)) from None
+    report = without_spool(text, scratch)
     if "error" in report:
         raise Error(report["error"], report)
     return report
