@@ -20,7 +20,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("table", type=Path)
-    parser.add_argument("tokenizer", help="a model's name at huggingface.co")
+    parser.add_argument("tokenizer", help="a Hugging Face model's name")
     parser.add_argument("-o", "--output", required=True)
     args = parser.parse_args()
     with args.table.open(newline="", encoding="utf-8") as file:
