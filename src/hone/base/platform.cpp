@@ -2,9 +2,13 @@
 
 #include "hone/base/platform.hpp"
 
+#include <fmt/format.h>
+
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
+
+#include "hone/base/error.hpp"
 
 namespace hone {
 
@@ -23,5 +27,14 @@ bool cpu_saturates_int8() {
 }
 
 std::string system_error_text() { return std::generic_category().message(errno); }
+
+bool SharedLibrary::has(const char* name) const { return find(name) != nullptr; }
+
+void* SharedLibrary::address(const char* name) const {
+  if (void* const found = find(name)) return found;
+  throw Error(ErrorCode::Unavailable,
+              {.cause = fmt::format("'{}' has no function {}", path_.string(), name),
+               .fix = "check that this is the right library"});
+}
 
 }  // namespace hone

@@ -44,6 +44,8 @@ class SharedLibrary {
   bool has(const char* name) const;
 
  private:
+  /// Null if it is missing.
+  void* find(const char* name) const;
   void* address(const char* name) const;
 
   Path path_;

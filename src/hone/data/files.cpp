@@ -70,10 +70,10 @@ struct Cut {
 };
 
 Cut cut_array(const Shape& shape, const TensorSpec& input, bool by_rows, const Path& path) {
+  const int64_t batch = by_rows ? std::max<int64_t>(input.dims.value_or(Dims(1))[0].size, 1) : 1;
   if (by_rows && !shape.empty()) {
-    const Dim batch = input.dims.value_or(Dims(1))[0];
     Shape sample = shape;
-    sample[0] = batch.size > 0 ? batch.size : 1;
+    sample[0] = batch;
     if (fits(sample, input.dims) && shape[0] % sample[0] == 0)
       return {shape[0] / sample[0], sample[0], sample};
     // The rest of a fixed batch is filled with repeats.
@@ -86,7 +86,7 @@ Cut cut_array(const Shape& shape, const TensorSpec& input, bool by_rows, const P
   Shape batched = shape;
   batched.insert(batched.begin(), 1);
   Shape filled = batched;
-  if (by_rows) filled[0] = std::max<int64_t>(input.dims.value_or(Dims(1))[0].size, 1);
+  filled[0] = batch;
   if (fits(filled, input.dims)) return {.shape = batched};
   if (!shape.empty() && fits(Shape(shape.begin() + 1, shape.end()), input.dims)) {
     return {shape[0], 1, Shape(shape.begin() + 1, shape.end())};

@@ -83,6 +83,13 @@ std::pair<int64_t, int64_t> yielded_axes(const Node& shape, int64_t rank) {
   return {start, std::max(start, bound(shape.get("end", rank)))};
 }
 
+size_t count_parameters(const Node& node) {
+  size_t count = 0;
+  for (const Value* input : node.inputs())
+    count += input != nullptr && input->constant ? input->constant->size() : 0;
+  return count;
+}
+
 std::optional<double> count_flops(const Node& node) {
   if (!is_product(node)) return 0;
   const auto a = shape_of(node.input(0));

@@ -28,5 +28,7 @@ std::pair<int64_t, int64_t> yielded_axes(const Node& shape, int64_t rank);
 
 /// Twice the multiply-adds of a product, 0 for other nodes, nothing if a shape is unknown.
 std::optional<double> count_flops(const Node& node);
+/// The elements of its constant inputs.
+size_t count_parameters(const Node& node);
 
 }  // namespace hone

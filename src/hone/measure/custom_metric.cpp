@@ -45,8 +45,8 @@ class CustomMetric final : public Metric {
 
  private:
   static TensorMap sample_of(TensorMap outputs, size_t row, size_t rows) {
+    if (rows == 1) return outputs;
     for (auto& [name, tensor] : outputs) {
-      if (rows == 1) continue;
       if (tensor.rank() == 0 || static_cast<size_t>(tensor.shape()[0]) != rows) {
         throw bad_input(fmt::format("the output '{}' has shape {} for {} samples", name,
                                     to_string(tensor.shape()), rows),

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "hone/graph/edit.hpp"
+#include "hone/graph/ops.hpp"
 #include "hone/runtime/partition.hpp"
 
 namespace hone {
@@ -48,13 +49,6 @@ std::vector<Node*> in_lazy_order(const Graph& graph) {
   return nodes;
 }
 
-size_t parameters_of(const Node& node) {
-  size_t count = 0;
-  for (const Value* input : node.inputs())
-    count += input != nullptr && input->constant ? input->constant->size() : 0;
-  return count;
-}
-
 std::vector<std::vector<Node*>> group_nodes(const Graph& graph, const StageLimits& limits) {
   const std::vector<Node*> nodes = in_lazy_order(graph);
   const Places places(nodes);
@@ -69,7 +63,7 @@ std::vector<std::vector<Node*>> group_nodes(const Graph& graph, const StageLimit
   std::vector<std::vector<Node*>> groups(1);
   size_t parameters = 0;
   for (size_t i = 0; i < nodes.size(); ++i) {
-    const size_t added = parameters_of(*nodes[i]);
+    const size_t added = count_parameters(*nodes[i]);
     const bool full = groups.back().size() >= limits.nodes ||
                       (parameters > 0 && added > 0 && parameters + added > limits.parameters);
     if (full && i >= earliest_cut) {

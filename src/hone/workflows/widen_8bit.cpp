@@ -51,9 +51,7 @@ class Search {
         const auto found = recipe.scales.find(use.node->input(use.index)->name());
         return found != recipe.scales.end() && found->second > 0;
       };
-      for (const Value* input : site.node->inputs())
-        weights_ +=
-            input != nullptr && input->constant ? static_cast<double>(input->constant->size()) : 0;
+      weights_ += static_cast<double>(count_parameters(*site.node));
       if (recipe.keep_fp16.contains(name) || recipe.keep_fp32.contains(name) ||
           !std::ranges::all_of(site.operands, scaled))
         continue;

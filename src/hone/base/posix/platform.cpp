@@ -72,17 +72,7 @@ SharedLibrary::SharedLibrary(const Path& path)
   if (handle_ == nullptr) throw Error(ErrorCode::Unavailable, {.cause = dlerror()});
 }
 
-bool SharedLibrary::has(const char* name) const { return dlsym(handle_, name) != nullptr; }
-
-void* SharedLibrary::address(const char* name) const {
-  void* const found = dlsym(handle_, name);
-  if (found == nullptr) {
-    throw Error(ErrorCode::Unavailable,
-                {.cause = fmt::format("'{}' has no function {}", path_.string(), name),
-                 .fix = "check that this is the right library"});
-  }
-  return found;
-}
+void* SharedLibrary::find(const char* name) const { return dlsym(handle_, name); }
 
 FileLock::FileLock(const Path& path) : path_(path) {
   while (true) {

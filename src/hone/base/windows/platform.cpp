@@ -66,16 +66,8 @@ SharedLibrary::SharedLibrary(const Path& path) : path_(path), handle_(LoadLibrar
     throw Error(ErrorCode::Unavailable, {.cause = path.string() + ": " + last_error_text()});
 }
 
-bool SharedLibrary::has(const char* name) const {
-  return GetProcAddress(static_cast<HMODULE>(handle_), name) != nullptr;
-}
-
-void* SharedLibrary::address(const char* name) const {
-  if (has(name))
-    return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), name));
-  throw Error(ErrorCode::Unavailable,
-              {.cause = fmt::format("'{}' has no function {}", path_.string(), name),
-               .fix = "check that this is the right library"});
+void* SharedLibrary::find(const char* name) const {
+  return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), name));
 }
 
 // The file stays, as Windows would not let a waiter open one that is being removed.
