@@ -23,21 +23,28 @@ target_include_directories(provider_host SYSTEM PRIVATE ${ORT_INCLUDE_DIR})
 target_compile_definitions(provider_host PRIVATE ORT_API_MANUAL_INIT)
 target_link_libraries(provider_host PRIVATE ${CMAKE_DL_LIBS})
 
+add_library(test_support OBJECT support/support.cpp)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC hone GTest::gmock_main)
+target_compile_definitions(test_support PUBLIC HONE_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+# Optimising the tests would take longer than running them.
+target_compile_options(test_support PUBLIC -O0)
+
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
-add_executable(hone_tests ${sources} support/support.cpp support/simulator.cpp
+add_executable(hone_tests ${sources} support/simulator.cpp
                ${PROJECT_SOURCE_DIR}/src/hone/provider/pool.cpp)
-target_include_directories(hone_tests PRIVATE .)
-target_link_libraries(hone_tests PRIVATE hone GTest::gmock_main rapidcheck
-                      ONNX::onnx_proto protobuf::libprotobuf)
-target_compile_definitions(hone_tests PRIVATE HONE_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}"
-                                              HONE_CXX="${CMAKE_CXX_COMPILER}")
+target_link_libraries(hone_tests PRIVATE test_support rapidcheck ONNX::onnx_proto protobuf::libprotobuf)
+target_compile_definitions(hone_tests PRIVATE HONE_CXX="${CMAKE_CXX_COMPILER}")
 if(TARGET hone_cuda)
   target_sources(hone_tests PRIVATE ${PROJECT_SOURCE_DIR}/src/hone/backends/cuda/nvrtc.cpp)
   target_link_libraries(hone_tests PRIVATE CUDA::nvrtc)
   target_compile_definitions(hone_tests PRIVATE HONE_HAS_NVRTC)
+
+  # These choose what tuning would, and so need the inside of the module.
+  add_executable(hone_plan_tests cuda/plan_test.cpp $<TARGET_OBJECTS:hone_cuda>)
+  target_link_libraries(hone_plan_tests PRIVATE test_support $<TARGET_PROPERTY:hone_cuda,LINK_LIBRARIES>)
+  gtest_discover_tests(hone_plan_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endif()
-# Optimising the tests would take longer than running them.
-target_compile_options(hone_tests PRIVATE -O0)
 target_precompile_headers(hone_tests PRIVATE <gmock/gmock.h> <fmt/format.h> <nlohmann/json.hpp> <filesystem>)
 add_dependencies(hone_tests hone_cli idle_provider fake_nvml test_plugin)
 gtest_discover_tests(hone_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)

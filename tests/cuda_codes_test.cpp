@@ -6,15 +6,13 @@
 
 #include "hone/base/log.hpp"
 #include "hone/compiler/lower.hpp"
-#include "hone/passes/recipe.hpp"
 #include "hone/runtime/session.hpp"
-#include "hone/workflows/reference.hpp"
 #include "support/graph_case.hpp"
+#include "support/quantized.hpp"
 #include "support/simulator.hpp"
 #include "support/support.hpp"
 
 #ifdef HONE_HAS_NVRTC
-#include "hone/backends/cuda/fence.hpp"
 #include "hone/backends/cuda/nvrtc.hpp"
 #endif
 
@@ -71,24 +69,6 @@ const GraphCase kCases[] = {
      R"((float[2,9,16] x, float[16] wg, float[16,16] w1, float[16,16] w2) => (float[] y) <int64 first = {0}> {
       a = MatMul(x, w1) b = Add(a, x) n = LayerNormalization(b, wg) d = MatMul(n, w2) e = Add(d, b) y = Gather<axis=1>(e, first) })"},
 };
-
-// Scales come from the peaks on the test's own inputs.
-Model quantized(const char* graph, Precision precision, bool halves = true) {
-  Recipe recipe{
-      .precision = precision, .half_rest = halves, .half_scales = halves, .half_io = halves};
-  const Model prepared = prepare(model_of(graph, 20), recipe, constant_evaluator());
-  Model opened = prepared.clone();
-  std::vector<Value*> inner;
-  for (const Node* node : opened.graph->nodes()) {
-    if (node->output()->type == DType::Float32) inner.push_back(node->output());
-    if (node->name().starts_with("wide")) recipe.keep_fp16[node->name()];
-  }
-  opened.graph->set_outputs(inner);
-  TensorMap values = inputs_for(prepared);
-  values.merge(evaluate(opened, values));
-  for (const auto& [name, tensor] : values) recipe.scales[name] = max_magnitude(tensor) / 127;
-  return apply_recipe(prepared, recipe).model;
-}
 
 compiler::Program lowered(const Model& model, bool generic = false,
                           const compiler::Target& target = {}) {
@@ -195,16 +175,6 @@ TEST_P(Codes, CompileWithNvrtc) {
       EXPECT_THAT(cuda::compile_kernel(source, target.compute_capability),
                   testing::StartsWith("\177ELF"));
   }
-#else
-  GTEST_SKIP() << "built without the cuda module";
-#endif
-}
-
-TEST(Fence, CompilesForEveryGpu) {
-#ifdef HONE_HAS_NVRTC
-  for (const int capability : {80, 90})
-    EXPECT_THAT(cuda::compile_kernel(cuda::fence_kernel().source, capability),
-                testing::StartsWith("\177ELF"));
 #else
   GTEST_SKIP() << "built without the cuda module";
 #endif

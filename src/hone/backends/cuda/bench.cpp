@@ -92,6 +92,11 @@ double Bench::error(const compiler::Buffer& buffer, void* actual, void* expected
   return std::max(std::sqrt(squared_miss / squares), worst_miss / peak / 4);
 }
 
+bool Bench::equal(const Buffer& actual, const Buffer& expected) {
+  const compiler::Buffer bytes{.type = DType::Int8, .shape = {static_cast<int64_t>(expected.size)}};
+  return error(bytes, actual.data(), expected.data()) == 0;
+}
+
 double Bench::time(const std::function<void()>& work) {
   timer_->start();
   work();

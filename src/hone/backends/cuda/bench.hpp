@@ -21,6 +21,8 @@ class Bench {
   void poison(const Buffer& memory);
   /// How far `actual` is from `expected`, as a share of the latter's size. NaN if one is missing.
   double error(const compiler::Buffer& buffer, void* actual, void* expected);
+  /// Whether they hold the same bytes.
+  bool equal(const Buffer& actual, const Buffer& expected);
 
   /// The time of one run, and the median of `count` of them, in milliseconds.
   double time(const std::function<void()>& work);

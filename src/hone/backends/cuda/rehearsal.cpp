@@ -21,8 +21,56 @@ bool Rehearsal::improved(const Plan& plan, const std::string& change) {
     log_debug("the model takes {:.4f} ms with {}, and {:.4f} without", with, change, without);
     if (with > 0.998 * without) return false;
   }
+  if (has_race(plan)) {
+    log_warning("the results change from run to run with {}, so the engine does without it",
+                change);
+    return false;
+  }
   current_ = std::move(next);
   return true;
+}
+
+bool Rehearsal::has_race(const Plan& plan) {
+  struct Output {
+    Buffer actual, expected;
+  };
+  const std::vector<void*> buffers = addresses(plan);
+  std::vector<Output> outputs;
+  for (const compiler::Buffer& buffer : plan.program().buffers) {
+    if (buffer.role == compiler::Buffer::Role::Output && buffer.bytes() > 0)
+      outputs.push_back({tensors_.at(&buffer), workshop_.device->allocate(buffer.bytes())});
+  }
+  // Else a step that reads too soon might find the right values of the run before.
+  const auto poison = [&] {
+    bench_.poison(arenas_.back());
+    for (const Output& output : outputs) bench_.poison(output.actual);
+  };
+  const auto step_by_step = [&] {
+    poison();
+    for (size_t step = 0; step < plan.methods().size(); ++step) {
+      bench_.stream().synchronize();
+      plan.enqueue_step(step, bench_.stream(), buffers, arenas_.back().data());
+    }
+  };
+  const auto differs = [&](const Output& output) {
+    return !bench_.equal(output.actual, output.expected);
+  };
+
+  step_by_step();
+  for (const Output& output : outputs)
+    bench_.stream().copy(output.expected.data(), output.actual.data(), output.expected.size);
+  // Some results vary even so, such as those of a scatter with repeated positions.
+  step_by_step();
+  std::erase_if(outputs, differs);
+
+  const Stream::Replay replay = record(plan);
+  for (int run = 0; run < runs_; ++run) {
+    poison();
+    replay(bench_.stream());
+    if (std::ranges::any_of(outputs, differs)) return true;
+  }
+  bench_.stream().synchronize();
+  return false;
 }
 
 double Rehearsal::time_step(const Plan& plan, size_t step) {

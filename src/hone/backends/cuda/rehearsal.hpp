@@ -12,8 +12,11 @@ class Rehearsal {
   /// The plans must outlive it.
   Rehearsal(Workshop& workshop, Bench& bench, const Plan& first);
 
-  /// Whether the plan as it is now beats the best so far, which it then becomes.
+  /// Whether the plan as it is now beats the best so far, which it then becomes. One that has a
+  /// race does not.
   bool improved(const Plan& plan, const std::string& change);
+  /// Whether its graph gives other results than its steps do one at a time.
+  bool has_race(const Plan& plan);
   /// Of one step alone, in milliseconds.
   double time_step(const Plan& plan, size_t step);
 

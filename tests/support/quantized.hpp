@@ -1,0 +1,28 @@
+#pragma once
+
+#include "hone/passes/recipe.hpp"
+#include "hone/workflows/reference.hpp"
+#include "support/support.hpp"
+
+namespace hone::test {
+
+/// The graph as `hone convert` writes it, with scales from the peaks on inputs_for(). Nodes whose
+/// names start with "wide" stay in floats.
+inline Model quantized(const char* graph, Precision precision, bool halves = true) {
+  Recipe recipe{
+      .precision = precision, .half_rest = halves, .half_scales = halves, .half_io = halves};
+  const Model prepared = prepare(model_of(graph, 20), recipe, constant_evaluator());
+  Model opened = prepared.clone();
+  std::vector<Value*> inner;
+  for (const Node* node : opened.graph->nodes()) {
+    if (node->output()->type == DType::Float32) inner.push_back(node->output());
+    if (node->name().starts_with("wide")) recipe.keep_fp16[node->name()];
+  }
+  opened.graph->set_outputs(inner);
+  TensorMap values = inputs_for(prepared);
+  values.merge(evaluate(opened, values));
+  for (const auto& [name, tensor] : values) recipe.scales[name] = max_magnitude(tensor) / 127;
+  return apply_recipe(prepared, recipe).model;
+}
+
+}  // namespace hone::test
