@@ -132,7 +132,7 @@ TEST_P(CliOn, OptimizeKeepsTheFastestAndExplainsTheRest) {
   EXPECT_THAT(contents(path("out/report.md")), HasSubstr("## Candidates"));
   for (const char* file : {"engine", "onnx"})
     report("accuracy m.onnx " + winner[file].get<std::string>() +
-           " --data data.npy --min-cosine 0.99");
+           " --data data.npy --min-cosine 0.99" + backend());
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, CliOn, testing::Values("ort", "ort:cuda", "tensorrt", "cuda"),
