@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ import hone
 
 RUNS = 100_000
 WARMUP = 5_000
+STAGES = 5
 SHAPES = 16
 MOST_GROWTH_MIB = 1
 
@@ -47,14 +49,18 @@ def main() -> None:
                 least + np.rint(share * (most - least)).astype(int), spec.dtype
             )
         feeds.append(feed)
-    readings = []
-    for count in WARMUP, RUNS:
+    print(f"{engine.manifest['backend']}\n   Runs  ms each  Host, MiB  GPU, MiB")
+    readings, done = [], 0
+    for count in [WARMUP] + [RUNS // STAGES] * STAGES:
+        begin = time.perf_counter()
         for run in range(count):
             engine.run(feeds[run % SHAPES])
-        readings.append(memory_mib())
-    before, after = readings
-    print(f"{engine.manifest['backend']}\n{RUNS} runs after {WARMUP}, in MiB:")
-    print(f"host {before[0]:.1f} to {after[0]:.1f}, GPU {before[1]:.0f} to {after[1]:.0f}")
+        each = 1000 * (time.perf_counter() - begin) / count
+        done += count
+        host, gpu = memory_mib()
+        readings.append((host, gpu))
+        print(f"{done:7} {each:8.3f} {host:10.1f} {gpu:9.0f}", flush=True)
+    before, after = readings[0], readings[-1]
     if max(b - a for a, b in zip(before, after, strict=True)) > MOST_GROWTH_MIB:
         raise SystemExit("The memory grew")
 

@@ -17,25 +17,45 @@ using cuda::Method;
 using cuda::Plan;
 using cuda::Step;
 
-// Plain kernels make both operands of the last product, slowly, and leave most of the GPU free.
-constexpr const char* kConvolutions =
-    R"((float[1,256,14,14] x, float[256,256,3,3] w1, float[256,256,3,3] w2, float[256,256,3,3] w3, float[256] wb)
+// Long sums on a few processors make the operands of the tested step. A GPU that they filled would
+// have no room to start it early.
+constexpr const char* kConvolution =
+    R"((float[1,1024,7,7] x, float[64,1024,3,3] w1, float[64,64,3,3] w2, float[64] wb) => (float[] y) {
+  a = Conv<pads=[1,1,1,1]>(x, w1, wb) b = Relu(a) c = Conv<pads=[1,1,1,1]>(b, w2, wb) [tested] d = Relu(c)
+  y = Conv(d, w2) })";
+constexpr const char* kResidualConvolution =
+    R"((float[1,256,14,14] x, float[512,256,3,3] w1, float[512,256,1,1] w2, float[512,512,3,3] w3, float[512] wb,
+        float[32,512,1,1] w4) => (float[] y) {
+  r = Conv<strides=[2,2]>(x, w2, wb) a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, w1, wb) b = Relu(a)
+  c = Conv<pads=[1,1,1,1]>(b, w3, wb) d = Add(r, c) [tested] e = Relu(d) y = Conv(e, w4) })";
+constexpr const char* kResidualProduct =
+    R"((float[32,8192] x, float[32,8192] z, float[8192,128] w1, float[8192,128] w2, float[128,128] w3, float[128] wb)
     => (float[] y) {
-  a = Conv<pads=[1,1,1,1]>(x, w1, wb) b = Relu(a) c = Conv<pads=[1,1,1,1]>(x, w2, wb) r = Relu(c)
-  d = Conv<pads=[1,1,1,1]>(b, w3, wb) e = Add(d, r) f = Relu(e) y = Conv<pads=[1,1,1,1]>(f, w1) })";
-constexpr const char* kMatrices =
-    R"((float[64,2048] x, float[64,2048] z, float[2048,256] w1, float[2048,256] w2, float[256,256] w3, float[256] wb)
-    => (float[] y) {
-  a = MatMul(x, w1) b = Relu(a) c = MatMul(z, w2) r = Tanh(c) d = MatMul(b, w3) e = Add(d, wb) y = Add(e, r) })";
+  a = MatMul(x, w1) b = Relu(a) c = MatMul(z, w2) r = Tanh(c) d = MatMul(b, w3) e = Add(d, wb) [tested] y = Add(e, r) })";
+constexpr const char* kProductOfResults =
+    R"((float[64,8192] x, float[64,8192] z, float[8192,64] w1, float[8192,64] w2) => (float[] y) {
+  a = MatMul(x, w1) b = MatMul(z, w2) [tested] y = MatMul(a, b) })";
+constexpr const char* kAttention =
+    R"((float[1,1,64,4096] x, float[4096,64] wq, float[4096,64] wk, float[4096,64] wv) => (float[] y) {
+  q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv) t = Transpose<perm=[0,1,3,2]>(k)
+  a = MatMul(q, t) p = Softmax(a) [tested] y = MatMul(p, v) })";
 
-struct Residual {
+struct Subject {
   const char* name;
   const char* graph;
-  Precision precision;
+  Precision precision = Precision::Fp16;
 };
 
 // NOLINTNEXTLINE(readability-identifier-naming)
-void PrintTo(const Residual& given, std::ostream* out) { *out << given.name; }
+void PrintTo(const Subject& given, std::ostream* out) { *out << given.name; }
+
+const Subject kLayers[] = {{"Convolution", kConvolution},
+                           {"ResidualConvolution", kResidualConvolution},
+                           {"ResidualConvolutionInInt8", kResidualConvolution, Precision::Int8},
+                           {"ResidualConvolutionInFp8", kResidualConvolution, Precision::Fp8},
+                           {"ResidualProduct", kResidualProduct},
+                           {"ProductOfResults", kProductOfResults},
+                           {"Attention", kAttention}};
 
 compiler::Program lowered(const char* graph, Precision precision, const compiler::Target& target) {
   const Model model = quantized(graph, precision);
@@ -43,9 +63,8 @@ compiler::Program lowered(const char* graph, Precision precision, const compiler
                          shapes_of(inputs_for(model)), false, target);
 }
 
-size_t step_with_residual(const compiler::Program& program) {
-  const auto has_residual = [](const Step& step) { return step.call && step.call->residual; };
-  return std::ranges::find_if(program.steps, has_residual) - program.steps.begin();
+size_t tested_step(const compiler::Program& program) {
+  return std::ranges::find(program.steps, "tested", &Step::name) - program.steps.begin();
 }
 
 class PlanOnTheGpu : public testing::Test {
@@ -59,10 +78,11 @@ class PlanOnTheGpu : public testing::Test {
     bench_ = std::make_unique<cuda::Bench>(*workshop_);
   }
 
-  std::unique_ptr<Plan> plain_plan(compiler::Program program) const {
+  std::unique_ptr<Plan> plan_of(compiler::Program program) const {
     auto plan = std::make_unique<Plan>(*workshop_, std::move(program));
     plan->set_methods(cuda::methods_for(*workshop_, plan->program().steps, [&](const Step& step) {
-      return Method::generated(workshop_->kernels, step);
+      return step.rivals.empty() ? Method::generated(workshop_->kernels, step)
+                                 : Method::generated(workshop_->kernels, step, 0);
     }));
     return plan;
   }
@@ -93,13 +113,8 @@ class PlanOnTheGpu : public testing::Test {
   std::unique_ptr<cuda::Bench> bench_;
 };
 
-class Residuals : public testing::TestWithParam<Residual> {};
-class ResidualsOnTheGpu : public PlanOnTheGpu, public testing::WithParamInterface<Residual> {};
-
-const Residual kResiduals[] = {{"ConvolutionInFp16", kConvolutions, Precision::Fp16},
-                               {"ConvolutionInInt8", kConvolutions, Precision::Int8},
-                               {"ConvolutionInFp8", kConvolutions, Precision::Fp8},
-                               {"MatricesInFp16", kMatrices, Precision::Fp16}};
+class Layers : public testing::TestWithParam<Subject> {};
+class LayersOnTheGpu : public PlanOnTheGpu, public testing::WithParamInterface<Subject> {};
 
 }  // namespace
 
@@ -110,12 +125,12 @@ TEST(Fence, CompilesForEveryGpu) {
 }
 
 // So the fence, which goes with a residual, stands wherever an epilogue could read too soon.
-TEST_P(Residuals, AreTheOnlyPartOfAnEpilogueThatARunMakes) {
+TEST_P(Layers, HaveNoEpilogueThatARunMakesExceptTheResidual) {
   using Role = compiler::Buffer::Role;
   const compiler::Program program =
       lowered(GetParam().graph, GetParam().precision, {90, 132, 227 << 10});
-  const compiler::Call& call = program.steps.at(step_with_residual(program)).call.value();
-  EXPECT_EQ(program.buffers[call.residual.value().buffer].role, Role::Scratch);
+  const compiler::Call& call = program.steps.at(tested_step(program)).call.value();
+  EXPECT_EQ(call.residual.has_value(), std::string_view(GetParam().name).starts_with("Residual"));
   for (const auto& operand : {call.channel_scale, call.bias, call.residual_scale, call.gain}) {
     if (!operand) continue;
     EXPECT_THAT(program.buffers[operand->buffer].role,
@@ -123,9 +138,9 @@ TEST_P(Residuals, AreTheOnlyPartOfAnEpilogueThatARunMakes) {
   }
 }
 
-TEST_P(ResidualsOnTheGpu, AreAwaitedByEveryMethodInEveryStyle) {
-  const auto plan = plain_plan(lowered(GetParam().graph, GetParam().precision, workshop_->target));
-  const size_t step = step_with_residual(plan->program());
+TEST_P(LayersOnTheGpu, WaitForTheirOperandsWithEveryMethodInEveryStyle) {
+  const auto plan = plan_of(lowered(GetParam().graph, GetParam().precision, workshop_->target));
+  const size_t step = tested_step(plan->program());
   const std::vector<Method> methods = all_methods(plan->program().steps.at(step));
   ASSERT_FALSE(std::ranges::all_of(methods, &Method::is_generated));
   cuda::Rehearsal rehearsal(*workshop_, *bench_, *plan);
@@ -141,10 +156,11 @@ TEST_P(ResidualsOnTheGpu, AreAwaitedByEveryMethodInEveryStyle) {
 }
 
 TEST_F(PlanOnTheGpu, AKernelThatDoesNotWaitIsFoundOutAndNotStartedEarly) {
-  compiler::Program program = lowered(kMatrices, Precision::Fp16, workshop_->target);
-  std::string& source = program.steps.at(step_with_residual(program)).kernel.source;
-  source = std::regex_replace(source, std::regex(R"(follow\(\);)"), "");
-  const auto plan = plain_plan(std::move(program));
+  compiler::Program program = lowered(kResidualProduct, Precision::Fp16, workshop_->target);
+  Step& hasty = program.steps.at(tested_step(program));
+  hasty.rivals.clear();
+  hasty.kernel.source = std::regex_replace(hasty.kernel.source, std::regex(R"(follow\(\);)"), "");
+  const auto plan = plan_of(std::move(program));
   cuda::Rehearsal rehearsal(*workshop_, *bench_, *plan);
   EXPECT_FALSE(rehearsal.has_race(*plan));
   plan->style.early = true;
@@ -152,9 +168,9 @@ TEST_F(PlanOnTheGpu, AKernelThatDoesNotWaitIsFoundOutAndNotStartedEarly) {
   EXPECT_FALSE(rehearsal.improved(*plan, "early"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Plan, Residuals, testing::ValuesIn(kResiduals),
+INSTANTIATE_TEST_SUITE_P(Plan, Layers, testing::ValuesIn(kLayers),
                          testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Plan, ResidualsOnTheGpu, testing::ValuesIn(kResiduals),
+INSTANTIATE_TEST_SUITE_P(Plan, LayersOnTheGpu, testing::ValuesIn(kLayers),
                          testing::PrintToStringParamName());
 
 }  // namespace hone::test
