@@ -2,7 +2,8 @@
 
     python benchmarks/endurance.py model.engine
 
-The runs take turns among shapes from the engine's first profile. nvidia-smi tells a GPU's memory.
+The runs take turns among shapes from the engine's first profile. The host's memory is the most in
+each stage; nvidia-smi tells a GPU's at the stage's end.
 """
 
 from __future__ import annotations
@@ -24,13 +25,15 @@ SHAPES = 16
 MOST_GROWTH_MIB = 1
 
 
-def memory_mib() -> tuple[float, float]:
-    status = Path("/proc/self/status").read_text()
-    host = int(status.split("VmRSS:")[1].split()[0]) / 1024
+def host_mib() -> float:
+    return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
+
+
+def gpu_mib() -> float:
     if not shutil.which("nvidia-smi"):
-        return host, 0
+        return 0
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return host, sum(map(float, subprocess.check_output(query).split()))
+    return sum(map(float, subprocess.check_output(query).split()))
 
 
 def main() -> None:
@@ -52,12 +55,14 @@ def main() -> None:
     print(f"{engine.manifest['backend']}\n   Runs  ms each  Host, MiB  GPU, MiB")
     readings, done = [], 0
     for count in [WARMUP] + [RUNS // STAGES] * STAGES:
-        begin = time.perf_counter()
+        begin, host = time.perf_counter(), 0.0
         for run in range(count):
             engine.run(feeds[run % SHAPES])
+            if run % 100 == 0:
+                host = max(host, host_mib())
         each = 1000 * (time.perf_counter() - begin) / count
         done += count
-        host, gpu = memory_mib()
+        gpu = gpu_mib()
         readings.append((host, gpu))
         print(f"{done:7} {each:8.3f} {host:10.1f} {gpu:9.0f}", flush=True)
     before, after = readings[0], readings[-1]

@@ -46,6 +46,18 @@ TEST_P(Runtime, FollowsChangingShapesAndValuesAcrossProfiles) {
               HasSubstr("1x3x8x8 to 4x3x8x8"));
 }
 
+// TensorRT for RTX gets a new context on the way, which must take over the profile and the buffers.
+TEST_P(Runtime, StaysRightThroughThousandsOfChangesOfShape) {
+  Session session(
+      build(model_, {{{"shape", "16x3x8x8"}, {"min-shape", "1x3x8x8"}, {"max-shape", "2x3x8x8"}}}));
+  const std::array inputs = {inputs_for(model_, 1, 1), inputs_for(model_, 2, 2)};
+  const std::array expected = {evaluate(model_, inputs[0]), evaluate(model_, inputs[1])};
+  for (size_t run = 0; run < 4200; ++run) {
+    const size_t which = run / 2 % 2;
+    ASSERT_LT(max_error(expected[which], session.run(inputs[which])), tolerance()) << "run " << run;
+  }
+}
+
 TEST_P(Runtime, RunsSeveralContextsFromSeveralThreads) {
   const auto engine = build(model_, {.dims = {"batch=1:2:4"}});
   parallel_for(

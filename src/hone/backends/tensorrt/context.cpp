@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "hone/backends/tensorrt/engine.hpp"
 
@@ -71,11 +72,21 @@ class PlanContext final : public Context {
                       "check their shapes, and align buffers to 256 bytes");
   }
 
+  // RTX holds more host memory after each change of shape, until its context is destroyed.
+  bool is_worn_out() {
+    constexpr size_t kMostChanges = 1024;
+    const ShapeMap shapes = input_shapes();
+    return HONE_TRT_RTX && std::exchange(shapes_, shapes) != shapes &&
+           ++changes_ % kMostChanges == 0;
+  }
+
   void bind_inputs(Stream& stream) {
     stream.synchronize();  // queued work may still use the old graph and buffers
     replay_ = nullptr;
     launches_ = 0;
     const auto profile = static_cast<int32_t>(options_.profile);
+    if (is_worn_out()) context_.reset();  // first, as the GPU may have no room for two
+    if (!context_) context_ = owner_.create_native_context(profile);
     if (context_->getOptimizationProfile() != profile)
       require(context_->setOptimizationProfileAsync(profile, native(stream)));
     for (const auto& [name, input] : inputs_) {
@@ -177,6 +188,8 @@ class PlanContext final : public Context {
   std::unique_ptr<nvinfer1::IExecutionContext> context_;
   Stream::Replay replay_;
   size_t launches_ = 0;
+  ShapeMap shapes_;
+  size_t changes_ = 0;
 };
 
 }  // namespace
