@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,11 @@ HONE = os.environ.get("HONE", str(Path(__file__).parent.parent / "build/release/
 
 
 def hone(*arguments: object) -> Any:
-    """Runs a command of Hone's and returns its report."""
+    """Runs a command of Hone's and returns its report. Its warnings are passed on."""
     done = subprocess.run([HONE, *map(str, arguments), "--json"], capture_output=True, check=False)
     if done.returncode != 0:
         raise RuntimeError(done.stderr.decode(errors="replace"))
+    for line in done.stderr.decode(errors="replace").splitlines():
+        if line.startswith("warning:"):
+            print(line, file=sys.stderr)
     return json.loads(done.stdout)
