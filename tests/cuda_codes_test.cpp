@@ -70,12 +70,6 @@ const GraphCase kCases[] = {
       a = MatMul(x, w1) b = Add(a, x) n = LayerNormalization(b, wg) d = MatMul(n, w2) e = Add(d, b) y = Gather<axis=1>(e, first) })"},
 };
 
-compiler::Program lowered(const Model& model, bool generic = false,
-                          const compiler::Target& target = {}) {
-  return compiler::lower(compiler::prepare_for_lowering(model, false).model,
-                         shapes_of(inputs_for(model)), generic, target);
-}
-
 std::string steps_of(const compiler::Program& program) {
   const auto brief = [](DType type) {
     return std::regex_replace(to_string(type), std::regex("loat|nt"), "");
@@ -91,8 +85,6 @@ std::string steps_of(const compiler::Program& program) {
 
 // The emulator rounds to FP16 after each node and a fused kernel does not, so some codes differ.
 double tolerance(Precision precision) { return precision == Precision::Int8 ? 0.02 : 0.07; }
-
-const compiler::Target kHopper{90, 132, 227 << 10};
 
 class Codes : public testing::TestWithParam<GraphCase> {};
 

@@ -57,12 +57,6 @@ const Subject kLayers[] = {{"Convolution", kConvolution},
                            {"ProductOfResults", kProductOfResults},
                            {"Attention", kAttention}};
 
-compiler::Program lowered(const char* graph, Precision precision, const compiler::Target& target) {
-  const Model model = quantized(graph, precision);
-  return compiler::lower(compiler::prepare_for_lowering(model, false).model,
-                         shapes_of(inputs_for(model)), false, target);
-}
-
 size_t tested_step(const compiler::Program& program) {
   return std::ranges::find(program.steps, "tested", &Step::name) - program.steps.begin();
 }
@@ -128,7 +122,7 @@ TEST(Fence, CompilesForEveryGpu) {
 TEST_P(Layers, HaveNoEpilogueThatARunMakesExceptTheResidual) {
   using Role = compiler::Buffer::Role;
   const compiler::Program program =
-      lowered(GetParam().graph, GetParam().precision, {90, 132, 227 << 10});
+      lowered(quantized(GetParam().graph, GetParam().precision), false, kHopper);
   const compiler::Call& call = program.steps.at(tested_step(program)).call.value();
   EXPECT_EQ(call.residual.has_value(), std::string_view(GetParam().name).starts_with("Residual"));
   for (const auto& operand : {call.channel_scale, call.bias, call.residual_scale, call.gain}) {
@@ -139,7 +133,8 @@ TEST_P(Layers, HaveNoEpilogueThatARunMakesExceptTheResidual) {
 }
 
 TEST_P(LayersOnTheGpu, WaitForTheirOperandsWithEveryMethodInEveryStyle) {
-  const auto plan = plan_of(lowered(GetParam().graph, GetParam().precision, workshop_->target));
+  const auto plan =
+      plan_of(lowered(quantized(GetParam().graph, GetParam().precision), false, workshop_->target));
   const size_t step = tested_step(plan->program());
   const std::vector<Method> methods = all_methods(plan->program().steps.at(step));
   ASSERT_FALSE(std::ranges::all_of(methods, &Method::is_generated));
@@ -156,7 +151,8 @@ TEST_P(LayersOnTheGpu, WaitForTheirOperandsWithEveryMethodInEveryStyle) {
 }
 
 TEST_F(PlanOnTheGpu, AKernelThatDoesNotWaitIsFoundOutAndNotStartedEarly) {
-  compiler::Program program = lowered(kResidualProduct, Precision::Fp16, workshop_->target);
+  compiler::Program program =
+      lowered(quantized(kResidualProduct, Precision::Fp16), false, workshop_->target);
   Step& hasty = program.steps.at(tested_step(program));
   hasty.rivals.clear();
   hasty.kernel.source = std::regex_replace(hasty.kernel.source, std::regex(R"(follow\(\);)"), "");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "hone/compiler/lower.hpp"
 #include "hone/passes/recipe.hpp"
 #include "hone/workflows/reference.hpp"
 #include "support/support.hpp"
@@ -23,6 +24,14 @@ inline Model quantized(const char* graph, Precision precision, bool halves = tru
   values.merge(evaluate(opened, values));
   for (const auto& [name, tensor] : values) recipe.scales[name] = max_magnitude(tensor) / 127;
   return apply_recipe(prepared, recipe).model;
+}
+
+inline const compiler::Target kHopper{90, 132, 227 << 10};
+
+inline compiler::Program lowered(const Model& model, bool generic = false,
+                                 const compiler::Target& target = {}) {
+  return compiler::lower(compiler::prepare_for_lowering(model, false).model,
+                         shapes_of(inputs_for(model)), generic, target);
 }
 
 }  // namespace hone::test
