@@ -4,9 +4,8 @@
 
 #include "hone/backends/cuda/fence.hpp"
 #include "hone/backends/cuda/nvrtc.hpp"
+#include "hone/backends/cuda/race.hpp"
 #include "hone/backends/cuda/rehearsal.hpp"
-#include "hone/base/log.hpp"
-#include "hone/base/parallel.hpp"
 #include "hone/compiler/lower.hpp"
 #include "support/quantized.hpp"
 
@@ -81,26 +80,16 @@ class PlanOnTheGpu : public testing::Test {
     return plan;
   }
 
-  std::vector<Method> all_methods(const Step& step) const {
-    Step alone = step;
-    alone.rivals.clear();  // or the libraries would stand back
-    auto makers = Method::from_libraries(workshop_->kernels, alone, workshop_->search);
-    for (size_t rival = 0; rival < step.rivals.size(); ++rival)
-      makers.emplace_back(
-          [&, rival] { return Method::generated(workshop_->kernels, step, rival); });
-    std::vector<Method> methods;
-    std::mutex mutex;
-    parallel_for(makers.size(), [&](size_t i) {
-      workshop_->device->activate();
-      try {
-        const Method method = makers[i]();
-        const std::scoped_lock lock(mutex);
-        methods.push_back(method);
-      } catch (const Error& refusal) {
-        log_message(LogLevel::Trace, refusal.summary());
-      }
-    });
-    return methods;
+  // In two heats, as the libraries stand back where Hone has a kernel to rival theirs.
+  std::vector<Method> all_methods(const Plan& plan, const Step& step) const {
+    Step ours = step;
+    ours.call.reset();
+    Step theirs = step;
+    theirs.rivals.clear();
+    auto entrants = cuda::build_entrants(*workshop_, {{&plan, &ours}, {&plan, &theirs}});
+    std::ranges::remove_copy_if(entrants[1], std::back_inserter(entrants[0]),
+                                &Method::is_generated);
+    return entrants[0];
   }
 
   std::unique_ptr<cuda::Workshop> workshop_;
@@ -136,7 +125,7 @@ TEST_P(LayersOnTheGpu, WaitForTheirOperandsWithEveryMethodInEveryStyle) {
   const auto plan =
       plan_of(lowered(quantized(GetParam().graph, GetParam().precision), false, workshop_->target));
   const size_t step = tested_step(plan->program());
-  const std::vector<Method> methods = all_methods(plan->program().steps.at(step));
+  const std::vector<Method> methods = all_methods(*plan, plan->program().steps.at(step));
   ASSERT_FALSE(std::ranges::all_of(methods, &Method::is_generated));
   cuda::Rehearsal rehearsal(*workshop_, *bench_, *plan);
   for (const Method& method : methods) {
@@ -145,7 +134,8 @@ TEST_P(LayersOnTheGpu, WaitForTheirOperandsWithEveryMethodInEveryStyle) {
     plan->set_methods(std::move(chosen));
     for (int style = 0; style < 8; ++style) {
       plan->style = {(style & 1) != 0, (style & 2) != 0, (style & 4) != 0};
-      EXPECT_FALSE(rehearsal.has_race(*plan)) << method.label() << " in style " << style;
+      EXPECT_FALSE(rehearsal.has_race(*plan, rehearsal.record(*plan)))
+          << method.label() << " in style " << style;
     }
   }
 }
@@ -158,9 +148,9 @@ TEST_F(PlanOnTheGpu, AKernelThatDoesNotWaitIsFoundOutAndNotStartedEarly) {
   hasty.kernel.source = std::regex_replace(hasty.kernel.source, std::regex(R"(follow\(\);)"), "");
   const auto plan = plan_of(std::move(program));
   cuda::Rehearsal rehearsal(*workshop_, *bench_, *plan);
-  EXPECT_FALSE(rehearsal.has_race(*plan));
+  EXPECT_FALSE(rehearsal.has_race(*plan, rehearsal.record(*plan)));
   plan->style.early = true;
-  EXPECT_TRUE(rehearsal.has_race(*plan));
+  EXPECT_TRUE(rehearsal.has_race(*plan, rehearsal.record(*plan)));
   EXPECT_FALSE(rehearsal.improved(*plan, "early"));
 }
 

@@ -21,46 +21,6 @@ double tolerance(DType operands, DType result, bool tf32) {
   return result == DType::Float16 || tf32 ? 2.5e-3 : 2e-5;
 }
 
-// The first of each heat is the step's own kernel.
-std::vector<std::vector<Method>> build_entrants(Workshop& workshop,
-                                                const std::vector<Heat>& heats) {
-  std::vector<std::vector<std::function<Method()>>> makers(heats.size());
-  parallel_for(heats.size(), [&](size_t i) {
-    workshop.device->activate();
-    const Step& step = *heats[i].step;
-    makers[i] = {[&] { return Method::generated(workshop.kernels, step); }};
-    for (size_t rival = 0; rival < step.rivals.size(); ++rival)
-      makers[i].emplace_back(
-          [&, rival] { return Method::generated(workshop.kernels, step, rival); });
-    std::ranges::move(Method::from_libraries(workshop.kernels, step, workshop.search),
-                      std::back_inserter(makers[i]));
-  });
-  std::vector<std::pair<size_t, size_t>> jobs;
-  for (size_t heat = 0; heat < heats.size(); ++heat) {
-    for (size_t i = 0; i < makers[heat].size(); ++i) jobs.emplace_back(heat, i);
-  }
-  std::vector<std::optional<Method>> built(jobs.size());
-  Progress progress("Compiling", jobs.size());
-  std::mutex mutex;
-  parallel_for(jobs.size(), [&](size_t job) {
-    const auto [heat, i] = jobs[job];
-    workshop.device->activate();
-    try {
-      built[job] = makers[heat][i]();
-    } catch (const Error& error) {
-      if (i <= heats[heat].step->rivals.size()) throw;  // ours must compile
-      log_message(LogLevel::Trace, error.summary());
-    }
-    const std::scoped_lock lock(mutex);
-    progress.advance();
-  });
-  std::vector<std::vector<Method>> entrants(heats.size());
-  for (size_t job = 0; job < jobs.size(); ++job) {
-    if (built[job]) entrants[jobs[job].first].push_back(std::move(*built[job]));
-  }
-  return entrants;
-}
-
 // One step on noise, with the model's own weights.
 class Track {
  public:
@@ -159,6 +119,45 @@ std::vector<Method> run_heat(Workshop& workshop, Bench& bench, const Heat& heat,
 }
 
 }  // namespace
+
+std::vector<std::vector<Method>> build_entrants(Workshop& workshop,
+                                                const std::vector<Heat>& heats) {
+  std::vector<std::vector<std::function<Method()>>> makers(heats.size());
+  parallel_for(heats.size(), [&](size_t i) {
+    workshop.device->activate();
+    const Step& step = *heats[i].step;
+    makers[i] = {[&] { return Method::generated(workshop.kernels, step); }};
+    for (size_t rival = 0; rival < step.rivals.size(); ++rival)
+      makers[i].emplace_back(
+          [&, rival] { return Method::generated(workshop.kernels, step, rival); });
+    std::ranges::move(Method::from_libraries(workshop.kernels, step, workshop.search),
+                      std::back_inserter(makers[i]));
+  });
+  std::vector<std::pair<size_t, size_t>> jobs;
+  for (size_t heat = 0; heat < heats.size(); ++heat) {
+    for (size_t i = 0; i < makers[heat].size(); ++i) jobs.emplace_back(heat, i);
+  }
+  std::vector<std::optional<Method>> built(jobs.size());
+  Progress progress("Compiling", jobs.size());
+  std::mutex mutex;
+  parallel_for(jobs.size(), [&](size_t job) {
+    const auto [heat, i] = jobs[job];
+    workshop.device->activate();
+    try {
+      built[job] = makers[heat][i]();
+    } catch (const Error& error) {
+      if (i <= heats[heat].step->rivals.size()) throw;  // ours must compile
+      log_message(LogLevel::Trace, error.summary());
+    }
+    const std::scoped_lock lock(mutex);
+    progress.advance();
+  });
+  std::vector<std::vector<Method>> entrants(heats.size());
+  for (size_t job = 0; job < jobs.size(); ++job) {
+    if (built[job]) entrants[jobs[job].first].push_back(std::move(*built[job]));
+  }
+  return entrants;
+}
 
 std::vector<std::vector<Method>> race(Workshop& workshop, Bench& bench,
                                       const std::vector<Heat>& heats) {

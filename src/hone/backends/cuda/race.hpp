@@ -10,8 +10,11 @@ struct Heat {
   const Step* step;
 };
 
-/// Builds every method for each step, on all cores, and times those whose results are right.
-/// Returns the fastest few for each, in order.
+/// Builds every method for each step, on all cores. The first is the step's own kernel. One that a
+/// library refuses is left out.
+std::vector<std::vector<Method>> build_entrants(Workshop& workshop, const std::vector<Heat>& heats);
+
+/// Times the entrants whose results are right. Returns the fastest few for each step, in order.
 std::vector<std::vector<Method>> race(Workshop& workshop, Bench& bench,
                                       const std::vector<Heat>& heats);
 

@@ -21,7 +21,7 @@ bool Rehearsal::improved(const Plan& plan, const std::string& change) {
     log_debug("the model takes {:.4f} ms with {}, and {:.4f} without", with, change, without);
     if (with > 0.998 * without) return false;
   }
-  if (has_race(plan)) {
+  if (has_race(plan, next)) {
     log_warning("the results change from run to run with {}, so the engine does without it",
                 change);
     return false;
@@ -30,7 +30,7 @@ bool Rehearsal::improved(const Plan& plan, const std::string& change) {
   return true;
 }
 
-bool Rehearsal::has_race(const Plan& plan) {
+bool Rehearsal::has_race(const Plan& plan, const Stream::Replay& graph) {
   struct Output {
     Buffer actual, expected;
   };
@@ -63,10 +63,9 @@ bool Rehearsal::has_race(const Plan& plan) {
   step_by_step();
   std::erase_if(outputs, differs);
 
-  const Stream::Replay replay = record(plan);
   for (int run = 0; run < runs_; ++run) {
     poison();
-    replay(bench_.stream());
+    graph(bench_.stream());
     if (std::ranges::any_of(outputs, differs)) return true;
   }
   bench_.stream().synchronize();

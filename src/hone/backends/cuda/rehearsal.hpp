@@ -15,15 +15,16 @@ class Rehearsal {
   /// Whether the plan as it is now beats the best so far, which it then becomes. One that has a
   /// race does not.
   bool improved(const Plan& plan, const std::string& change);
-  /// Whether its graph gives other results than its steps do one at a time.
-  bool has_race(const Plan& plan);
+  Stream::Replay record(const Plan& plan);
+  /// Whether the graph, which record() has made last, gives other results than the plan's steps do
+  /// one at a time.
+  bool has_race(const Plan& plan, const Stream::Replay& graph);
   /// Of one step alone, in milliseconds.
   double time_step(const Plan& plan, size_t step);
 
  private:
   /// The plan's memory is then that of the last arena.
   std::vector<void*> addresses(const Plan& plan);
-  Stream::Replay record(const Plan& plan);
 
   Workshop& workshop_;
   Bench& bench_;
