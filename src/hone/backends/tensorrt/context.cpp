@@ -73,11 +73,12 @@ class PlanContext final : public Context {
   }
 
   // RTX holds more host memory after each change of shape, until its context is destroyed.
-  bool is_worn_out() {
+  void drop_worn_context() {
     constexpr size_t kMostChanges = 1024;
-    const ShapeMap shapes = input_shapes();
-    return HONE_TRT_RTX && std::exchange(shapes_, shapes) != shapes &&
-           ++changes_ % kMostChanges == 0;
+    ShapeMap shapes = input_shapes();
+    if (shapes == shapes_) return;
+    shapes_ = std::move(shapes);
+    if (++changes_ % kMostChanges == 0) context_.reset();
   }
 
   void bind_inputs(Stream& stream) {
@@ -85,7 +86,7 @@ class PlanContext final : public Context {
     replay_ = nullptr;
     launches_ = 0;
     const auto profile = static_cast<int32_t>(options_.profile);
-    if (is_worn_out()) context_.reset();  // first, as the GPU may have no room for two
+    if (HONE_TRT_RTX) drop_worn_context();  // first, as the GPU may have no room for two
     if (!context_) context_ = owner_.create_native_context(profile);
     if (context_->getOptimizationProfile() != profile)
       require(context_->setOptimizationProfileAsync(profile, native(stream)));
