@@ -146,9 +146,30 @@ Json complete_recipe(Project& project, const Model& prepared, const ConvertOptio
     widen_to_fp16(*trials, calibration.noise, !whole, recipe);
   if (quantizes && !whole && !samples.real()) keep_pointless_products(*trials, recipe);
   if (!quantizes && recipe.narrows() && (samples.real() || !has_quantization(prepared)))
-    widen_to_fp32(*trials, recipe);
+    conversion.reserves = widen_to_fp32(*trials, recipe, target.checked);
   conversion.steered = quantizes || recipe.keep_fp32.size() > kept;
   return scales;
+}
+
+// Makes the model and the sections from the recipe.
+void carry_out(const Project& project, const Model& prepared,
+               const std::map<std::string, double>& flops, Conversion& conversion) {
+  const Recipe& recipe = conversion.recipe;
+  Converted converted = apply_recipe(prepared, recipe);
+  if (folds_of(project.model()).empty()) fold_preprocess(converted.model, project.folds());
+  // A model that the checker refuses already, as for a custom operator, cannot be held to it.
+  if (const auto complaint = checker_complaint(converted.model);
+      complaint && !checker_complaint(project.model())) {
+    throw failure("the converted model is not valid ONNX: " + *complaint,
+                  "report this as a bug in Hone");
+  }
+  conversion.sections["conversion"] = summary(project, converted, recipe.precision, flops);
+  if (!project.folds().empty())
+    conversion.sections["folded_preprocessing"] = to_json(project.folds());
+  conversion.sections["kept_wide"] = kept_table(converted);
+  conversion.model = std::move(converted.model);
+  conversion.model.metadata["hone.precision"] = to_string(recipe.precision);
+  if (conversion.timing_only) conversion.model.metadata["hone.timing_only"] = "true";
 }
 
 }  // namespace
@@ -170,25 +191,22 @@ Conversion convert_model(Project& project, const ConvertOptions& options, const 
   if (options.precision != Precision::Fp32 && !project.obstacle())
     trials.emplace(project, prepared, options);
   const Json scales = complete_recipe(project, prepared, options, target, trials, conversion);
-  Converted converted = apply_recipe(prepared, recipe);
-  if (folds_of(project.model()).empty()) fold_preprocess(converted.model, project.folds());
-  // A model that the checker refuses already, as for a custom operator, cannot be held to it.
-  if (const auto complaint = checker_complaint(converted.model);
-      complaint && !checker_complaint(project.model())) {
-    throw failure("the converted model is not valid ONNX: " + *complaint,
-                  "report this as a bug in Hone");
-  }
-  conversion.sections["conversion"] =
-      summary(project, converted, options.precision,
-              trials ? trials->flops() : std::map<std::string, double>());
+  carry_out(project, prepared, trials ? trials->flops() : std::map<std::string, double>(),
+            conversion);
   conversion.sections["conversion"].update(scales);
-  if (!project.folds().empty())
-    conversion.sections["folded_preprocessing"] = to_json(project.folds());
-  conversion.sections["kept_wide"] = kept_table(converted);
-  conversion.model = std::move(converted.model);
-  conversion.model.metadata["hone.precision"] = to_string(options.precision);
-  if (conversion.timing_only) conversion.model.metadata["hone.timing_only"] = "true";
   return conversion;
+}
+
+bool widen_further(const Project& project, const Error& miss, Conversion& conversion) {
+  if (conversion.reserves.empty()) return false;
+  log_info("Keeping more nodes in FP32, as {}", miss.summary());
+  conversion.recipe = std::move(conversion.reserves.front());
+  conversion.reserves.erase(conversion.reserves.begin());
+  conversion.steered = true;
+  conversion.model = {};  // first, as two may not fit in memory
+  const Model prepared = prepare(project.model(), conversion.recipe, constant_evaluator());
+  carry_out(project, prepared, product_flops(project, prepared), conversion);
+  return true;
 }
 
 void save_calibration(const Project& project, const ConvertOptions& options, const Recipe& recipe) {

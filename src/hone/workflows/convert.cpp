@@ -14,13 +14,15 @@ Report convert(const Job& job, const Path& output, bool for_gpu) {
   check_shipping(job, output);
   const auto backend = project.calibrates(job.convert) ? open_backend(job.backend) : nullptr;
   const bool on_gpu = backend && backend->info().targets_gpu;
-  const Conversion conversion = convert_model(
-      project, job.convert, {.gpu = for_gpu, .calibrator = on_gpu ? backend.get() : nullptr});
+  Conversion conversion = convert_model(
+      project, job.convert,
+      {.gpu = for_gpu, .calibrator = on_gpu ? backend.get() : nullptr, .checked = job.verify});
   const Backend& emulator = project.emulator();
-  const Verification verification =
-      verify(project, job, conversion, {emulator, {}, project.model_batching(), [&] {
-                                          return emulator.compile(conversion.model, {});
-                                        }});
+  const auto load = [&] { return emulator.compile(conversion.model, {}); };
+  const Bench bench{emulator, {}, project.model_batching(), load};
+  Verification verification = verify(project, job, conversion, bench);
+  while (verification.miss && widen_further(project, *verification.miss, conversion))
+    verification = verify(project, job, conversion, bench);
 
   Report report("convert");
   report.sections = conversion.sections;

@@ -41,14 +41,12 @@ Blob build_bytes(const Backend& backend, const Model& model, const BuildOptions&
   }
 }
 
-EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& build,
-                       const Backend& backend, Built& built) {
+// `seconds` is the time that has gone into the engine before.
+EngineFile build_conversion(Project& project, const Job& job, const BuildOptions& build,
+                            const Backend& backend, const Conversion& conversion, double seconds,
+                            Built& built) {
   const Stopwatch clock;
   const BackendInfo& info = backend.info();
-  const bool can_calibrate = info.targets_gpu && info.device;
-  const Conversion conversion =
-      convert_model(project, job.convert,
-                    {info.targets_gpu, info.half_scales, can_calibrate ? &backend : nullptr});
   Model model = conversion.model.clone();
   if (job.anonymize) built.names = anonymize(model);
   model = specialize(model, build.profiles);
@@ -75,7 +73,7 @@ EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& bui
   if (job.verify && !project.obstacle()) project.reference().run(project.first_batch());
   EngineFile file;
   Verification verification;
-  double seconds = clock.seconds();
+  seconds += clock.seconds();
   const auto load = [&] { return built.engine = load_engine(file, backend); };
   const auto attempt = [&](bool approximate) {
     const Stopwatch build_clock;
@@ -104,6 +102,24 @@ EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& bui
   stored.results.update(verification.sections);
   if (built.engine && !built.engine->info().approximations.empty())
     stored.results["verification"]["approximations"] = built.engine->info().approximations;
+  return file;
+}
+
+EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& build,
+                       const Backend& backend, Built& built) {
+  const Stopwatch clock;
+  const BackendInfo& info = backend.info();
+  Conversion conversion =
+      convert_model(project, job.convert,
+                    {.gpu = info.targets_gpu,
+                     .half_scales = info.half_scales,
+                     .calibrator = info.targets_gpu && info.device ? &backend : nullptr,
+                     .checked = job.verify && !run_obstacle(info, build)});
+  const auto attempt = [&] {
+    return build_conversion(project, job, build, backend, conversion, clock.seconds(), built);
+  };
+  EngineFile file = attempt();
+  while (built.miss && widen_further(project, *built.miss, conversion)) file = attempt();
   return file;
 }
 

@@ -83,8 +83,9 @@ double Trials::strain(const Recipe& recipe) {
   return strains_[key] = verdict.strain;
 }
 
-size_t Trials::fewest(size_t most, const std::function<Recipe(size_t)>& widened) {
-  for (const double limit : {aim(), 1.0}) {
+size_t Trials::fewest(size_t most, const std::function<Recipe(size_t)>& widened,
+                      std::optional<double> other_aim) {
+  for (const double limit : {other_aim.value_or(aim()), 1.0}) {
     const auto meets = [&](size_t count) { return strain(widened(count)) <= limit; };
     if (meets(0)) return 0;
     size_t fails = 0;

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "hone/passes/recipe.hpp"
 #include "hone/workflows/project.hpp"
@@ -29,10 +30,12 @@ class Trials {
   /// The share of the budget that the recipe uses on the samples to choose by.
   double strain(const Recipe& recipe);
   /// The strain to stay under, which leaves room for other samples.
-  double aim() const { return budget_.stated() ? 0.8 : 0.5; }
+  double aim() const { return budget_.stated() ? kCloseAim : 0.5; }
+  static constexpr double kCloseAim = 0.8;
   /// The least n up to `most` for which `widened(n)` meets the aim, or failing that the budget.
   /// If none does, 0.
-  size_t fewest(size_t most, const std::function<Recipe(size_t)>& widened);
+  size_t fewest(size_t most, const std::function<Recipe(size_t)>& widened,
+                std::optional<double> other_aim = std::nullopt);
 
  private:
   Accuracy run(const Recipe& recipe, const Samples& samples, const AccuracyOptions& options);
@@ -48,8 +51,9 @@ class Trials {
 
 /// Takes the products out of 8 bits that would be no faster there.
 void keep_pointless_products(Trials& trials, Recipe& recipe);
-/// Adds to the recipe's FP32 nodes until it meets the aim.
-void widen_to_fp32(Trials& trials, Recipe& recipe);
+/// Adds to the recipe's FP32 nodes until it meets the aim. If it will be `checked`, it gets less
+/// room where room is costly, and the ever wider recipes for a failed check are returned.
+std::vector<Recipe> widen_to_fp32(Trials& trials, Recipe& recipe, bool checked = false);
 /// Takes products out of 8 bits until the recipe meets the aim. With `explore` it also takes out
 /// those that gain nothing or do most of the harm. `noise` is calibration's guess, and may be
 /// empty.

@@ -7,11 +7,15 @@
 namespace hone {
 namespace {
 
+ErrorDetail miss_of(const Verdict& verdict) {
+  return {.cause = "the check failed: " + verdict.reason,
+          .fix = "use a wider --precision, or state a looser budget"};
+}
+
 Error explain_miss(Project& project, const Conversion& conversion, const Bench& bench,
                    const RunFunction& candidate, const Samples& samples, const Verdict& verdict,
                    Json& sections) {
-  ErrorDetail detail{.cause = "the check failed: " + verdict.reason,
-                     .fix = "use a wider --precision, or state a looser budget"};
+  ErrorDetail detail = miss_of(verdict);
   try {
     const auto reference = [&](const TensorMap& inputs) { return project.reference().run(inputs); };
     const TensorMap inputs = worst_run(reference, candidate, samples.spread(32), bench.batching);
@@ -88,6 +92,8 @@ Verification verify(Project& project, const Job& job, const Conversion& conversi
     log_warning(
         "on seeded inputs {}; noise does not fit scales from real samples, so check with --data",
         verdict.reason);
+  } else if (!conversion.reserves.empty()) {
+    result.miss = Error(ErrorCode::Inaccurate, miss_of(verdict));
   } else {
     result.miss =
         explain_miss(project, conversion, bench, candidate, samples, verdict, result.sections);

@@ -24,7 +24,8 @@ struct Bench {
   std::function<std::shared_ptr<const Engine>()> load;
 };
 
-/// Checks a conversion against the reference, and on a miss looks for the node to blame.
+/// Checks a conversion against the reference. On a miss with no reserve left, it looks for the node
+/// to blame.
 Verification verify(Project& project, const Job& job, const Conversion& conversion,
                     const Bench& bench);
 

@@ -67,10 +67,8 @@ void keep(const Stretch& stretch, Recipe& recipe) {
   for (const std::string& name : stretch.followers) recipe.keep_fp32.emplace(name, reason);
 }
 
-}  // namespace
-
-void widen_to_fp32(Trials& trials, Recipe& recipe) {
-  if (trials.strain(recipe) <= trials.aim()) return;
+// The most harmful first.
+std::vector<Stretch> ranked_stretches(Trials& trials, const Recipe& recipe) {
   std::vector<Stretch> stretches = join_neighbours(find_stretches(trials.model()));
   log_info("Ranking {} stretches of nodes by their error in 16 bits", stretches.size());
   Progress progress("Ranking", stretches.size());
@@ -90,19 +88,52 @@ void widen_to_fp32(Trials& trials, Recipe& recipe) {
   if (const auto last = std::find_if(stretches.rbegin(), stretches.rend(), has_product);
       last != stretches.rend())
     last->product.clear();
+  return stretches;
+}
 
+Recipe meet_aim(Trials& trials, const Recipe& recipe, std::vector<Stretch> stretches, double aim) {
   const auto widened = [&](size_t count) {
     Recipe result = recipe;
     for (size_t i = 0; i < count; ++i) keep(stretches[i], result);
     return result;
   };
-  const size_t count = trials.fewest(stretches.size(), widened);
+  const size_t count = trials.fewest(stretches.size(), widened, aim);
   // The product is what costs time, and often it is only the nodes after it that need FP32.
   for (size_t i = 0; i < count && count <= 8; ++i) {
     const std::string product = std::exchange(stretches[i].product, "");
-    if (trials.strain(widened(count)) > trials.aim()) stretches[i].product = product;
+    if (trials.strain(widened(count)) > aim) stretches[i].product = product;
   }
-  recipe = widened(count);
+  return widened(count);
+}
+
+double wide_flops(const Trials& trials, const Recipe& recipe) {
+  double total = 0;
+  for (const auto& [name, count] : trials.flops())
+    total += recipe.keep_fp32.contains(name) ? count : 0;
+  return total;
+}
+
+}  // namespace
+
+std::vector<Recipe> widen_to_fp32(Trials& trials, Recipe& recipe, bool checked) {
+  if (trials.strain(recipe) <= trials.aim()) return {};
+  const Recipe narrow = recipe;
+  const std::vector<Stretch> stretches = ranked_stretches(trials, narrow);
+  recipe = meet_aim(trials, narrow, stretches, trials.aim());
+
+  // Where the error comes from all over the model, room takes many products. In FP32 they get no
+  // tensor cores, so even this share of the work shows in the time.
+  const double costly = 0.02 * trials.total_flops();
+  const auto saves = [&](const Recipe& other) {
+    return wide_flops(trials, recipe) - wide_flops(trials, other) > costly;
+  };
+  std::vector<Recipe> reserves;
+  for (const double aim : {Trials::kCloseAim, 1.0}) {
+    if (!checked || !saves(narrow)) break;
+    Recipe leaner = meet_aim(trials, narrow, stretches, aim);
+    if (saves(leaner)) reserves.insert(reserves.begin(), std::exchange(recipe, std::move(leaner)));
+  }
+  return reserves;
 }
 
 }  // namespace hone
