@@ -41,7 +41,7 @@ if(TARGET hone_cuda)
   target_compile_definitions(hone_tests PRIVATE HONE_HAS_NVRTC)
 
   # These choose what tuning would, and so need the inside of the module.
-  add_executable(hone_plan_tests cuda/plan_test.cpp $<TARGET_OBJECTS:hone_cuda>)
+  add_executable(hone_plan_tests cuda/plan_test.cpp cuda/recording_test.cpp $<TARGET_OBJECTS:hone_cuda>)
   target_link_libraries(hone_plan_tests PRIVATE test_support $<TARGET_PROPERTY:hone_cuda,LINK_LIBRARIES>)
   gtest_discover_tests(hone_plan_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endif()

@@ -1,10 +1,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "hone/backends/cuda/ceilings.hpp"
 #include "hone/backends/cuda/engine.hpp"
+#include "hone/base/log.hpp"
 
 namespace hone::cuda {
 namespace {
@@ -16,6 +18,7 @@ struct Binding {
   Stream::Replay replay;
   /// Not at first if only the addresses are new: a caller may bring new ones for every run.
   bool worth_recording = false;
+  size_t chances = 0;  ///< The runs at which it was worth recording.
 };
 
 class CudaContext final : public Context {
@@ -78,8 +81,14 @@ class CudaContext final : public Context {
     Binding& binding = bindings_.front();
     if (binding.replay) return binding.replay(stream);
     binding.plan->enqueue(stream, binding.addresses, arena_.data());
-    if (options_.cuda_graph && std::exchange(binding.worth_recording, true))
-      binding.replay = binding.plan->record(stream, binding.addresses, arena_.data());
+    if (!options_.cuda_graph || !std::exchange(binding.worth_recording, true)) return;
+    // Another thread can spoil the recording, but not the run. Later runs try again, ever rarer.
+    if (!std::has_single_bit(++binding.chances)) return;
+    try {
+      binding.replay = binding.plan->record(stream, binding.addresses, arena_.data(), /*tries=*/1);
+    } catch (const Error& error) {
+      log_warning("the engine runs without a CUDA graph for now: {}", error.summary());
+    }
   }
 
   // Each step is replayed several times in a graph of its own, which hides the cost of launching.

@@ -23,8 +23,12 @@ using hone::check;
 inline cudaStream_t native(const Stream& stream) {
   return static_cast<cudaStream_t>(stream.handle());
 }
-/// As Stream::capture, for work that throws.
-Stream::Replay record(Stream& stream, const std::function<void()>& work);
+
+/// A recording is spoilt if any thread waits for the whole GPU meanwhile.
+constexpr int kRecordingTries = 8;
+/// As Stream::capture, for work that throws. Throws once all tries have failed.
+Stream::Replay record(Stream& stream, const std::function<void()>& work,
+                      int tries = kRecordingTries);
 
 struct Launch {
   cudaStream_t stream = nullptr;

@@ -166,11 +166,12 @@ void Plan::enqueue_branches(Stream& stream, const std::vector<void*>& addresses,
   wait_for(native(stream), all);  // a recording must end with every branch joined
 }
 
-Stream::Replay Plan::record(Stream& stream, const std::vector<void*>& addresses,
-                            void* arena) const {
-  return cuda::record(stream, [&] {
+Stream::Replay Plan::record(Stream& stream, const std::vector<void*>& addresses, void* arena,
+                            int tries) const {
+  const auto work = [&] {
     style.branches ? enqueue_branches(stream, addresses, arena) : enqueue(stream, addresses, arena);
-  });
+  };
+  return cuda::record(stream, work, tries);
 }
 
 }  // namespace hone::cuda

@@ -36,7 +36,8 @@ class Plan {
   void enqueue_step(size_t step, Stream& stream, const std::vector<void*>& addresses,
                     void* arena) const;
   /// Throws what enqueue() throws, and if CUDA cannot record it.
-  Stream::Replay record(Stream& stream, const std::vector<void*>& addresses, void* arena) const;
+  Stream::Replay record(Stream& stream, const std::vector<void*>& addresses, void* arena,
+                        int tries = kRecordingTries) const;
 
   Style style;
 

@@ -87,7 +87,7 @@ class GpuStream final : public Stream {
 
  private:
   Replay record(const std::function<bool()>& enqueue) {
-    // Relaxed, so that what other threads and the vendor's library do meanwhile cannot spoil it.
+    // Relaxed, so that other threads and the vendor's library may allocate meanwhile.
     if (cudaStreamBeginCapture(current(), cudaStreamCaptureModeRelaxed) != cudaSuccess)
       return abandon();
     const bool queued = enqueue();

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "hone/backends/tensorrt/engine.hpp"
@@ -137,8 +138,9 @@ class PlanContext final : public Context {
   }
 
   // The first run after a change sets TensorRT up for the shapes; the second can be recorded.
+  // As another thread can spoil a recording, later runs try again, ever rarer.
   void launch(Stream& stream) override {
-    if (options_.cuda_graph && !replay_ && launches_++ == 1) {
+    if (options_.cuda_graph && !replay_ && std::has_single_bit(launches_++)) {
       const QuietErrors quiet;
       if (capturable())
         replay_ = stream.capture([&] { return context_->enqueueV3(native(stream)); });
