@@ -77,8 +77,9 @@ TEST_P(Widening, BuysRoomOnceTheCheckHasFailed) {
   const Json result = outcome.json();
   EXPECT_EQ(result["verification"]["status"], "verified");
   EXPECT_FALSE(result["kept_wide"].empty());
-  const Json made = report(
-      fmt::format("accuracy --reference m.onnx --candidate made --data {}.npy", a > b ? "b" : "a"));
+  const Json made =
+      report(fmt::format("accuracy --reference m.onnx --candidate made --backend ort --data {}.npy",
+                         a > b ? "b" : "a"));
   EXPECT_GE(made["differences"][0]["cosine"], (a + b) / 2);
 }
 

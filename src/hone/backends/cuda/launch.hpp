@@ -24,7 +24,7 @@ inline cudaStream_t native(const Stream& stream) {
   return static_cast<cudaStream_t>(stream.handle());
 }
 
-/// A recording is spoilt if any thread waits for the whole GPU meanwhile.
+/// A recording is spoilt if any thread, even a library's, waits for the whole GPU meanwhile.
 constexpr int kRecordingTries = 8;
 /// As Stream::capture, for work that throws. Throws once all tries have failed.
 Stream::Replay record(Stream& stream, const std::function<void()>& work,
