@@ -41,11 +41,10 @@ Blob build_bytes(const Backend& backend, const Model& model, const BuildOptions&
   }
 }
 
-// `seconds` is the time that has gone into the engine before.
+// `clock` has run since the conversion began.
 EngineFile build_conversion(Project& project, const Job& job, const BuildOptions& build,
-                            const Backend& backend, const Conversion& conversion, double seconds,
-                            Built& built) {
-  const Stopwatch clock;
+                            const Backend& backend, const Conversion& conversion,
+                            const Stopwatch& clock, Built& built) {
   const BackendInfo& info = backend.info();
   Model model = conversion.model.clone();
   if (job.anonymize) built.names = anonymize(model);
@@ -73,7 +72,7 @@ EngineFile build_conversion(Project& project, const Job& job, const BuildOptions
   if (job.verify && !project.obstacle()) project.reference().run(project.first_batch());
   EngineFile file;
   Verification verification;
-  seconds += clock.seconds();
+  double seconds = clock.seconds();
   const auto load = [&] { return built.engine = load_engine(file, backend); };
   const auto attempt = [&](bool approximate) {
     const Stopwatch build_clock;
@@ -116,7 +115,7 @@ EngineFile build_fresh(Project& project, const Job& job, const BuildOptions& bui
                      .calibrator = info.targets_gpu && info.device ? &backend : nullptr,
                      .checked = job.verify && !run_obstacle(info, build)});
   const auto attempt = [&] {
-    return build_conversion(project, job, build, backend, conversion, clock.seconds(), built);
+    return build_conversion(project, job, build, backend, conversion, clock, built);
   };
   EngineFile file = attempt();
   while (built.miss && widen_further(project, *built.miss, conversion)) file = attempt();

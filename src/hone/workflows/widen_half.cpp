@@ -120,6 +120,7 @@ std::vector<Recipe> widen_to_fp32(Trials& trials, Recipe& recipe, bool checked) 
   const Recipe narrow = recipe;
   const std::vector<Stretch> stretches = ranked_stretches(trials, narrow);
   recipe = meet_aim(trials, narrow, stretches, trials.aim());
+  if (!checked) return {};
 
   // Where the error comes from all over the model, room takes many products. In FP32 they get no
   // tensor cores, so even this share of the work shows in the time.
@@ -129,7 +130,7 @@ std::vector<Recipe> widen_to_fp32(Trials& trials, Recipe& recipe, bool checked) 
   };
   std::vector<Recipe> reserves;
   for (const double aim : {Trials::kCloseAim, 1.0}) {
-    if (!checked || !saves(narrow)) break;
+    if (!saves(narrow)) break;
     Recipe leaner = meet_aim(trials, narrow, stretches, aim);
     if (saves(leaner)) reserves.insert(reserves.begin(), std::exchange(recipe, std::move(leaner)));
   }
