@@ -91,6 +91,14 @@ void KernelWriter::trip_if(const GuardSite& guard_site, const Scalar& condition)
                    guard_site.place, trips.text()));
 }
 
+void KernelWriter::check_fits_half(const GuardSite& guard_site, const Scalar& value) {
+  const Scalar wanted = select(wanted_, as(value, DType::Float32), 0);
+  alarms_[guard_site.place] = pointer(guard_site.flags);
+  line(fmt::format("{}alarm{}.check_fits_half({});",
+                   (wanted.varies & kByLane) != 0 ? "EACH_LANE " : "", guard_site.place,
+                   wanted.text()));
+}
+
 std::string KernelWriter::alarms() const {
   std::string text;
   for (const auto& [place, flags] : alarms_)
@@ -185,9 +193,7 @@ Scalar KernelWriter::at(const ArrayPtr& array, const Coordinates& at) {
   if (const Scalar* known = recall(key)) return *known;
   const Scalar result = name(compute(array, at));
   if (array->guard_site && !array->element && !result.known)
-    trip_if(*array->guard_site,
-            Scalar(fmt::format("overflows_half({})", as(result, DType::Float32).text()),
-                   DType::Bool, result.varies));
+    check_fits_half(*array->guard_site, result);
   return scopes_.back()[key] = result;
 }
 

@@ -79,6 +79,7 @@ class KernelWriter {
  private:
   Scalar compute(const ArrayPtr& array, const Coordinates& at);
   Scalar load(const ArrayPtr& array, const Index& offset);
+  void check_fits_half(const GuardSite& guard_site, const Scalar& value);
   const Scalar* recall(const std::string& key) const;
   std::string fresh(char prefix) { return prefix + std::to_string(names_++); }
   /// Runs `body` in a scope of its own, and combines its values in a new variable.

@@ -226,15 +226,22 @@ DEVICE double modulo(double x, double y) { return fmod(x, y); }
 
 // Sets its flag as the thread ends. A store any sooner would hold back the loads that follow it.
 struct Alarm {
+  // Doubling a float's bits drops its sign. These are of 65520, which FP16 rounds to infinity, and
+  // of infinity itself.
+  static constexpr u32 kTooLarge = 2 * 0x477ff000U, kInfinite = 2 * 0x7f800000U;
+
   const u32* flag;
   bool raised = false;
+  u32 least_excess = ~0U;
 
+  // Two instructions: a value that fits wraps round to a large excess.
+  DEVICE void check_fits_half(float x) {
+    least_excess = smaller(least_excess, 2 * bits_as<u32>(x) - kTooLarge);
+  }
   DEVICE ~Alarm() {
-    if (raised) *const_cast<u32*>(flag) = 1;
+    if (raised || least_excess < kInfinite - kTooLarge) *const_cast<u32*>(flag) = 1;
   }
 };
-
-DEVICE bool overflows_half(float x) { return fabsf(x) >= 65520 && fabsf(x) < infinity(); }
 
 constexpr float kLog2E = 1.4426950408889634F;
 DEVICE float sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-kLog2E * x)); }
