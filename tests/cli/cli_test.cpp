@@ -151,6 +151,7 @@ TEST_F(Cli, InspectsAModel) {
 
 TEST_F(Cli, SaysWhichBackEndItPicksAndWhy) {
   const Outcome outcome = shell("mkdir few && cp '" + (library_folder() / "hone/ort.so").string() +
+                                "' '" + (library_folder() / "hone/shapes.so").string() +
                                 "' few && HONE_MODULE_DIR=few hone run m.onnx");
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err,

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/base/text.hpp"
 #include "hone/data/arrays.hpp"
 #include "support/simulator.hpp"
@@ -125,11 +125,11 @@ TEST_P(HardCase, HoldsInTheSimulator) {
   if (const auto nodes = compiler::find_gaps(model); !nodes.empty())
     GTEST_SKIP() << "cuda lacks " << nodes[0].op;
   const TensorMap inputs = read_arrays(path("case/inputs.npz"));
-  const compiler::Program program = compiler::lower(model, shapes_of(inputs));
+  const compiler::Program program = compiler::compile(model, shapes_of(inputs), {.effort = 0});
   const Simulator simulator({&program});
   expect_match(simulator.run(program, inputs));
   if (spec_["precision"] == "int8")
-    expect_match(simulator.run(program, inputs, Simulator::Way::Others));
+    expect_match(simulator.run(program, inputs, Simulator::Way::Candidates));
 }
 
 TEST_P(HardCase, BuildsOnTensorRtForRtx) {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/base/text.hpp"
 #include "hone/data/arrays.hpp"
 #include "hone/graph/custom_call.hpp"
@@ -106,7 +106,7 @@ TEST_F(Plugins, ItIsAStepOfTheCudaBackEnd) {
   const Model model = sandwich();
   const TensorMap inputs = inputs_for(model);
   const compiler::Program program =
-      compiler::lower(compiler::prepare_for_lowering(model, false).model, shapes_of(inputs));
+      compiler::compile(compiler::prepare_for_lowering(model, false).model, shapes_of(inputs));
   EXPECT_LT(max_error(evaluate(model, inputs), Simulator({&program}).run(program, inputs)), 1e-5);
   // An elementwise operator reads the convolution's result as it lies.
   const auto same = std::ranges::find(program.steps, "same", &compiler::Step::name);

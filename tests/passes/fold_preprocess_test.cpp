@@ -1,7 +1,7 @@
 // The pass, the choice of inputs, and the host's side of a fold.
 
 #include "hone/passes/fold_preprocess.hpp"
-#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/data/preprocess/folding.hpp"
 #include "hone/data/preprocess/pixels.hpp"
 #include "hone/precision/recipe.hpp"
@@ -139,10 +139,10 @@ TEST(FoldPreprocess, IsCompiledRightByTheCudaBackEnd) {
       folded(apply_recipe(prepare(source, recipe, constant_evaluator()), recipe).model,
              plan_folds(source, {.preset = "imagenet", .bgr = true}));
   const TensorMap inputs = inputs_for(model);
-  const compiler::Program program =
-      compiler::lower(compiler::prepare_for_lowering(model, false).model, shapes_of(inputs), false);
+  const compiler::Program program = compiler::compile(
+      compiler::prepare_for_lowering(model, false).model, shapes_of(inputs), {.effort = 0});
   const Simulator simulator({&program});
-  for (const auto way : {Simulator::Way::OwnKernels, Simulator::Way::Others})
+  for (const auto way : {Simulator::Way::OwnKernels, Simulator::Way::Candidates})
     EXPECT_LT(max_error(evaluate(model, inputs), simulator.run(program, inputs, way)), 4e-3);
 }
 

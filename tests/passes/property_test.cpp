@@ -5,7 +5,7 @@
 #include <rapidcheck.h>
 #include <rapidcheck/detail/TestListenerAdapter.h>
 
-#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/backends/tensorrt/reorder.hpp"
 #include "hone/base/random.hpp"
 #include "hone/passes/legalize.hpp"
@@ -157,14 +157,15 @@ TEST(RandomGraphs, SurviveLoweringForCuda) {
     Model model = random_model(choices);
     const Model prepared = compiler::prepare_for_lowering(model, false).model;
     if (!compiler::find_gaps(prepared).empty()) continue;
-    all.push_back(&programs.emplace_back(
-        compiler::lower(prepared, shapes_of(inputs_for(model)), models.size() % 2 == 0)));
+    all.push_back(&programs.emplace_back(compiler::compile(
+        prepared, shapes_of(inputs_for(model)), {.effort = 0, .generic = models.size() % 2 == 0})));
     models.push_back(std::move(model));
   }
   const Simulator simulator(all);
   for (size_t i = 0; i < models.size(); ++i) {
     const TensorMap inputs = inputs_for(models[i], i);
-    for (const auto way : {Simulator::Way::OwnKernels, Simulator::Way::Others})
+    for (const auto way :
+         {Simulator::Way::OwnKernels, Simulator::Way::Candidates, Simulator::Way::Libraries})
       EXPECT_LT(max_error(evaluate(models[i], inputs), simulator.run(*all[i], inputs, way)), 1e-4)
           << to_text(models[i]);
   }

@@ -181,6 +181,9 @@ void mma(T, Sum (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
           const T element = reinterpret_cast<const T*>(&word)[k % kInWord];
           if constexpr (__is_class(T)) {
             return widen(element);
+          } else if constexpr (sizeof(T) == 4) {
+            const unsigned tf32 = word & 0xffffe000;
+            return *reinterpret_cast<const float*>(&tf32);
           } else {
             return element;
           }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/precision/recipe.hpp"
 #include "hone/verify/reference.hpp"
 #include "support/support.hpp"
@@ -29,9 +29,10 @@ inline Model quantized(const char* graph, Precision precision, bool halves = tru
 inline const compiler::Target kHopper{90, 132, 227 << 10};
 
 inline compiler::Program lowered(const Model& model, bool generic = false,
-                                 const compiler::Target& target = {}) {
-  return compiler::lower(compiler::prepare_for_lowering(model, false).model,
-                         shapes_of(inputs_for(model)), generic, target);
+                                 compiler::Target target = {}) {
+  target.generic = generic;
+  return compiler::compile(compiler::prepare_for_lowering(model, false).model,
+                           shapes_of(inputs_for(model)), target);
 }
 
 }  // namespace hone::test

@@ -89,9 +89,10 @@ void compute(Call call, const std::vector<void*>& addresses) {
   });
 }
 
-void compute(const compiler::CustomWork& work, const std::vector<void*>& addresses) {
+void compute(const compiler::CustomWork& work, const std::vector<void*>& addresses,
+             compiler::Point& point) {
   std::vector<Tensor> inputs;
-  for (const CustomTensor& x : work.tensors(work.inputs, addresses)) {
+  for (const CustomTensor& x : work.tensors(work.inputs, point, addresses)) {
     ensure(reinterpret_cast<uintptr_t>(x.data) % 16 == 0, "a plugin's input is not aligned");
     inputs.emplace_back(x.type, x.shape, Blob(nullptr, x.data, byte_size(x.type, x.shape)));
   }
@@ -116,13 +117,24 @@ std::vector<size_t> eager_order(const std::vector<std::vector<size_t>>& waits) {
 
 }  // namespace
 
-std::vector<const compiler::Kernel*> kernels_of(const compiler::Program& program) {
-  std::vector<const compiler::Kernel*> kernels;
-  for (const auto* steps : {&program.preparation, &program.steps}) {
+std::vector<compiler::Kernel> candidates_of(const compiler::Program& program,
+                                            const compiler::Step& step) {
+  if (!step.problem) return {};
+  compiler::Point hints = program.bucket->hints();
+  std::vector<compiler::Kernel> kernels;
+  for (const compiler::Candidate& candidate :
+       step.problem->candidates(step.problem->rung_at(hints)))
+    kernels.push_back(candidate.emit());
+  return kernels;
+}
+
+std::vector<compiler::Kernel> kernels_of(const compiler::Program& program) {
+  std::vector<compiler::Kernel> kernels;
+  for (const auto* steps : {&program.preparation, &program.per_shape, &program.steps}) {
     for (const compiler::Step& step : *steps) {
-      if (!step.custom) kernels.push_back(&step.kernel);
-      if (step.finish) kernels.push_back(&*step.finish);
-      for (const compiler::Kernel& candidate : step.candidates) kernels.push_back(&candidate);
+      if (!step.custom) kernels.push_back(step.kernel);
+      if (step.finish) kernels.push_back(*step.finish);
+      std::ranges::move(candidates_of(program, step), std::back_inserter(kernels));
     }
   }
   return kernels;
@@ -133,15 +145,17 @@ Simulator::Simulator(const std::vector<const compiler::Program*>& programs) {
   for (const auto& [name, header] : compiler::kernel_headers())
     write_file(folder_.path() / name, header);
   // Here, so that none is first included within a kernel's namespace.
-  for (const char* name : {"attention", "stem", "gemm"})
+  for (const char* name : {"attention", "stem", "gemm", "gather"})
     text += fmt::format("#include \"{}.cuh\"\n", name);
   for (const compiler::Program* program : programs) {
-    for (const compiler::Kernel* kernel : kernels_of(*program)) {
-      if (!numbers_.emplace(kernel->source, numbers_.size()).second) continue;
+    for (const compiler::Step& step : program->steps)
+      candidates_[&step] = candidates_of(*program, step);
+    for (const compiler::Kernel& kernel : kernels_of(*program)) {
+      if (!numbers_.emplace(kernel.source, numbers_.size()).second) continue;
       text += fmt::format(
           "namespace k{0} {{\n{1}extern \"C\" void kernel{0}(const void* a) {{ "
           "run(*static_cast<const Arguments*>(a)); }}\n}}\n",
-          numbers_.size() - 1, kernel->source);
+          numbers_.size() - 1, kernel.source);
     }
   }
   const std::string stem = (folder_.path() / "kernels").string();
@@ -156,46 +170,56 @@ Simulator::Simulator(const std::vector<const compiler::Program*>& programs) {
   library_.emplace(stem + ".so");
 }
 
-void Simulator::launch(const compiler::Kernel& kernel, const std::vector<void*>& addresses) const {
+void Simulator::launch(const compiler::Kernel& kernel, const std::vector<void*>& addresses,
+                       compiler::Point& point) const {
   using Entry = void(const void*);
-  const auto shared = guarded(kernel.shared_bytes);
+  const auto shared = guarded(kernel.shared_bytes.at(point));
   const Host host{.shared = shared.get()};
   library_->symbol<void(Entry*, const void*, unsigned, unsigned, bool, const Host*)>("launch")(
       library_->symbol<Entry>(fmt::format("kernel{}", numbers_.at(kernel.source)).c_str()),
-      kernel.arguments(addresses).c_str(), kernel.blocks, kernel.threads,
+      kernel.arguments(addresses, point).c_str(), kernel.blocks.at(point), kernel.threads,
       contains_any(kernel.source, {"share<", "#include"}), &host);
 }
 
 TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inputs, Way way,
-                         size_t candidate) const {
+                         size_t candidate, const Shape& values) const {
+  compiler::Point point(values);
+  ensure(program.bucket->holds(point), "the shapes are outside the program's bucket");
   const compiler::MemoryPlan plan =
-      compiler::plan_memory(program, std::vector<size_t>(program.steps.size()));
-  std::vector<std::shared_ptr<char>> memory{guarded(plan.size)};
-  std::vector<void*> addresses;
-  for (const compiler::Buffer& buffer : program.buffers) {
-    char* address = buffer.role == Role::Scratch
-                        ? memory[0].get() + plan.offsets[addresses.size()]
-                        : memory.emplace_back(guarded(buffer.bytes())).get();
-    if (buffer.role == Role::Input) std::ranges::copy(inputs.at(buffer.name).bytes(), address);
-    if (buffer.role == Role::Weight) std::ranges::copy(buffer.weight.contents().bytes(), address);
-    if (buffer.role == Role::Flags) std::fill_n(address, buffer.bytes(), 0);
-    addresses.push_back(address);
+      compiler::plan_memory(program, compiler::Sizes(program.steps.size()));
+  std::vector<std::shared_ptr<char>> memory{guarded(plan.size.at(point))};
+  const std::vector<void*> addresses =
+      compiler::buffer_addresses(program, plan, point, memory[0].get(), [&](size_t i) {
+        const compiler::Buffer& buffer = program.buffers[i];
+        const int64_t bytes = buffer.bytes().at(point);
+        char* address = memory.emplace_back(guarded(bytes)).get();
+        if (buffer.role == Role::Input) std::ranges::copy(inputs.at(buffer.name).bytes(), address);
+        if (buffer.role == Role::Weight)
+          std::ranges::copy(buffer.weight.contents().bytes(), address);
+        if (buffer.role == Role::Flags) std::fill_n(address, bytes, 0);
+        return address;
+      });
+
+  for (const auto* steps : {&program.preparation, &program.per_shape}) {
+    for (const compiler::Step& step : *steps) launch(step.kernel, addresses, point);
   }
-  for (const compiler::Step& step : program.preparation) launch(step.kernel, addresses);
   for (const size_t number : eager_order(plan.waits)) {
     const compiler::Step& step = program.steps[number];
+    const std::vector<compiler::Kernel>& candidates = candidates_.at(&step);
     if (step.custom) {
-      compute(*step.custom, addresses);
-    } else if (way == Way::Others && !step.candidates.empty()) {
-      launch(step.candidates[candidate % step.candidates.size()], addresses);
-    } else if (way == Way::Others && step.call &&
-               step.call->kind != Call::Kind::TransposedConvolution) {
+      compute(*step.custom, addresses, point);
+    } else if (way == Way::Candidates && !candidates.empty()) {
+      launch(candidates[candidate % candidates.size()], addresses, point);
+    } else if (way == Way::Libraries && step.call && step.call->is_uniform() &&
+               (step.call->kind == Call::Kind::Convolution ||
+                step.call->kind == Call::Kind::Matmul)) {
       compute(step.call->bare(), addresses);
-      if (step.finish) launch(*step.finish, addresses);
+      if (step.finish) launch(*step.finish, addresses, point);
     } else {
-      launch(step.kernel, addresses);
+      launch(step.kernel, addresses, point);
     }
   }
+
   TensorMap outputs;
   for (size_t i = 0; i < addresses.size(); ++i) {
     const compiler::Buffer& buffer = program.buffers[i];
@@ -205,8 +229,8 @@ TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inpu
     }
     if (buffer.role != Role::Output) continue;
     outputs[buffer.name] =
-        Tensor(buffer.type, program.output_shapes.at(buffer.name),
-               Blob(std::string(static_cast<char*>(addresses[i]), buffer.bytes())));
+        Tensor(buffer.type, shape_at(program.output_shapes.at(buffer.name), point),
+               Blob(std::string(static_cast<char*>(addresses[i]), buffer.bytes().at(point))));
   }
   return outputs;
 }

@@ -19,6 +19,10 @@ enum class Counter {
   /// Through Device::allocate.
   GpuBytesAllocated,
   GpuBytesFreed,
+  /// Times that the cuda back end has compiled a model for shapes that none of its programs served.
+  ProgramsCompiledInRuns,
+  /// Recordings of a stream, which a wait for the whole GPU in another thread can spoil.
+  StreamsCaptured,
 };
 
 void add_to_counter(Counter counter, uint64_t amount = 1);

@@ -74,6 +74,9 @@ struct BackendInfo {
   bool opaque_engines = false;
   /// Whether it runs an ONNX graph unchanged and at any shape, so that FP32 needs no build.
   bool runs_onnx_directly = false;
+  /// Whether a wide range of shapes costs its engines no speed, so that an axis which the user has
+  /// not bounded is left open.
+  bool serves_every_shape = false;
 };
 
 struct UnsupportedNode {

@@ -6,9 +6,20 @@
 #include <utility>
 
 #include "hone/base/error.hpp"
+#include "hone/base/tensor.hpp"
 #include "hone/base/text.hpp"
 
 namespace hone {
+
+namespace {
+
+bool overlap(const void* a, size_t a_size, const void* b, size_t b_size) {
+  const auto first = reinterpret_cast<uintptr_t>(a);
+  const auto second = reinterpret_cast<uintptr_t>(b);
+  return std::max(first, second) < std::min(first + a_size, second + b_size);
+}
+
+}  // namespace
 
 void Engine::declare(const EngineInfo& declared) {
   for (const auto side : {&EngineInfo::inputs, &EngineInfo::outputs}) {
@@ -59,6 +70,47 @@ void Context::check_inputs() const {
   if (!info.profiles.empty()) select_profile({info.profiles[options_.profile]}, shapes);
 }
 
+void Context::check_overlap(const std::string& output, const void* data, size_t size) const {
+  const EngineInfo& info = engine_->info();
+  for (const TensorSpec& spec : info.inputs) {
+    const DeviceTensor& input = inputs_.at(spec.name);
+    if (!overlap(data, size, input.data, byte_size(spec.type, input.shape))) continue;
+    // Guards may read the inputs after the run.
+    if ((info.guards.empty() || !options_.guarded) && may_overwrite(spec.name, output)) continue;
+    throw bad_input(
+        fmt::format("the memory of the output '{}' overlaps the input '{}', which the engine may "
+                    "still read",
+                    output, spec.name),
+        "bind other memory to the output; to feed an output back, take turns with two buffers");
+  }
+}
+
+void Context::check_caller_memory(Stream& stream) {
+  const auto check = [&](const std::optional<ShapeMap>& shapes) {
+    std::vector<std::pair<const TensorSpec*, CallerMemory>> bound;
+    for (const TensorSpec& spec : engine_->info().outputs) {
+      const auto found = outputs_.find(spec.name);
+      if (found == outputs_.end() || found->second.data == nullptr) continue;
+      CallerMemory own = found->second;
+      if (shapes)
+        own.capacity = std::min(own.capacity, byte_size(spec.type, shapes->at(spec.name)));
+      check_overlap(spec.name, own.data, own.capacity);
+      for (const auto& [other, memory] : bound) {
+        if (overlap(own.data, own.capacity, memory.data, memory.capacity))
+          throw bad_input(fmt::format("the memory of the outputs '{}' and '{}' overlaps",
+                                      other->name, spec.name),
+                          "give each its own");
+      }
+      bound.emplace_back(&spec, own);
+    }
+  };
+  try {
+    check(std::nullopt);
+  } catch (const Error&) {
+    check(plan_outputs(stream));  // the outputs need not fill their memory
+  }
+}
+
 std::optional<ShapeMap> Context::output_shapes(Stream& stream) {
   engine_->device().activate();
   check_inputs();
@@ -72,6 +124,7 @@ void Context::enqueue(Stream& stream) {
   guards_queued_ = false;
   if (changed_) {
     check_inputs();
+    check_caller_memory(stream);
     rebind(stream);
     changed_ = false;
   }

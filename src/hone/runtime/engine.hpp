@@ -52,7 +52,8 @@ struct DeviceTensor {
 
 struct ContextOptions {
   size_t profile = 0;
-  /// Replay a CUDA graph while shapes and addresses stay the same.
+  /// Launch each run as a CUDA graph. TensorRT does so only while shapes and addresses stay the
+  /// same.
   bool cuda_graph = true;
   /// Off, a run gives whatever comes out, for a caller who compares that with a reference.
   bool guarded = true;
@@ -98,7 +99,8 @@ class Context {
   /// Optional: an output with no memory of the caller's goes to memory of the context.
   void set_output(const std::string& name, void* data, size_t capacity);
   /// Checks the shapes and queues one inference. Waits only where shapes depend on the data, and
-  /// on back ends with no asynchronous form.
+  /// on back ends with no asynchronous form. Throws if an output overlaps another, or an input
+  /// that the engine may still read when it writes that output.
   void enqueue(Stream& stream);
   /// Waits for that inference, and throws an Error that names the tensor if it has tripped a guard:
   /// an input beyond FP16's range, an index past its table, or a result that FP16 has made NaN or
@@ -131,6 +133,13 @@ class Context {
   virtual bool kernels_check(const Guard& /*guard*/) const { return false; }
   /// The guards that those kernels have tripped since the last call.
   virtual Guards take_tripped() { return {}; }
+  /// Whether the engine is done with the input before it writes the output, at the shapes that are
+  /// set.
+  virtual bool may_overwrite(const std::string& /*input*/, const std::string& /*output*/) const {
+    return false;
+  }
+  /// Throws if this memory of an output overlaps an input that it may not overwrite.
+  void check_overlap(const std::string& output, const void* data, size_t size) const;
   ShapeMap input_shapes() const;
   virtual std::vector<LayerTime> time_layers(Stream& stream, int runs) = 0;
   /// The caller's memory for an output, or null. Throws if it is too small.
@@ -142,6 +151,7 @@ class Context {
 
  private:
   void check_inputs() const;
+  void check_caller_memory(Stream& stream);
   /// For a caller who never calls finish().
   void report_earlier_runs();
   void blame_fp16(Stream& stream, const Guards& tripped) const;

@@ -142,6 +142,7 @@ Json to_json(const Manifest& manifest) {
                      {"device", manifest.device}};
   json["precision"] = to_string(manifest.precision);
   json["options"] = to_json(manifest.options);
+  if (!manifest.usual_profiles.empty()) json["usual_profiles"] = to_json(manifest.usual_profiles);
   json["inputs"] = write_specs(manifest.inputs, manifest.domains);
   json["outputs"] = write_specs(manifest.outputs, {});
   json["engine"] = {{"size", manifest.engine_size},
@@ -178,6 +179,7 @@ Manifest parse_manifest(std::string_view text, const std::string& source) {
                       .engine_size = json.at("engine").at("size"),
                       .engine_hash = json.at("engine").at("hash"),
                       .cache_key = json.at("engine").at("cache_key")};
+    manifest.usual_profiles = profiles_from_json(json.value("usual_profiles", Json::array()));
     manifest.inputs = read_specs(json.at("inputs"), manifest.domains);
     manifest.outputs = read_specs(json.at("outputs"), manifest.domains);
     const Json& results = json.at("results");

@@ -32,6 +32,8 @@ struct Manifest {
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   Domains domains;
+  /// Where the profiles leave axes open: those of the shapes that the user or the data gave.
+  std::vector<Profile> usual_profiles;
   uint64_t engine_size = 0;
   std::string engine_hash;
   /// Empty unless the engine went through the cache.

@@ -31,6 +31,7 @@ const Module& load_module(const std::string& name) {
     const char* need = "a CUDA toolkit";
     if (name == "tensorrt") need = "a CUDA toolkit and TENSORRT_ROOT set to the SDK";
     if (name == "cuda") need = "CUDA 13 and cuDNN 9";
+    if (name == "shapes") need = "all its modules";
     const bool in_wheel = name == "tensorrt" && exists(library_folder() / "../tensorrt.py");
     throw Error(ErrorCode::Unavailable,
                 {.cause = fmt::format("this Hone was built without the {} module", name),
@@ -98,6 +99,8 @@ std::shared_ptr<Backend> open_backend(const BackendOptions& options) {
 std::vector<DeviceInfo> list_gpus() { return load_module("gpu").list_gpus(); }
 
 std::shared_ptr<Device> open_gpu(int index) { return load_module("gpu").open_gpu(index); }
+
+ShapeCheck shape_check(const Model& model) { return load_module("shapes").shape_check(model); }
 
 void refuse_tensorrt_options(const BuildOptions& options, const std::string& backend,
                              const std::string& instead) {

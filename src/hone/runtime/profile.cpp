@@ -22,6 +22,12 @@ Profile exact_profile(const ShapeMap& shapes) {
   return profile;
 }
 
+bool holds(const Profile& profile, const ShapeMap& shapes) {
+  return std::ranges::equal(profile, shapes, [](const auto& range, const auto& shape) {
+    return range.first == shape.first && range.second.holds(shape.second);
+  });
+}
+
 ShapeMap shapes_at(const Profile& profile, Shape ShapeRange::* point) {
   ShapeMap shapes;
   for (const auto& [name, range] : profile) shapes[name] = range.*point;

@@ -21,6 +21,8 @@ struct ShapeRange {
 /// A range for every input.
 using Profile = std::map<std::string, ShapeRange>;
 
+struct Dimensions;
+
 /// What a user said about shapes.
 struct ShapeRequest {
   /// Kinds of shape and their texts in the order given: input, shape, min-shape, opt-shape,
@@ -32,10 +34,13 @@ struct ShapeRequest {
 
 /// Checks the request and completes it. An input that it leaves out takes the dimensions that it
 /// shares with others, then those of `fallback`, then 1 for its batch; any other is an error.
+/// With `dimensions`, an axis that follows from others needs no size of its own.
 std::vector<Profile> resolve_profiles(const std::vector<TensorSpec>& inputs,
-                                      const ShapeRequest& request, const Profile& fallback = {});
+                                      const ShapeRequest& request, const Profile& fallback = {},
+                                      const Dimensions* dimensions = nullptr);
 /// The profile that holds just these shapes.
 Profile exact_profile(const ShapeMap& shapes);
+bool holds(const Profile& profile, const ShapeMap& shapes);
 /// One of min, opt and max for every input.
 ShapeMap shapes_at(const Profile& profile, Shape ShapeRange::* point);
 

@@ -9,6 +9,7 @@
 #include "hone/base/error.hpp"
 #include "hone/base/option.hpp"
 #include "hone/base/text.hpp"
+#include "hone/runtime/dimensions.hpp"
 #include "hone/runtime/profile.hpp"
 
 namespace hone {
@@ -139,8 +140,11 @@ ShapeRange complete_range(const TensorSpec& input, const Given& given) {
   return range;
 }
 
+// Stands for a size that follows from others, until those are known.
+constexpr int64_t kDerived = -1;
+
 ShapeRange derive_range(const TensorSpec& input, const std::map<std::string, Sizes>& named,
-                        const Profile& fallback) {
+                        const Profile& fallback, const Dimensions* dimensions) {
   const auto seen = fallback.find(input.name);
   if (!input.dims && seen != fallback.end() && seen->second.opt.size() > 1) return seen->second;
   if (!input.dims) {
@@ -156,6 +160,8 @@ ShapeRange derive_range(const TensorSpec& input, const std::map<std::string, Siz
       sizes.fill(dim.size);
     } else if (named.contains(dim.name)) {
       sizes = named.at(dim.name);
+    } else if (dimensions != nullptr && dimensions->inputs.at(input.name)[axis].is_derived()) {
+      sizes.fill(kDerived);
     } else if (seen != fallback.end() && axis < seen->second.opt.size()) {
       sizes = {seen->second.min[axis], seen->second.opt[axis], seen->second.max[axis]};
     } else if (axis > 0 && !contains_any(lowercase(dim.name), {"batch"})) {
@@ -174,7 +180,8 @@ ShapeRange derive_range(const TensorSpec& input, const std::map<std::string, Siz
 }
 
 Profile complete_profile(const Inputs& inputs, const std::map<std::string, Given>& group,
-                         std::map<std::string, Sizes> named, const Profile& fallback) {
+                         std::map<std::string, Sizes> named, const Profile& fallback,
+                         const Dimensions* dimensions) {
   Profile profile;
   for (const auto& [name, given] : group) {
     const TensorSpec& input = find_input(inputs, name);
@@ -185,7 +192,19 @@ Profile complete_profile(const Inputs& inputs, const std::map<std::string, Given
     }
   }
   for (const TensorSpec& input : inputs) {
-    if (!profile.contains(input.name)) profile[input.name] = derive_range(input, named, fallback);
+    if (!profile.contains(input.name))
+      profile[input.name] = derive_range(input, named, fallback, dimensions);
+  }
+  for (size_t i = 0; dimensions != nullptr && i < kPoints.size(); ++i) {
+    for (const auto& [name, sizes] :
+         dimensions->shapes(dimensions->values(shapes_at(profile, kPoints[i])))) {
+      Shape& shape = profile.at(name).*kPoints[i];
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (shape[axis] == kDerived) shape[axis] = sizes[axis];
+      }
+    }
+  }
+  for (const TensorSpec& input : inputs) {
     const ShapeRange& range = profile[input.name];
     if (!range.holds(range.opt)) {
       throw bad_input(
@@ -201,11 +220,11 @@ Profile complete_profile(const Inputs& inputs, const std::map<std::string, Given
 }  // namespace
 
 std::vector<Profile> resolve_profiles(const Inputs& inputs, const ShapeRequest& request,
-                                      const Profile& fallback) {
+                                      const Profile& fallback, const Dimensions* dimensions) {
   const auto named = parse_dims(inputs, request);
   std::vector<Profile> profiles;
   for (const auto& group : group_flags(inputs, request))
-    profiles.push_back(complete_profile(inputs, group, named, fallback));
+    profiles.push_back(complete_profile(inputs, group, named, fallback, dimensions));
   return profiles;
 }
 

@@ -7,6 +7,13 @@
 
 namespace hone {
 
+namespace {
+
+// Allocating waits for the GPU, so a buffer that has been too small once at least doubles.
+size_t grown(const Buffer& buffer, size_t size) { return std::max(size, 2 * buffer.size); }
+
+}  // namespace
+
 Session::Session(std::shared_ptr<const Engine> engine, bool cuda_graph, bool guarded)
     : engine_(std::move(engine)),
       cuda_graph_(cuda_graph),
@@ -35,8 +42,8 @@ void Session::stage(const TensorMap& inputs) {
     Slot& slot = inputs_[input.name];
     slot.size = tensor.bytes().size();
     if (!slot.host.memory || slot.host.size < slot.size) {
-      slot.host = engine_->device().allocate_pinned(slot.size);
-      slot.device = on_gpu_ ? engine_->device().allocate(slot.size) : slot.host;
+      slot.host = engine_->device().allocate_pinned(grown(slot.host, slot.size));
+      slot.device = on_gpu_ ? engine_->device().allocate(slot.host.size) : slot.host;
     }
     std::ranges::copy(tensor.bytes(), static_cast<char*>(slot.host.data()));
     context().set_input(input.name, {tensor.shape(), slot.device.data()});
@@ -55,7 +62,8 @@ void Session::download() {
     const DeviceTensor output = context().output(spec.name);
     const size_t size = byte_size(spec.type, output.shape);
     Buffer& host = outputs_[spec.name];
-    if (!host.memory || host.size < size) host = engine_->device().allocate_pinned(size);
+    if (!host.memory || host.size < size)
+      host = engine_->device().allocate_pinned(grown(host, size));
     stream_->copy(host.data(), output.data, size);
   }
 }

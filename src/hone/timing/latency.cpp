@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "hone/base/counters.hpp"
 #include "hone/base/parallel.hpp"
 #include "hone/base/progress.hpp"
 
@@ -175,19 +176,43 @@ MixedTiming time_mixed(const std::shared_ptr<const Engine>& engine,
   std::vector<double> first;
   std::vector<double> repeated;
   std::vector<double> all;
+  std::vector<double> stalls;
+  const auto held = [] {
+    return static_cast<int64_t>(hone_counter(Counter::GpuBytesAllocated) -
+                                hone_counter(Counter::GpuBytesFreed));
+  };
+  const auto time = [&](const std::function<void()>& work) {
+    const Stopwatch clock;
+    work();
+    session.stream().synchronize();
+    return 1000 * clock.seconds();
+  };
+  int64_t held_early = 0;
   for (size_t i = 0; i < options.mixed_runs; ++i) {
     const TensorMap inputs = next_inputs();
-    const Stopwatch clock;
-    session.run(inputs);
-    all.push_back(1000 * clock.seconds());
-    (seen.insert(shapes_of(inputs)).second ? first : repeated).push_back(all.back());
+    const double before = time([&] { session.stage(inputs), session.upload(); });
+    const double inference = time([&] { session.enqueue(); });
+    all.push_back(before + inference +
+                  time([&] { session.download(), session.context().finish(session.stream()); }));
+    const bool is_new = seen.insert(shapes_of(inputs)).second;
+    (is_new ? first : repeated).push_back(all.back());
+    if (is_new)
+      stalls.push_back(
+          inference - std::min(time([&] { session.enqueue(); }), time([&] { session.enqueue(); })));
+    if (i == options.mixed_runs / 10) held_early = held();
     progress.advance();
   }
   const auto phase = [](const std::vector<double>& times) {
     const Distribution latency = summarize(times);
-    return Phase{latency, times.empty() ? 0 : 1000 / latency.mean};
+    return Phase{latency, latency.mean > 0 ? 1000 / latency.mean : 0};
   };
-  return {phase(first), phase(repeated), phase(all)};
+  const auto [smallest, largest] = std::ranges::minmax(seen, {}, [](const ShapeMap& shapes) {
+    int64_t count = 0;
+    for (const auto& [name, shape] : shapes) count += element_count(shape);
+    return count;
+  });
+  return {phase(first), phase(repeated), phase(all), phase(stalls),
+          seen.size(),  smallest,        largest,    held() - held_early};
 }
 
 }  // namespace hone

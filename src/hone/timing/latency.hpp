@@ -19,7 +19,8 @@ struct TimingOptions {
   std::optional<size_t> iterations;
   size_t streams = 1;
   bool cuda_graph = true;
-  /// Also time this many runs with random shapes from the first profile.
+  /// Also time this many runs with changing shapes: those of the data, or random ones from the
+  /// first profile.
   size_t mixed_runs = 0;
   /// Also run for two seconds without a pause, where a sensor can tell the power.
   bool power = false;
@@ -94,9 +95,17 @@ Timing time_engine(const std::shared_ptr<const Engine>& engine, const TensorMap&
 struct MixedTiming {
   /// The first run of each shape, the others, and all.
   Phase first, repeated, all;
+  /// For each shape, by how much its first inference took longer than the next ones.
+  Phase stall;
+  size_t distinct_shapes = 0;
+  /// Those with the fewest and with the most elements.
+  ShapeMap smallest, largest;
+  /// What Hone held more on the GPU after the last run than after the first tenth of them.
+  int64_t memory_growth = 0;
 };
 
-/// Times whole runs on the host's clock, with whatever the engine does for a new shape.
+/// Times whole runs on the host's clock, from host memory to pinned memory, with whatever the
+/// engine does for a new shape.
 MixedTiming time_mixed(const std::shared_ptr<const Engine>& engine,
                        const std::function<TensorMap()>& next_inputs, const TimingOptions& options);
 

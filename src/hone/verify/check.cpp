@@ -50,7 +50,8 @@ class Checker {
             [&workload](const TensorMap& inputs) { return workload.reference().run(inputs); }),
         candidate_(workload.folding().before(runner(target.load()))),
         branches_(workload.model(),
-                  target.options.profiles.empty() ? std::vector<Profile>() : workload.profiles(),
+                  target.options.profiles.empty() ? std::vector<Profile>()
+                                                  : workload.profiles_for(target.backend.info()),
                   workload.emulator()) {
     if (against_emulation_)
       reference_ =
@@ -61,8 +62,7 @@ class Checker {
     check_samples();
     for (size_t i = 0; !is_8bit(precision_) && i < split_.outliers.size(); ++i) check_outlier(i);
     for (const TensorMap& inputs : split_.runs) check_beside(inputs, "on the inputs of a run");
-    for (const ShapePoint& point : shape_points(workload_.model().inputs(), workload_.profiles()))
-      check_at(point);
+    for (const ShapePoint& point : points()) check_at(point);
     check_branches();
 
     Check check{record(), summarize(accuracy_)};
@@ -71,6 +71,23 @@ class Checker {
   }
 
  private:
+  // An open axis is checked from its least size to as far as the reference can afford.
+  std::vector<ShapePoint> points() const {
+    const std::vector<TensorSpec> inputs = workload_.model().inputs();
+    const std::vector<Profile>& usual = workload_.profiles();
+    std::vector<ShapePoint> all = shape_points(inputs, usual, &workload_.dimensions());
+    const BackendInfo& backend = target_.backend.info();
+    for (size_t i = 0; workload_.opens_axes_for(backend) && i < usual.size(); ++i) {
+      const Profile reach = within_reach(workload_.profiles_for(backend)[i], usual[i]);
+      for (const ShapePoint& point : shape_points(inputs, {reach}, &workload_.dimensions())) {
+        const ShapeMap near = workload_.dimensions().within(reach).nearest(point.choices[0]);
+        if (holds(usual[i], near) || !holds(workload_.profiles_for(backend)[i], near)) continue;
+        all.push_back({point.promised ? std::vector{near} : point.choices, false});
+      }
+    }
+    return all;
+  }
+
   void check_samples() {
     const AccuracyOptions& options = workload_.accuracy_options();
     const auto noted = [&](const TensorMap& inputs) {

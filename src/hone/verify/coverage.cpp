@@ -44,6 +44,16 @@ ShapePoint between(const Profile& profile, Corner from, Corner to) {
   return point;
 }
 
+// A corner of a profile may break a relation, as its least sum need not be the sum of the least.
+void relate(ShapePoint& point, const Dimensions& dimensions, const Profile& profile) {
+  for (ShapeMap& shapes : point.choices) {
+    ShapeMap related =
+        point.promised ? dimensions.shapes(dimensions.values(shapes)) : dimensions.nearest(shapes);
+    related.insert(shapes.begin(), shapes.end());
+    if (holds(profile, related)) shapes = related;
+  }
+}
+
 Tensor fit(Tensor tensor, const Shape& shape) {
   if (tensor.rank() != shape.size())
     throw bad_input("a sample has another rank than the profile", "");
@@ -64,13 +74,15 @@ Tensor transformed(const Tensor& tensor, float (*change)(float)) {
 }  // namespace
 
 std::vector<ShapePoint> shape_points(const std::vector<TensorSpec>& inputs,
-                                     const std::vector<Profile>& profiles) {
+                                     const std::vector<Profile>& profiles,
+                                     const Dimensions* dimensions) {
   std::vector<ShapePoint> points;
   std::set<ShapeMap> listed;
-  const auto add = [&](const ShapePoint& point) {
-    if (listed.insert(point.choices[0]).second) points.push_back(point);
-  };
   for (const Profile& profile : profiles) {
+    const auto add = [&](ShapePoint point) {
+      if (dimensions != nullptr) relate(point, dimensions->within(profile), profile);
+      if (listed.insert(point.choices[0]).second) points.push_back(point);
+    };
     for (const Corner corner : {&ShapeRange::opt, &ShapeRange::min, &ShapeRange::max})
       add({{shapes_at(profile, corner)}});
     for (const Corner corner : {&ShapeRange::min, &ShapeRange::max})

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "hone/runtime/dimensions.hpp"
 #include "hone/verify/reference.hpp"
 
 namespace hone {
@@ -19,9 +20,11 @@ struct ShapePoint {
 };
 
 /// Of each profile: the opt, least and largest shapes, the opt shapes at the least and largest
-/// batch, and shapes on either side of the opt ones.
+/// batch, and shapes on either side of the opt ones. With `dimensions`, they keep to its steps and
+/// relations.
 std::vector<ShapePoint> shape_points(const std::vector<TensorSpec>& inputs,
-                                     const std::vector<Profile>& profiles);
+                                     const std::vector<Profile>& profiles,
+                                     const Dimensions* dimensions = nullptr);
 
 /// A run at these shapes, of samples that are cut or repeated along each axis to fit.
 TensorMap fit_samples(const Samples& samples, const std::vector<TensorSpec>& inputs,

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <set>
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
@@ -20,7 +21,8 @@ namespace hone {
 namespace {
 
 // Every free dimension at one size, but for the batch and the channels of a folded image.
-Profile trial_shapes(const std::vector<TensorSpec>& inputs, const Folds& folds, int64_t size) {
+Profile trial_shapes(const std::vector<TensorSpec>& inputs, const Folds& folds,
+                     const Dimensions& dimensions, int64_t size) {
   ShapeMap shapes;
   for (TensorSpec input : inputs) {
     const size_t batch = batch_axis(input, inputs).value_or(0);
@@ -32,7 +34,20 @@ Profile trial_shapes(const std::vector<TensorSpec>& inputs, const Folds& folds, 
       shape.push_back(dim.fixed() ? dim.size : free);
     }
   }
-  return exact_profile(shapes);
+  return exact_profile(dimensions.nearest(shapes));
+}
+
+// The sizes to try for what nothing else gives: the least that is likely to do, or if an engine is
+// to be tuned for it, one that is usual for a picture or a sequence.
+std::vector<int64_t> trial_sizes(const std::vector<TensorSpec>& inputs, Workload::Guess guess) {
+  if (guess == Workload::Guess::Small) return {32, 224};
+  const bool picture = std::ranges::any_of(inputs, [](const TensorSpec& input) {
+    return input.dims && std::ranges::count_if(*input.dims, std::not_fn(&Dim::fixed)) > 1 &&
+           input.dims->size() == 4 && std::ranges::any_of(*input.dims, [](const Dim& dim) {
+             return dim.size == 3 || dim.size == 1;
+           });
+  });
+  return {picture ? 224 : 128, 32};
 }
 
 void hash_labels(const LabelSource& labels, Hasher& hasher) {
@@ -88,9 +103,9 @@ void check_labels(const LabelSource& labels, const std::vector<Row>& rows) {
 }
 
 std::vector<Profile> job_profiles(const Job& job, const std::vector<TensorSpec>& inputs,
-                                  Profile seen) {
+                                  Profile seen, const Dimensions* dimensions) {
   if (!job.build.profiles.empty()) return job.build.profiles;
-  if (!job.batch) return resolve_profiles(inputs, job.shapes, seen);
+  if (!job.batch) return resolve_profiles(inputs, job.shapes, seen, dimensions);
   for (const TensorSpec& input : inputs) {
     const auto axis = batch_axis(input, inputs);
     if (!axis) continue;
@@ -105,14 +120,14 @@ std::vector<Profile> job_profiles(const Job& job, const std::vector<TensorSpec>&
     ShapeRange& range = seen.try_emplace(input.name, ShapeRange{ones, ones, ones}).first->second;
     range.min[*axis] = range.opt[*axis] = range.max[*axis] = *job.batch;
   }
-  return resolve_profiles(inputs, job.shapes, seen);
+  return resolve_profiles(inputs, job.shapes, seen, dimensions);
 }
 
-Workload::Workload(const Job& job, const Profile& seen, bool needs_shapes)
-    : Workload(job, load_source(job.subject), seen, needs_shapes) {}
+Workload::Workload(const Job& job, const Profile& seen, Guess guess)
+    : Workload(job, load_source(job.subject), seen, guess) {}
 
 Workload::Workload(const Job& job, Model model, const std::optional<TensorMap>& example)
-    : Workload(job, std::move(model), {}, true) {
+    : Workload(job, std::move(model), {}, Guess::None) {
   if (!example || !data_.samples.empty() || !calibration_.samples.empty()) return;
   Samples one = samples_from({*example}, model_.inputs(), false);
   one.identify({hash_tensors(*example)});
@@ -120,7 +135,7 @@ Workload::Workload(const Job& job, Model model, const std::optional<TensorMap>& 
   data_name_ = "the inputs of one run";
 }
 
-Workload::Workload(const Job& job, Model model, const Profile& seen, bool needs_shapes)
+Workload::Workload(const Job& job, Model model, const Profile& seen, Guess guess)
     : job_(job),
       model_(std::move(model)),
       name_(job.subject.filename().string()),
@@ -142,32 +157,38 @@ Workload::Workload(const Job& job, Model model, const Profile& seen, bool needs_
         fmt::format("add {}, or use {} or {}", "data"_option, "min_cosine"_option,
                     "max_error"_option));
   }
-  resolve_shapes(folding().reversed()(seen), needs_shapes);
+  const auto is_fixed = [](const TensorSpec& input) { return fixed_shape(input.dims).has_value(); };
+  takes_ = std::ranges::all_of(model_.inputs(), is_fixed) ? ShapeCheck() : shape_check(model_);
+  dimensions_ = find_dimensions(model_.inputs(), takes_);
+  resolve_shapes(folding().reversed()(seen), guess);
+  fit_profiles_to_steps();
   // Samples that no pixels give could not judge the result; say so before the work, not after.
   const Samples& judges = (data_.samples.empty() ? calibration_ : data_).samples;
   if (job.convert.fold_preprocess && job.verify && !judges.empty())
     folding()(judges.read(0).inputs);
 }
 
-void Workload::resolve_shapes(const Profile& seen, bool needs_shapes) {
+void Workload::resolve_shapes(const Profile& seen, Guess guess) {
   const std::vector<TensorSpec> inputs = model_.inputs();
   const bool has_data = !job_.data.data.empty() || !job_.data.calibration_data.empty();
   try {
-    profiles_ = job_profiles(job_, inputs, seen);
+    profiles_ = job_profiles(job_, inputs, seen, &dimensions_);
   } catch (const Error&) {
-    if (!has_data && needs_shapes) throw;  // else it is tried again below, with more to go by
+    if (!has_data && guess == Guess::None)
+      throw;  // else it is tried again below, with more to go by
   }
   if (has_data) read_data();
   if (!profiles_.empty()) return;
   if (has_data) {
     const Profile& shown = (data_.samples.empty() ? calibration_ : data_).seen;
-    profiles_ = job_profiles(job_, inputs, shown);
+    profiles_ = job_profiles(job_, inputs, shown, &dimensions_);
     for (const auto& [name, range] : profiles_[0])
       log_info("Shape of '{}', from the data: {}", name, to_string(range));
     return;
   }
-  for (const int64_t size : {32, 224}) {
-    profiles_ = job_profiles(job_, inputs, trial_shapes(inputs, folds_, size));
+  for (const int64_t size : trial_sizes(inputs, guess)) {
+    profiles_ =
+        job_profiles(job_, inputs, trial_shapes(inputs, folds_, dimensions_, size), &dimensions_);
     try {
       if (!reference_.obstacle())
         reference_.run(
@@ -180,6 +201,56 @@ void Workload::resolve_shapes(const Profile& seen, bool needs_shapes) {
                       "shape"_option, "data"_option, error.summary());
     }
   }
+}
+
+// A range may be given in round numbers that the model does not take, such as 100 to 1000 for a
+// side that must be a multiple of 32.
+void Workload::fit_profiles_to_steps() {
+  if (!job_.build.profiles.empty() || dimensions_.free.empty()) return;
+  for (Profile& profile : profiles_) {
+    Profile fitted = profile;
+    for (const auto corner : {&ShapeRange::min, &ShapeRange::opt, &ShapeRange::max}) {
+      const ShapeMap given = shapes_at(profile, corner);
+      const ShapeMap near = dimensions_.within(profile).nearest(given);
+      if (near == given || !holds(profile, near) || takes_(given) || !takes_(near)) continue;
+      log_info("The model does not take {}, so the profile has {} in its place", shapes_text(given),
+               shapes_text(near));
+      for (const auto& [name, shape] : near) fitted.at(name).*corner = shape;
+    }
+    if (holds(fitted, shapes_at(fitted, &ShapeRange::opt))) profile = fitted;
+  }
+}
+
+void Workload::open_all_axes() {
+  const ShapeMap example = shapes_at(profiles_.at(0), &ShapeRange::opt);
+  if (takes_) dimensions_ = find_dimensions(model_.inputs(), takes_, example);
+  open_profiles_.clear();
+  for (const Profile& profile : profiles_) open_profiles_.push_back(opened(profile, dimensions_));
+}
+
+void Workload::open_unbounded_axes() {
+  if (!job_.build.profiles.empty()) return;
+  open_all_axes();
+  // What the job says goes before the fallback. Only what that leaves open is taken over.
+  const std::vector<Profile> stated =
+      job_profiles(job_, model_.inputs(), open_profiles_[0], &dimensions_);
+  const std::vector<Profile> usual =
+      job_profiles(job_, model_.inputs(), profiles_[0], &dimensions_);
+  open_profiles_ = profiles_;
+  for (size_t i = 0; i < profiles_.size(); ++i) {
+    for (auto& [name, range] : open_profiles_[i]) {
+      for (const auto corner : {&ShapeRange::min, &ShapeRange::max}) {
+        for (size_t axis = 0; axis < range.opt.size(); ++axis) {
+          const int64_t size = (stated[i].at(name).*corner)[axis];
+          if (size != (usual[i].at(name).*corner)[axis]) (range.*corner)[axis] = size;
+        }
+      }
+    }
+  }
+}
+
+bool Workload::opens_axes_for(const BackendInfo& backend) const {
+  return backend.serves_every_shape && !open_profiles_.empty() && open_profiles_ != profiles_;
 }
 
 void Workload::read_data() {
@@ -225,6 +296,26 @@ TensorMap Workload::seeded_run(const ShapeMap& shapes) const {
 TensorMap Workload::typical_run() {
   const ShapeMap shapes = shapes_at(profiles_.at(0), &ShapeRange::opt);
   return folding()(fit_samples(data_split().test, model_.inputs(), shapes));
+}
+
+std::vector<TensorMap> Workload::mixed_runs() {
+  if (!data_split().test.real()) return {};
+  const std::vector<TensorSpec> inputs = model_.inputs();
+  const Samples samples = data_split().test.spread(32);
+  std::vector<TensorMap> runs;
+  std::set<ShapeMap> distinct;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    ShapeMap shapes = shapes_of(samples.read(i).inputs);
+    for (const TensorSpec& input : inputs) {
+      if (const auto axis = batch_axis(input, inputs))
+        shapes.at(input.name).at(*axis) = profiles_[0].at(input.name).opt.at(*axis);
+    }
+    if (!holds(profiles_[0], shapes)) continue;
+    distinct.insert(shapes);
+    runs.push_back(folding()(
+        fit_samples(samples.where([=](size_t other) { return other == i; }), inputs, shapes)));
+  }
+  return distinct.size() > 1 ? runs : std::vector<TensorMap>();
 }
 
 void Workload::learn_from(const TensorMap& inputs) {

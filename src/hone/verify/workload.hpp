@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "hone/runtime/dimensions.hpp"
 #include "hone/verify/data_split.hpp"
 #include "hone/verify/reference.hpp"
 #include "hone/verify/refolding.hpp"
@@ -14,9 +15,12 @@ namespace hone {
 /// One model with its shapes, its data and its reference, shared by all the work of a job.
 class Workload {
  public:
-  /// `seen` gives sizes for what the job leaves open, as the engine would take them. If
-  /// `needs_shapes` is false, any other free dimension gets a trial size instead of an error.
-  explicit Workload(const Job& job, const Profile& seen = {}, bool needs_shapes = true);
+  /// What a free dimension gets that nothing gives a size for: an error, a small trial size, or a
+  /// size that is worth tuning for.
+  enum class Guess { None, Small, Usual };
+
+  /// `seen` gives sizes for what the job leaves open, as the engine would take them.
+  explicit Workload(const Job& job, const Profile& seen = {}, Guess guess = Guess::None);
   /// For a model in memory, which the job's subject only names. If there is an `example`, it stands
   /// in for the seeded inputs.
   Workload(const Job& job, Model model, const std::optional<TensorMap>& example = std::nullopt);
@@ -27,6 +31,16 @@ class Workload {
   const std::string& name() const { return name_; }
   const std::string& hash() const { return hash_; }
   const std::vector<Profile>& profiles() const { return profiles_; }
+  const Dimensions& dimensions() const { return dimensions_; }
+  /// From now on, a back end that serves every shape gets profiles that leave open the free axes
+  /// which the job does not bound, or with the second function all free axes.
+  void open_unbounded_axes();
+  void open_all_axes();
+  /// Whether that has happened for this back end, and the profiles of its engines.
+  bool opens_axes_for(const BackendInfo& backend) const;
+  const std::vector<Profile>& profiles_for(const BackendInfo& backend) const {
+    return opens_axes_for(backend) ? open_profiles_ : profiles_;
+  }
   const Domains& domains() const { return domains_; }
   /// The folded inputs of what the job makes: the model's own, or those that the job asks for.
   const Folds& folds() const { return folds_; }
@@ -68,6 +82,9 @@ class Workload {
   TensorMap seeded_run(const ShapeMap& shapes) const;
   /// Inputs for an engine at its first opt shapes: made of the samples, if there are any.
   TensorMap typical_run();
+  /// If the samples differ in shape: runs at the opt batch that have the shapes of up to 32 of
+  /// them, spread over the data. Else none.
+  std::vector<TensorMap> mixed_runs();
   /// The shapes of the runs that calibrate.
   Profile calibration_shapes();
 
@@ -75,10 +92,11 @@ class Workload {
   Precision coarsest(Precision asked) const;
 
  private:
-  Workload(const Job& job, Model model, const Profile& seen, bool needs_shapes);
+  Workload(const Job& job, Model model, const Profile& seen, Guess guess);
 
   void read_data();
-  void resolve_shapes(const Profile& seen, bool needs_shapes);
+  void fit_profiles_to_steps();
+  void resolve_shapes(const Profile& seen, Guess guess);
 
   Job job_;
   Model model_;
@@ -88,7 +106,9 @@ class Workload {
   Folds folds_;
   std::shared_ptr<Backend> emulator_;
   Reference reference_;
-  std::vector<Profile> profiles_;
+  ShapeCheck takes_;
+  Dimensions dimensions_;
+  std::vector<Profile> profiles_, open_profiles_;
   DataSurvey data_;
   DataSurvey calibration_;
   std::string data_name_ = "seeded inputs";
@@ -106,6 +126,6 @@ Folds job_folds(const Job& job, const Model& model);
 void check_labels(const LabelSource& labels, const std::vector<Row>& rows);
 /// The job's profiles for these inputs.
 std::vector<Profile> job_profiles(const Job& job, const std::vector<TensorSpec>& inputs,
-                                  Profile seen = {});
+                                  Profile seen = {}, const Dimensions* dimensions = nullptr);
 
 }  // namespace hone

@@ -95,12 +95,14 @@ RunFunction translated(const Subject& reference, const Subject& candidate, const
 
 // The profiles of whichever subject is restricted, under the reference's names.
 std::vector<Profile> common_profiles(const Subject& reference, const Subject& candidate,
-                                     const Refolding& to_reference) {
+                                     const Refolding& to_reference, bool seeded) {
   if (candidate.engine->info().profiles.empty() && !reference.engine->info().profiles.empty())
     return reference.profiles;
   const std::vector<TensorSpec>& inputs = reference.engine->info().inputs;
   std::vector<Profile> profiles;
-  for (const Profile& theirs : candidate.profiles) {
+  // The model need not take the corners of open axes.
+  const bool usual = seeded && candidate.manifest && !candidate.manifest->usual_profiles.empty();
+  for (const Profile& theirs : usual ? candidate.manifest->usual_profiles : candidate.profiles) {
     Profile& profile = profiles.emplace_back();
     for (size_t i = 0; i < inputs.size(); ++i) {
       profile[inputs[i].name] =
@@ -234,8 +236,9 @@ AccuracyResult execute(const AccuracyRequest& request) {
   const Refolding to_candidate(truth.folds, folds);
   std::erase_if(folds, [&](const auto& fold) { return find_fold(truth.folds, fold.name); });
   folds.insert(folds.end(), truth.folds.begin(), truth.folds.end());
-  const std::vector<Profile> profiles = common_profiles(truth, candidate, to_candidate.reversed());
   const bool real = !job.data.data.empty();
+  const std::vector<Profile> profiles =
+      common_profiles(truth, candidate, to_candidate.reversed(), !real);
   if (!real && !job.data.accuracy.labels.empty())
     throw bad_input(
         fmt::format("{} describes {}, which is not given", "labels"_option, "data"_option),

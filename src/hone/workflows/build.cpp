@@ -8,14 +8,16 @@ namespace hone {
 
 BuildResult execute(const BuildRequest& request) {
   const auto& [job, output] = request;
-  Workload workload(job);
-  check_output(job, output, OutputKind::Engine);
-  check_shipping(job, output);
   BackendOptions options = job.backend;
   if (options.name == "auto" && !job.build.targets.empty()) options.name = "tensorrt";
   options.build_only = options.name != "auto";
   options.trust_engines |= job.build.version_compatible;  // the code in it is this TensorRT's own
+  check_output(job, output, OutputKind::Engine);
+  check_shipping(job, output);
   const auto backend = open_backend(options);
+  Workload workload(
+      job, {}, backend->info().serves_every_shape ? Workload::Guess::Usual : Workload::Guess::None);
+  if (backend->info().serves_every_shape) workload.open_unbounded_axes();
   const Built built = build_engine(workload, job, *backend);
   if (!built.miss) ship_engine(built.file, built.names, job, output);
 

@@ -16,7 +16,7 @@ ConvertResult execute(const ConvertRequest& request) {
   const Job& job = request.job;
   const Path& output = request.output;
   const bool for_gpu = request.for_gpu;
-  Workload workload(job, {}, /*needs_shapes=*/false);
+  Workload workload(job, {}, Workload::Guess::Small);
   check_output(job, output, OutputKind::Model);
   check_shipping(job, output);
   const auto backend =

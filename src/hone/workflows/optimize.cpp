@@ -33,7 +33,9 @@ struct Entry : OptimizeCandidate {
   }
 
   std::string label() const { return fmt::format("{} on {}", to_string(precision), backend); }
-  double time() const { return timing.value().compute.latency.p50; }
+  double time() const {
+    return mixed ? mixed->repeated.latency.mean : timing.value().compute.latency.p50;
+  }
   int bits() const { return bit_width(element_type(precision)); }
 };
 
@@ -42,6 +44,7 @@ class CandidateSearch {
   CandidateSearch(Workload& workload, Job job, TimingOptions timing, bool for_triton)
       : workload_(workload), job_(std::move(job)), timing_(timing), for_triton_(for_triton) {
     inputs_ = workload.typical_run();
+    mix_ = workload.mixed_runs();
     const std::vector<TensorSpec> specs = workload.folding()(workload.model().inputs());
     batch_ = static_cast<int64_t>(batching_for(specs, {exact_profile(shapes_of(inputs_))}).least);
   }
@@ -177,8 +180,15 @@ class CandidateSearch {
     entry.names = built.names;
     entry.file = built.file;
     entry.manifest = built.manifest();
-    entry.timing = time_engine(built.engine ? built.engine : load_engine(built.file, backend),
-                               inputs_, timing_);
+    const auto engine = built.engine ? built.engine : load_engine(built.file, backend);
+    entry.timing = time_engine(engine, inputs_, timing_);
+    if (!mix_.empty()) {
+      constexpr size_t kPasses = 4;
+      size_t next = 0;
+      entry.mixed =
+          time_mixed(engine, [&] { return mix_[next++ % mix_.size()]; },
+                     {.cuda_graph = timing_.cuda_graph, .mixed_runs = kPasses * mix_.size()});
+    }
     if (built.manifest().verification.verified()) return;
     entry.set_aside(built.miss ? Outcome::Inaccurate : Outcome::Unverified,
                     built.miss ? built.miss->summary() : built.manifest().verification.reason);
@@ -189,6 +199,7 @@ class CandidateSearch {
   TimingOptions timing_;
   bool for_triton_;
   TensorMap inputs_;
+  std::vector<TensorMap> mix_;
   int64_t batch_ = 1;
   std::vector<Entry> entries_;
   std::optional<Error> first_error_;
@@ -227,19 +238,24 @@ OptimizeResult execute(const OptimizeRequest& request) {
                                       Precision::Int8, Precision::Fp8};
   const std::vector<Precision>& tried = precisions.empty() ? all : precisions;
   Job shared = shared_job(job, tried);
-  Workload workload(shared);
+  const auto backends = open_candidate_backends(job.backend, request.backends);
+  const auto serves_all = [](const auto& backend) { return backend->info().serves_every_shape; };
+  Workload workload(
+      shared, {},
+      std::ranges::all_of(backends, serves_all) ? Workload::Guess::Usual : Workload::Guess::None);
+  if (std::ranges::any_of(backends, serves_all)) workload.open_unbounded_axes();
   const OptimizeFolder files(job, output_folder(request), tried);
 
   CandidateSearch search(workload, shared, request.timing, request.for_triton);
-  const auto enter_all = [&](const std::vector<std::string>& names) {
-    for (const auto& backend : open_candidate_backends(job.backend, names)) {
+  const auto enter_all = [&](const std::vector<std::shared_ptr<Backend>>& all_backends) {
+    for (const auto& backend : all_backends) {
       for (const Precision precision : tried) search.enter(backend, precision, !precisions.empty());
     }
   };
-  enter_all(request.backends);
+  enter_all(backends);
   if (request.backends.empty() && search.needs_the_cpu()) {
     log_warning("no GPU back end can run this model, so the CPU is tried too");
-    enter_all({"ort"});
+    enter_all(open_candidate_backends(job.backend, {"ort"}));
   }
   const Entry* winner = search.decide();
   OptimizeResult result{.candidates = {search.entries().begin(), search.entries().end()},

@@ -31,6 +31,9 @@ struct OptimizeCandidate {
   /// These two are set if it was built.
   std::optional<Manifest> manifest;
   std::optional<Timing> timing;
+  /// Over the shapes of the samples, where those differ. Candidates are then ranked by the mean of
+  /// its repeated runs.
+  std::optional<MixedTiming> mixed;
 };
 
 struct OptimizeResult {

@@ -2,16 +2,18 @@
 
 #include <fmt/format.h>
 
+#include "hone/backends/cuda/buckets/tuned_shapes.hpp"
 #include "hone/backends/cuda/ir/index.hpp"
-#include "hone/backends/cuda/lower/lower.hpp"
-#include "hone/backends/cuda/lower/shapes.hpp"
+#include "hone/backends/cuda/ir/print.hpp"
 #include "hone/backends/cuda/passes/memory.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/backends/cuda/rewrite/rewrites.hpp"
 #include "hone/backends/cuda/tuning_cache.hpp"
 #include "hone/base/random.hpp"
 #include "hone/graph/edit.hpp"
 #include "hone/passes/pass.hpp"
 #include "hone/runtime/cuda_package.hpp"
+#include "support/simulator.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -21,12 +23,13 @@ using compiler::Atom;
 using compiler::Index;
 
 int64_t value_of(const Index& index, const Shape& variables) {
-  int64_t sum = index.offset();
+  int64_t sum = index.offset().pinned();
   for (const auto& [atom, factor] : index.terms()) {
     const int64_t x = atom->kind == Atom::Kind::Variable ? variables[std::stoi(atom->key)]
                                                          : value_of(atom->dividend, variables);
     EXPECT_GE(x, 0);
-    sum += factor * (atom->kind == Atom::Kind::Remainder ? x % atom->divisor : x / atom->divisor);
+    const int64_t divisor = atom->divisor.pinned();
+    sum += factor.pinned() * (atom->kind == Atom::Kind::Remainder ? x % divisor : x / divisor);
   }
   return sum;
 }
@@ -38,8 +41,8 @@ std::string after(const std::function<bool(Model&)>& pass, const std::string& gr
 }
 
 compiler::Program lowered(const Model& model, int64_t size = 3, bool generic = false) {
-  return compiler::lower(compiler::prepare_for_lowering(model, false).model,
-                         shapes_of(inputs_for(model, 1, size)), generic);
+  return compiler::compile(compiler::prepare_for_lowering(model, false).model,
+                           shapes_of(inputs_for(model, 1, size)), {.generic = generic});
 }
 
 }  // namespace
@@ -150,8 +153,8 @@ TEST(Lowering, TakesOnlyTheBranchThatTheShapesDecide) {
       model_of(R"((float[n,4] x) => (float[?,?] y) <int64 first = {0}, int64[2] s = {3,9}> {
     d = Shape(x) e = Equal(d, s) c = Gather(e, first)
     y = If(c) <then_branch = t () => (float[?,?] a) { a = Relu(x) }, else_branch = o () => (float[?,?] b) { b = Transpose(x) }> })");
-  EXPECT_THAT(lowered(model, 3).output_shapes.at("y"), ElementsAre(3, 4));
-  EXPECT_THAT(lowered(model, 5).output_shapes.at("y"), ElementsAre(4, 5));
+  EXPECT_THAT(pinned(lowered(model, 3).output_shapes.at("y")), ElementsAre(3, 4));
+  EXPECT_THAT(pinned(lowered(model, 5).output_shapes.at("y")), ElementsAre(4, 5));
 }
 
 TEST(Lowering, CutsAVeryLongChainIntoKernels) {
@@ -159,7 +162,7 @@ TEST(Lowering, CutsAVeryLongChainIntoKernels) {
   Node& last = *model.graph->nodes()[0];
   for (int i = 0; i < 40000; ++i)
     last.set_input(0, Cursor::before(last).emit("link", "Sin", {last.input(0)}));
-  EXPECT_THAT(compiler::lower(model, {{"x", {8}}}).steps.size(),
+  EXPECT_THAT(compiler::compile(model, {{"x", {8}}}).steps.size(),
               AllOf(testing::Gt(100), testing::Lt(1000)));
 }
 
@@ -173,15 +176,74 @@ TEST(Lowering, GivesOtherSizesTheSameGenericKernels) {
   EXPECT_NE(source(11, false), source(90, false));
 }
 
+TEST(Passes, EachShowsItsWork) {
+  const Model model = model_of(R"((float[2,8,5,5] x, float[8,8,1,1] w) => (float[2,8,5,5] y) {
+    [conv] c = Conv(x, w) [relu] y = Relu(c) })");
+  std::map<std::string, std::string> texts;
+  std::vector<std::string> passes;
+  compiler::compile(model, ShapeMap{{"x", {2, 8, 5, 5}}}, {},
+                    [&](const std::string& pass, const std::string& text) {
+                      texts[passes.emplace_back(pass)] = text;
+                    });
+  EXPECT_THAT(passes, ElementsAre("lower", "claim_outputs", "choose_layouts", "materialize",
+                                  "pair_quantized_copies", "schedule", "alias_buffers"));
+  EXPECT_EQ(texts["lower"], R"(%0 = input() float32[2, 8, 5, 5] "x"
+%1 = constant() float32[8, 8, 1, 1] "w"
+%2 = convolution+activation(%0, %1) float32[2, 8, 5, 5] stored as [0, 2, 3, 1] "relu"
+)");
+  EXPECT_THAT(texts["choose_layouts"],
+              HasSubstr(R"(%1 = copy(%0) float32[2, 8, 5, 5] stored as [0, 2, 3, 1] "x")"));
+  EXPECT_THAT(texts["schedule"], testing::EndsWith(R"(%2 = pointwise(%1) "x"
+%3 = convolution(%0, %2) "relu"
+%4 = pointwise(%3) "relu"
+)"));
+}
+
+TEST(Aliases, MakeAConcatFreeAndAScatterWorkInPlace) {
+  const Model model = model_of(
+      R"((float[3,8] x, float[5,8] z, float[1,8] u, float[8,8] w) => (float[8,8] y) <int64[1,1] i = {6}> {
+    a = MatMul(x, w) b = MatMul(z, w) c = Concat<axis=0>(a, b) d = MatMul(c, w) y = ScatterND(d, i, u) })");
+  const compiler::Program program = lowered(model);
+  std::vector<std::string> kinds;
+  for (const compiler::Step& step : program.steps) kinds.push_back(step.kind);
+  EXPECT_THAT(kinds, ElementsAre("matrix product", "matrix product", "matrix product", "scatter"));
+  EXPECT_THAT(print(program),
+              testing::ContainsRegex(R"(scratch float32\[5, 8\] at %[0-9]+ \+ 96)"));
+  EXPECT_THAT(compiler::plan_memory(program, compiler::Sizes(4)).waits,
+              ElementsAre(ElementsAre(), ElementsAre(), ElementsAre(1, 0), ElementsAre(2)));
+  const TensorMap inputs = inputs_for(model);
+  EXPECT_LT(max_error(evaluate(model, inputs), Simulator({&program}).run(program, inputs)), 1e-5);
+}
+
+TEST(Aliases, LeaveACopyWhereAScatterWouldSpoilWhatIsStillRead) {
+  const Model model = model_of(
+      R"((float[4,8] x, float[1,8] u, float[8,8] w) => (float[4,8] y) <int64[1,1] i = {2}> {
+    a = MatMul(x, w) s = ScatterND(a, i, u) y = Sub(s, a) })");
+  const compiler::Program program = lowered(model);
+  EXPECT_THAT(print(program), Not(HasSubstr(" at %")));
+  const TensorMap inputs = inputs_for(model);
+  EXPECT_LT(max_error(evaluate(model, inputs), Simulator({&program}).run(program, inputs)), 1e-5);
+}
+
+TEST(MemoryPlan, LetsAnOutputOverwriteOnlyAnInputThatIsDoneWith) {
+  const compiler::Program program =
+      lowered(model_of(R"((float[8,8] x, float[8,8] z, float[8,8] w) => (float[8,8] y) {
+    a = MatMul(x, w) b = MatMul(a, w) y = Mul(b, z) })"));
+  const compiler::MemoryPlan plan =
+      compiler::plan_memory(program, compiler::Sizes(program.steps.size()));
+  EXPECT_TRUE(may_overwrite(program, plan, "x", "y"));
+  EXPECT_FALSE(may_overwrite(program, plan, "z", "y"));
+}
+
 TEST(MemoryPlan, ReusesMemoryAndLetsAShortcutRunBesideItsBlock) {
   const compiler::Program program =
       lowered(model_of(R"((float[8,64] x, float[64,64] w) => (float[8,64] y) {
     a = MatMul(x, w) b = Relu(a) [main] c = MatMul(b, w) [shortcut] s = Gemm<transB=1>(b, w) d = MatMul(c, w) e = Add(d, s)
     f = MatMul(e, w) g = MatMul(f, w) y = MatMul(g, w) })"));
   const compiler::MemoryPlan plan =
-      compiler::plan_memory(program, std::vector<size_t>(program.steps.size()));
-  EXPECT_EQ(plan.size, 3 * 8 * 64 * sizeof(float));
-  EXPECT_EQ(plan.peak, plan.size);
+      compiler::plan_memory(program, compiler::Sizes(program.steps.size()));
+  EXPECT_EQ(plan.size.pinned(), 3 * 8 * 64 * 4);
+  EXPECT_EQ(plan.peak, plan.size.pinned());
   EXPECT_THAT(plan.waits,
               ElementsAre(ElementsAre(), ElementsAre(0), ElementsAre(0), ElementsAre(2, 1),
                           ElementsAre(3), ElementsAre(4), ElementsAre(5)));
@@ -192,7 +254,7 @@ TEST(TunedShapes, AreTheOptShapeAtThreeBatchSizes) {
   std::vector<Shape> shapes;
   for (const ShapeMap& tuned : compiler::tuned_shapes({profile})) shapes.push_back(tuned.at("ids"));
   EXPECT_THAT(shapes, ElementsAre(Shape{8, 128}, Shape{1, 128}, Shape{32, 128}));
-  EXPECT_THAT(compiler::sample_shapes({exact_profile({{"x", {2, 3}}})}), ElementsAre());
+  EXPECT_EQ(compiler::tuned_shapes({{{"x", {{1, 4}, {1, 4}, {256, 4}}}}}).size(), 1U);
 }
 
 TEST(TuningStore, KeepsWhatOtherMachinesAndProcessesWrote) {

@@ -1,9 +1,11 @@
 // What the cuda back end promises about tuning, new shapes and approximations.
 
-#include "hone/backends/cuda/lower/lower.hpp"
+#include <thread>
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/backends/cuda/tuning_cache.hpp"
 #include "hone/data/arrays.hpp"
 #include "hone/runtime/cuda_package.hpp"
+#include "hone/runtime/engine_file.hpp"
 #include "hone/runtime/session.hpp"
 #include "support/simulator.hpp"
 #include "support/support.hpp"
@@ -49,7 +51,7 @@ constexpr const char* kBuild =
 
 }  // namespace
 
-TEST_F(CudaEngine, RunsEveryShapeInRangeAndCompilesForNoneTwice) {
+TEST_F(CudaEngine, RunsEveryShapeInRangeWithNoCompilingTuningOrCapturing) {
   const auto backend = open_backend({.name = "cuda"});
   const BuildOptions options{
       .profiles = resolve_profiles(encoder().inputs(), {.dims = {"batch=1:2:3", "tokens=1:16:40"}}),
@@ -59,13 +61,88 @@ TEST_F(CudaEngine, RunsEveryShapeInRangeAndCompilesForNoneTwice) {
   autotuned_.take();
   Session session(backend->load(bytes, options));
   EXPECT_EQ(compiled_.take(), 0);
+  Tally lowered(Counter::ProgramsCompiledInRuns);
+  Tally captured(Counter::StreamsCaptured);
   for (int round = 0; round < 2; ++round) {
-    compiled_.take();
     for (int64_t tokens = 1; tokens <= 40; tokens += 3)
       expect_right(session, {1 + tokens / 2 % 3, tokens, 32});
   }
   EXPECT_EQ(compiled_.take(), 0);
-  EXPECT_EQ(autotuned_.take(), 0);
+  expect_right(session, {2, 16, 32});
+  EXPECT_EQ(autotuned_.take() + lowered.take() + captured.take(), 0);
+}
+
+TEST_F(CudaEngine, FollowsAddressesThatChangeWhileAnotherThreadWaitsForTheGpu) {
+  const auto backend = open_backend({.name = "cuda"});
+  const BuildOptions options{
+      .profiles = resolve_profiles(encoder().inputs(), {.dims = {"batch=1:2:3", "tokens=16"}}),
+      .effort = 1};
+  const auto engine = backend->load(backend->build(encoder(), options), options);
+  const Device& device = engine->device();
+  // Freeing memory waits for the whole GPU.
+  const std::jthread waiter([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) device.allocate(4 << 20);
+  });
+  Tally captured(Counter::StreamsCaptured);
+  const auto context = engine->create_context({});
+  const auto stream = device.create_stream();
+  const Buffer memory = device.allocate(1 << 20);
+  for (int64_t run = 0; run < 12; ++run) {
+    const Tensor x = random_tensor({1 + run / 4, 16, 32}, run, 0.5F);
+    char* const input = static_cast<char*>(memory.data()) + run * ((1 << 15) + 16);
+    stream->copy(input, x.values<char>().data(), x.bytes().size());
+    context->set_input("x", {x.shape(), input});
+    context->set_output("y", input + (1 << 14), x.bytes().size());
+    context->enqueue(*stream);
+    Tensor y(x.type(), x.shape());
+    stream->copy(y.writable<char>().data(), input + (1 << 14), y.bytes().size());
+    stream->synchronize();
+    EXPECT_LT(max_error(evaluate(encoder(), {{"x", x}}), {{"y", y}}), 1e-4) << run;
+  }
+  EXPECT_EQ(captured.take(), 0);
+}
+
+TEST_F(CudaEngine, RefusesAnOutputOverAnInputThatItStillReads) {
+  const Model model = model_of(R"((float[8,8] x, float[8,8] z, float[8,8] w) => (float[8,8] y) {
+    a = MatMul(x, w) b = MatMul(a, w) y = Mul(b, z) })");
+  const TensorMap inputs = inputs_for(model);
+  const auto backend = open_backend({.name = "cuda"});
+  const BuildOptions options{.profiles = {exact_profile(shapes_of(inputs))}, .effort = 0};
+  const auto engine = backend->load(backend->build(model, options), options);
+  const auto context = engine->create_context({});
+  const auto stream = engine->device().create_stream();
+  std::map<std::string, Buffer> memory;
+  for (const auto& [name, tensor] : inputs) {
+    stream->copy((memory[name] = engine->device().allocate(256)).data(),
+                 tensor.values<char>().data(), 256);
+    context->set_input(name, {tensor.shape(), memory[name].data()});
+  }
+  context->enqueue(*stream);
+  context->set_input("z", context->output("y"));
+  EXPECT_THAT(error_of([&] { context->enqueue(*stream); }),
+              HasSubstr("'y' overlaps the input 'z'"));
+  context->set_input("z", {{8, 8}, memory["z"].data()});
+  context->set_output("y", memory["z"].data(), 256);
+  EXPECT_THAT(error_of([&] { context->enqueue(*stream); }),
+              HasSubstr("'y' overlaps the input 'z'"));
+
+  context->set_output("y", memory["x"].data(), 256);
+  context->enqueue(*stream);
+  Tensor y(DType::Float32, {8, 8});
+  stream->copy(y.writable<char>().data(), memory["x"].data(), 256);
+  stream->synchronize();
+  EXPECT_LT(max_error(evaluate(model, inputs), {{"y", y}}), 1e-5);
+}
+
+TEST_F(CudaEngine, LeavesOpenTheAxesThatTheUserDoesNotBound) {
+  const std::string command = "build m.onnx -o m.engine --backend cuda --effort 0 ";
+  const auto range = [&](const std::string& flags) {
+    EXPECT_EQ(report(command + flags)["verification"]["status"], "verified");
+    return read_engine(path("m.engine")).manifest.value().options.profiles.at(0).at("x");
+  };
+  EXPECT_EQ(range("--dim tokens=8:16:24"), (ShapeRange{{1, 8, 32}, {1, 16, 32}, {256, 24, 32}}));
+  EXPECT_EQ(range(""), (ShapeRange{{1, 1, 32}, {1, 128, 32}, {256, 4096, 32}}));
+  EXPECT_EQ(report("run m.engine --shape 5x700x32")["outputs"][0]["shape"], "5x700x32");
 }
 
 TEST_F(CudaEngine, TunesAgainOnAnotherMachineAndSaysSo) {
@@ -158,8 +235,8 @@ TEST_F(CliTest, TheTanhFormOfGeluCanMissTheDefaultBudget) {
   const Model half = load_model(path("half.onnx"));
   const TensorMap inputs = inputs_for(half, 1, 24);
   for (const bool approximate : {false, true}) {
-    const compiler::Program program =
-        compiler::lower(compiler::prepare_for_lowering(half, approximate).model, shapes_of(inputs));
+    const compiler::Program program = compiler::compile(
+        compiler::prepare_for_lowering(half, approximate).model, shapes_of(inputs));
     EXPECT_EQ(max_error(evaluate(gelu_in_its_tail(), inputs),
                         Simulator({&program}).run(program, inputs)) > 0.02,
               approximate);

@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include <fmt/format.h>
-#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/runtime/session.hpp"
 #include "support/simulator.hpp"
 #include "support/support.hpp"
@@ -30,9 +30,10 @@ class Edges : public testing::TestWithParam<std::string> {
               Session(backend->load(backend->build(model, options), options)).run(inputs)};
     }
     const compiler::Program program =
-        compiler::lower(compiler::prepare_for_lowering(model, false).model, shapes_of(inputs));
+        compiler::compile(compiler::prepare_for_lowering(model, false).model, shapes_of(inputs));
     const Simulator simulator({&program});
-    return {simulator.run(program, inputs), simulator.run(program, inputs, Simulator::Way::Others)};
+    return {simulator.run(program, inputs),
+            simulator.run(program, inputs, Simulator::Way::Candidates)};
   }
 
   static std::string failure_of(const std::string& graph, const TensorMap& inputs) {

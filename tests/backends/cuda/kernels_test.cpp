@@ -2,7 +2,7 @@
 
 #include <regex>
 
-#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/precision/recipe.hpp"
 #include "hone/runtime/session.hpp"
 #include "hone/verify/reference.hpp"
@@ -182,8 +182,9 @@ class Kernels : public testing::TestWithParam<GraphCase> {
   static Lowered lowered(Precision precision, bool generic = false) {
     Lowered result{case_model(GetParam(), precision)};
     result.inputs = inputs_for(result.model);
-    result.program = compiler::lower(compiler::prepare_for_lowering(result.model, false).model,
-                                     shapes_of(result.inputs), generic);
+    result.program = compiler::compile(
+        compiler::prepare_for_lowering(result.model, false).model, shapes_of(result.inputs),
+        {.effort = precision == Precision::Fp16 ? 1 : 0, .generic = generic});
     return result;
   }
 };
@@ -195,25 +196,30 @@ TEST_P(Kernels, AreRightInTheSimulator) {
   const Lowered half = lowered(Precision::Fp16);
   const Lowered generic = lowered(Precision::Fp16, true);
   const Simulator simulator({&single.program, &half.program, &generic.program});
-  EXPECT_LT(max_error(evaluate(single.model, single.inputs),
-                      simulator.run(single.program, single.inputs)),
-            tolerance(Precision::Fp32));
+  for (const auto way : {Simulator::Way::OwnKernels, Simulator::Way::Candidates}) {
+    EXPECT_LT(max_error(evaluate(single.model, single.inputs),
+                        simulator.run(single.program, single.inputs, way)),
+              tolerance(Precision::Fp32));
+  }
 
   const TensorMap expected = evaluate(half.model, half.inputs);
   EXPECT_LT(max_error(expected, simulator.run(half.program, half.inputs)),
             tolerance(Precision::Fp16));
   EXPECT_LT(
-      max_error(expected, simulator.run(generic.program, half.inputs, Simulator::Way::Others)),
+      max_error(expected, simulator.run(generic.program, half.inputs, Simulator::Way::Libraries)),
       tolerance(Precision::Fp16));
   std::string steps;
+  std::vector<compiler::Kernel> most;
   for (const compiler::Step& step : half.program.steps) {
     steps += (steps.empty() ? "" : " ") + step.kind;
-    for (size_t candidate = 0; candidate < step.candidates.size(); ++candidate) {
-      EXPECT_LT(max_error(expected, simulator.run(half.program, half.inputs, Simulator::Way::Others,
-                                                  candidate)),
-                tolerance(Precision::Fp16))
-          << step.candidates[candidate].label;
-    }
+    if (auto candidates = candidates_of(half.program, step); candidates.size() > most.size())
+      most = candidates;
+  }
+  for (size_t i = 0; i < most.size(); ++i) {
+    EXPECT_LT(max_error(expected,
+                        simulator.run(half.program, half.inputs, Simulator::Way::Candidates, i)),
+              tolerance(Precision::Fp16))
+        << most[i].label;
   }
   if (GetParam().steps != nullptr) {
     EXPECT_EQ(steps, GetParam().steps);
@@ -225,8 +231,8 @@ TEST_P(Kernels, CompileWithNvrtc) {
   for (const auto& [precision, generic, architecture] :
        {std::tuple(Precision::Fp16, false, 90), std::tuple(Precision::Bf16, true, 80)}) {
     const Lowered given = lowered(precision, generic);
-    for (const compiler::Kernel* kernel : kernels_of(given.program))
-      EXPECT_THAT(cuda::compile_kernel(*kernel, architecture), testing::StartsWith("\177ELF"));
+    for (const compiler::Kernel& kernel : kernels_of(given.program))
+      EXPECT_THAT(cuda::compile_kernel(kernel, architecture), testing::StartsWith("\177ELF"));
   }
 #else
   GTEST_SKIP() << "built without the cuda module";

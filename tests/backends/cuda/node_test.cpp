@@ -7,7 +7,7 @@
 #include <mutex>
 #include <set>
 
-#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/base/parallel.hpp"
 #include "hone/base/text.hpp"
 #include "hone/graph/onnx/proto.hpp"
@@ -133,8 +133,8 @@ TEST_F(NodeTests, PassInTheSimulator) {
   for (const NodeTest& test : tests_) {
     all.push_back(&programs.emplace_back());
     ASSERT_NO_THROW(programs.back() =
-                        compiler::lower(compiler::prepare_for_lowering(test.model, false).model,
-                                        shapes_of(test.inputs)))
+                        compiler::compile(compiler::prepare_for_lowering(test.model, false).model,
+                                          shapes_of(test.inputs), {.effort = 0}))
         << test.name;
   }
   const Simulator simulator(all);

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <regex>
-#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/runtime/session.hpp"
 #include "support/graph_case.hpp"
 #include "support/quantized.hpp"
@@ -132,9 +132,9 @@ TEST_P(QuantizedGraphs, AreRightInTheSimulator) {
     const double limit = halves ? tolerance(precision) : 1e-4;
     EXPECT_LT(max_error(expected, simulator.run(program, inputs)), limit) << to_string(precision);
     for (size_t candidate = 0; candidate < (halves ? 4 : 1); ++candidate) {
-      EXPECT_LT(
-          max_error(expected, simulator.run(program, inputs, Simulator::Way::Others, candidate)),
-          limit)
+      EXPECT_LT(max_error(expected,
+                          simulator.run(program, inputs, Simulator::Way::Candidates, candidate)),
+                limit)
           << to_string(precision) << " with rival " << candidate;
     }
   }
@@ -154,7 +154,7 @@ TEST_P(QuantizedGraphs, CompileWithNvrtc) {
     const compiler::Program program =
         lowered(quantized(GetParam().graph, precision), !target.has_tma_and_wgmma(), target);
     std::set<std::string> sources;
-    for (const compiler::Kernel* kernel : kernels_of(program)) sources.insert(kernel->source);
+    for (const compiler::Kernel& kernel : kernels_of(program)) sources.insert(kernel.source);
     for (const std::string& source : sources)
       EXPECT_THAT(cuda::compile_kernel({.source = source}, target.compute_capability),
                   testing::StartsWith("\177ELF"));
@@ -195,13 +195,13 @@ TEST_F(QuantizedOnTheGpu, ShortAttentionWalksThroughManyHeads) {
     const Model model = quantized(graph.c_str(), Precision::Fp16);
     expect_right(model, 1, 0.02);
     const compiler::Program program = lowered(model, false, kHopper);
-    EXPECT_TRUE(std::ranges::any_of(kernels_of(program), [](const compiler::Kernel* kernel) {
-      return kernel->label.starts_with("short attention, 4 warpgroups");
+    EXPECT_TRUE(std::ranges::any_of(kernels_of(program), [](const compiler::Kernel& kernel) {
+      return kernel.label.starts_with("short attention, 4 warpgroups");
     }));
   }
 }
 
-TEST_F(QuantizedOnTheGpu, ShapesThatWereNotTunedRun) {
+TEST_F(QuantizedOnTheGpu, EveryBatchInRangeRuns) {
   const Model model = quantized(kBatched, Precision::Int8);
   const BuildOptions options{.profiles = resolve_profiles(model.inputs(), {.dims = {"n=1:2:40"}}),
                              .effort = 1};
@@ -269,7 +269,7 @@ TEST(QuantizedLowering, TrainedQuantizationMultipliesIn8Bits) {
     EXPECT_TRUE(buffer.role != compiler::Buffer::Role::Weight || buffer.type == DType::Int8);
   const TensorMap inputs = inputs_for(model);
   EXPECT_LT(max_error(evaluate(model, inputs),
-                      Simulator({&program}).run(program, inputs, Simulator::Way::Others)),
+                      Simulator({&program}).run(program, inputs, Simulator::Way::Candidates)),
             1e-5);
 }
 
@@ -301,17 +301,20 @@ TEST(QuantizedLowering, LayersThatDifferOnlyInTheirScalesShareTheirKernels) {
               false, kHopper);
   ASSERT_EQ(steps_of(program), ">i8 i8>i8 i8>i8 i8>f16");
   EXPECT_EQ(program.steps[1].kernel.source, program.steps[2].kernel.source);
-  EXPECT_EQ(program.steps[1].candidates.at(0).source, program.steps[2].candidates.at(0).source);
+  EXPECT_EQ(candidates_of(program, program.steps[1]).at(0).source,
+            candidates_of(program, program.steps[2]).at(0).source);
 }
 
 TEST(QuantizedLowering, UntunedShapesShareTwoKernelsForEachProduct) {
   const Model model =
       compiler::prepare_for_lowering(quantized(kBatched, Precision::Int8), false).model;
+  compiler::Target target = kHopper;
+  target.generic = true;
   std::set<std::string> sources;
   for (const int64_t batch : {1, 3, 37, 512}) {
     const compiler::Program program =
-        compiler::lower(model, {{"x", {batch, 16, 30, 30}}}, true, kHopper);
-    sources.insert(program.steps.at(1).candidates.at(0).source);
+        compiler::compile(model, {{"x", {batch, 16, 30, 30}}}, target);
+    sources.insert(candidates_of(program, program.steps.at(1)).at(0).source);
   }
   EXPECT_LE(sources.size(), 2U);
 }
@@ -321,11 +324,11 @@ TEST(QuantizedLowering, EveryTileCompiles) {
 #ifdef HONE_HAS_NVRTC
   compiler::Target target = kHopper;
   target.effort = 3;
-  const compiler::Program program = compiler::lower(
+  const compiler::Program program = compiler::compile(
       compiler::prepare_for_lowering(quantized(kBatched, Precision::Int8), false).model,
-      {{"x", {512, 16, 30, 30}}}, false, target);
+      {{"x", {512, 16, 30, 30}}}, target);
   std::set<std::string> sources;
-  for (const compiler::Kernel& candidate : program.steps.at(1).candidates)
+  for (const compiler::Kernel& candidate : candidates_of(program, program.steps.at(1)))
     sources.insert(candidate.source);
   EXPECT_GT(sources.size(), 12U);
   for (const std::string& source : sources)
@@ -337,14 +340,14 @@ TEST(QuantizedLowering, EveryTileCompiles) {
 
 TEST(QuantizedLowering, AStepKnowsItsLeastWork) {
   const compiler::Step product = lowered(quantized(kProjection, Precision::Int8)).steps.back();
-  EXPECT_EQ(product.flops, 2 * 5 * 32 * 16);
-  EXPECT_EQ(product.bytes, 5 * 32 + 32 * 16 + 4 * 16 + 2 * 5 * 16);
+  EXPECT_EQ(product.flops.pinned(), 2 * 5 * 32 * 16);
+  EXPECT_EQ(product.bytes.pinned(), 5 * 32 + 32 * 16 + 4 * 16 + 2 * 5 * 16);
   const Model strided = model_of(
       "(float[1,8,4,4] x, float[8,8,1,1] w) => (float[] y) { y = Conv<strides=[2,2]>(x, w) }");
-  EXPECT_EQ(lowered(strided).steps.at(1).bytes, 4 * (8 * 2 * 2 + 8 * 8 + 8 * 2 * 2));
+  EXPECT_EQ(lowered(strided).steps.at(1).bytes.pinned(), 4 * (8 * 2 * 2 + 8 * 8 + 8 * 2 * 2));
   const Model lookup =
       model_of("(int64[2] ids, float[1000,8] w) => (float[] y) { y = Gather(w, ids) }");
-  EXPECT_EQ(lowered(lookup).steps.at(0).bytes, 2 * 8 + 2 * (2 * 8 * 4));
+  EXPECT_EQ(lowered(lookup).steps.at(0).bytes.pinned(), 2 * 8 + 2 * (2 * 8 * 4));
 }
 
 }  // namespace hone::test

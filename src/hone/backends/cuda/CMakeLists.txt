@@ -1,5 +1,5 @@
 # The compiler, from a graph to kernel text and a memory plan. It builds and is tested with no CUDA.
-sources_of(sources rewrite ir lower passes codegen kernels)
+sources_of(sources sizes rewrite ir lower passes codegen kernels buckets)
 add_library(hone_cuda_compiler STATIC ${sources} tuning_cache.cpp)
 target_link_libraries(hone_cuda_compiler PUBLIC hone)
 precompile_common_headers(hone_cuda_compiler)
@@ -14,6 +14,9 @@ foreach(path ${kernel_headers})
 endforeach()
 configure_file(kernels/text.hpp.in ${made_folder}/hone/backends/cuda/kernels/text.hpp @ONLY)
 set_source_files_properties(ir/program.cpp PROPERTIES INCLUDE_DIRECTORIES ${made_folder})
+
+hone_module(shapes shapes_module.cpp)
+target_link_libraries(hone_shapes PRIVATE hone_cuda_compiler)
 
 if(NOT CuDNN_FOUND OR CUDAToolkit_VERSION VERSION_LESS 13)
   message(STATUS "Hone: no CUDA 13 with cuDNN 9, so the cuda module is NOT compiled")

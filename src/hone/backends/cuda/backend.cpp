@@ -13,8 +13,11 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(BackendOptions options) : options_(std::move(options)) {
-    info_ = {
-        .name = "cuda", .version = library_versions(), .targets_gpu = true, .approximates = true};
+    info_ = {.name = "cuda",
+             .version = library_versions(),
+             .targets_gpu = true,
+             .approximates = true,
+             .serves_every_shape = true};
     try {
       const auto device = open_gpu(options_.device);
       if (device->info().compute_capability < 80) {
@@ -50,8 +53,7 @@ class CudaBackend final : public Backend {
     tuning_cache.forget_uses();
     tuner.drop_plans();
     tuner.tune();
-    tuner.report_contractions_in_floats();
-    tuner.compile_generic_kernels();
+    tuner.report_shortfalls();
     const Blob tuning(tuning_cache.used_entries());
     tuning_cache.write_cache(cache_path());
     return compiler::write_package({model.clone(), machine_of(*device_), tuning});
@@ -71,13 +73,12 @@ class CudaBackend final : public Backend {
           package.machine, machine);
       tuning_cache.read_cache(cache_path());
     }
-    const size_t tuned = engine->tune();
-    if (tuned > 0 && !moved)
+    const bool renewed = engine->tune() > 0 || engine->resources().kernels.compiled() > 0;
+    if (renewed && !moved)
       log_warning(
-          "{} layers were tuned again, as another version of Hone built the engine, so it is "
-          "unverified; build it again",
-          tuned);
-    if (moved || tuned > 0) engine->mark_retuned();
+          "its kernels were made anew, as another version of Hone built the engine, so it is "
+          "unverified; build it again");
+    if (moved || renewed) engine->mark_retuned();
     if (moved) tuning_cache.write_cache(cache_path());
     return engine;
   }

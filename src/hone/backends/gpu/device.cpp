@@ -95,6 +95,7 @@ class GpuStream final : public Stream {
 
  private:
   Replay record(const std::function<bool()>& enqueue) {
+    add_to_counter(Counter::StreamsCaptured);
     // Relaxed, so that other threads and the vendor's library may allocate meanwhile.
     if (cudaStreamBeginCapture(current(), cudaStreamCaptureModeRelaxed) != cudaSuccess)
       return abandon();

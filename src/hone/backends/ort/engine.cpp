@@ -131,6 +131,10 @@ class OrtContext final : public Context {
 
  private:
   void rebind(Stream& /*stream*/) override {}
+  // Results are copied to the caller's memory after the run.
+  bool may_overwrite(const std::string& /*input*/, const std::string& /*output*/) const override {
+    return true;
+  }
 
   void launch(Stream& stream) override {
     stream.synchronize();  // ONNX Runtime works on a stream of its own

@@ -36,6 +36,8 @@ class Output final : public nvinfer1::IOutputAllocator {
     tensor.shape = to_shape(dims);
   }
 
+  const Buffer& memory() const { return buffer_; }
+
   DeviceTensor tensor;
   bool data_dependent = false;
 
@@ -125,6 +127,8 @@ class PlanContext final : public Context {
       }
       const size_t size = byte_size(spec.type, output.tensor.shape);
       void* memory = caller_memory(spec.name, size);
+      // The caller may have fed the last run's output back.
+      if (memory == nullptr) check_overlap(spec.name, output.memory().data(), output.memory().size);
       if (memory == nullptr) memory = output.reserve(size);
       output.tensor.data = memory;
       require(context_->setTensorAddress(spec.name.c_str(), memory));

@@ -4,39 +4,63 @@
 
 #include "hone/base/option.hpp"
 #include "hone/base/random.hpp"
+#include "hone/runtime/dimensions.hpp"
+#include "hone/verify/coverage.hpp"
 #include "hone/workflows/benchmark/benchmark.hpp"
 #include "hone/workflows/benchmark/interleaved.hpp"
 
 namespace hone {
 namespace {
 
-// Axes with one name, or with none and one range, get one size.
-ShapeMap random_shapes(const std::vector<TensorSpec>& inputs, const Profile& profile,
-                       Random& random) {
-  std::map<std::string, int64_t> sizes;
-  ShapeMap shapes;
-  for (const TensorSpec& input : inputs) {
+using NextInputs = std::function<TensorMap()>;
+
+// Each dimension is drawn evenly from the sizes that the model takes. Of a TensorRT plan only the
+// names of its axes are known, and that unnamed ones with one range may be tied.
+NextInputs random_inputs(const Job& job, const Subject& subject) {
+  std::vector<TensorSpec> specs = subject.engine->info().inputs;
+  const Profile& profile = subject.profiles.at(0);
+  const Model* graph = subject.engine->graph();
+  for (TensorSpec& input : specs) {
     const ShapeRange& range = profile.at(input.name);
-    Shape& shape = shapes[input.name];
-    for (size_t axis = 0; axis < range.min.size(); ++axis) {
-      const int64_t least = range.min[axis];
-      const std::string key = fmt::format("{} {} {}", input.dims ? (*input.dims)[axis].name : "",
-                                          least, range.max[axis]);
-      shape.push_back(
-          sizes.try_emplace(key, least + random.below(range.max[axis] - least + 1)).first->second);
+    Dims& dims = input.dims.emplace(input.dims.value_or(Dims(range.min.size())));
+    for (size_t i = 0; graph == nullptr && i < dims.size(); ++i) {
+      if (!dims[i].fixed() && dims[i].name.empty())
+        dims[i].name = fmt::format("{} to {}", range.min[i], range.max[i]);
     }
   }
-  return shapes;
+  const ShapeCheck takes =
+      graph != nullptr ? shape_check(*graph) : [](const ShapeMap&) { return true; };
+  const Dimensions dimensions =
+      find_dimensions(specs, takes, shapes_at(profile, &ShapeRange::opt)).within(profile);
+  return [=, &subject, seed = job.data.seed, random = Random(job.data.seed)]() mutable {
+    for (int tries = 0; tries < 1000; ++tries) {
+      Shape values;
+      for (const Dimension& d : dimensions.free)
+        values.push_back(
+            d.least + d.step * static_cast<int64_t>(random.below((d.most - d.least) / d.step + 1)));
+      const ShapeMap shapes = dimensions.shapes(values);
+      if (holds(profile, shapes) && takes(shapes))
+        return seeded_inputs(specs, shapes, subject.domains, seed);
+    }
+    throw bad_input("the model takes none of 1000 random shapes from its profile",
+                    fmt::format("give {}", "data"_option));
+  };
 }
 
-MixedTiming time_mixed_shapes(const Job& job, const Subject& subject, const TimingOptions& timing) {
+// The samples in their order, over and over, each repeated to fill the batch that is timed.
+NextInputs replayed_inputs(const Job& job, const Subject& subject, const TensorMap& timed) {
   const std::vector<TensorSpec>& specs = subject.engine->info().inputs;
-  Random random(job.data.seed);
-  const auto next_inputs = [&] {
-    return seeded_inputs(specs, random_shapes(specs, subject.profiles.at(0), random),
-                         subject.domains, job.data.seed);
+  const Samples samples = open_data(job.data.source(), specs, subject.engine->info().profiles,
+                                    subject.preprocess, subject.folds);
+  return [=, next = size_t{0}]() mutable {
+    const Batch sample = samples.read(next++ % samples.size());
+    ShapeMap shapes = shapes_of(sample.inputs);
+    for (const TensorSpec& input : specs) {
+      if (const auto axis = batch_axis(input, specs))
+        shapes.at(input.name).at(*axis) = timed.at(input.name).shape().at(*axis);
+    }
+    return fit_samples(samples_from({sample.inputs}, specs, false), specs, shapes);
   };
-  return time_mixed(subject.engine, next_inputs, timing);
 }
 
 }  // namespace
@@ -75,7 +99,12 @@ SubjectTiming time_subject(const Job& job, const TimingOptions& timing, bool pro
                        .timing = only.timing,
                        .result = only.result,
                        .system = describe_system({only.result.device}, {only.sensors})};
-  if (timing.mixed_runs > 0) result.mixed = time_mixed_shapes(job, subject, timing);
+  if (timing.mixed_runs > 0) {
+    result.mixed = time_mixed(subject.engine,
+                              job.data.data.empty() ? random_inputs(job, subject)
+                                                    : replayed_inputs(job, subject, only.inputs),
+                              timing);
+  }
   if (profile_layers) {
     check_profiles_layers(subject.manifest);
     result.layers.layers = layer_times(subject.engine, only.inputs);

@@ -19,9 +19,9 @@
 namespace hone {
 namespace {
 
-BuildOptions options_for(const Workload& workload, const Job& job) {
+BuildOptions options_for(const Workload& workload, const Job& job, const BackendInfo& backend) {
   BuildOptions build = job.build;
-  build.profiles = workload.folding()(workload.profiles());
+  build.profiles = workload.folding()(workload.profiles_for(backend));
   return build;
 }
 
@@ -79,6 +79,8 @@ EngineFile build_conversion(Workload& workload, const Job& job, const BuildOptio
                     .outputs = conversion.model.outputs(),
                     .domains = workload.folding()(workload.domains()),
                     .folds = workload.folds()};
+  if (workload.opens_axes_for(info))
+    manifest.usual_profiles = workload.folding()(workload.profiles());
   manifest.recipe = to_json(conversion.recipe);
   manifest.plugins = plugins_for(model, info.opaque_engines);
   if (info.opaque_engines) manifest.guards = find_guards(model);
@@ -151,11 +153,13 @@ void stamp(const Workload& workload, const Job& job, Manifest& manifest) {
 std::string build_key(const Workload& workload, const Job& job, const BackendInfo& backend) {
   const ConvertOptions& c = job.convert;
   const DeviceInfo device = backend.device.value_or(DeviceInfo());
-  const Json settings = Json::array(
-      {hone_version(), backend.name, backend.version, device.name, device.compute_capability,
-       to_json(options_for(workload, job).profiles), engine_options(job), c.int8_cache.empty()});
+  const Json settings =
+      Json::array({hone_version(), backend.name, backend.version, device.name,
+                   device.compute_capability, to_json(options_for(workload, job, backend).profiles),
+                   engine_options(job), c.int8_cache.empty()});
   Hasher hasher;
   hasher.add(workload.hash()).add(workload.fingerprint()).add(to_text(settings));
+  if (workload.opens_axes_for(backend)) hasher.add(to_text(to_json(workload.profiles())));
   for (const PluginFile& file : plugins_for(workload.model(), backend.opaque_engines))
     hasher.add(file.hash);
   if (!workload.folds().empty()) hasher.add(to_text(to_json(workload.folds())));
@@ -168,7 +172,7 @@ std::string build_key(const Workload& workload, const Job& job, const BackendInf
 }
 
 Built build_engine(Workload& workload, const Job& job, const Backend& backend) {
-  const BuildOptions build = options_for(workload, job);
+  const BuildOptions build = options_for(workload, job, backend.info());
   Built built{.cached = true};
   const auto fresh = [&] {
     built = {};

@@ -59,12 +59,6 @@ std::string to_string(const Profile& profile) {
 
 }  // namespace
 
-bool holds(const Profile& profile, const ShapeMap& shapes) {
-  return std::ranges::equal(profile, shapes, [](const auto& range, const auto& shape) {
-    return range.first == shape.first && range.second.holds(shape.second);
-  });
-}
-
 bool covers(const Profile& wide, const Profile& narrow) {
   return holds(wide, shapes_at(narrow, &ShapeRange::min)) &&
          holds(wide, shapes_at(narrow, &ShapeRange::max));
@@ -73,12 +67,22 @@ bool covers(const Profile& wide, const Profile& narrow) {
 EngineSeries::EngineSeries(Model model, Job job, std::shared_ptr<const Backend> backend)
     : model_(std::move(model)), job_(std::move(job)), backend_(std::move(backend)) {}
 
+std::unique_ptr<Workload> EngineSeries::workload_for(
+    Job& job, const Profiles& profiles, const std::optional<TensorMap>& example) const {
+  const bool opens = backend_->info().serves_every_shape && profiles != job_.build.profiles;
+  job.build.profiles =
+      opens ? Profiles{exact_profile(shapes_at(profiles.at(0), &ShapeRange::opt))} : profiles;
+  auto workload = std::make_unique<Workload>(job, model_.clone(), example);
+  if (opens) workload->open_all_axes();
+  return workload;
+}
+
 std::optional<Built> EngineSeries::build(const Profiles& profiles,
                                          const std::optional<TensorMap>& example,
                                          std::optional<Error>& problem) const {
   Job job = job_;
-  job.build.profiles = profiles;
-  Workload workload(job, model_.clone(), example);
+  const auto owner = workload_for(job, profiles, example);
+  Workload& workload = *owner;
   Built built;
   try {
     built = build_engine(workload, job, *backend_);
@@ -97,11 +101,11 @@ std::optional<Built> EngineSeries::build(const Profiles& profiles,
 
 std::optional<Built> EngineSeries::confirm(const Built& built, const TensorMap& inputs) const {
   Job job = job_;
-  job.build.profiles = built.manifest().options.profiles;
   const bool seeded =
       built.manifest().verification.evidence == Verification::Evidence::SeededInputs;
-  Workload workload(job, model_.clone(), seeded ? std::nullopt : std::optional(inputs));
-  auto next = rebuild_if_wrong(workload, job, *backend_, built, inputs);
+  const auto workload = workload_for(job, built.manifest().options.profiles,
+                                     seeded ? std::nullopt : std::optional(inputs));
+  auto next = rebuild_if_wrong(*workload, job, *backend_, built, inputs);
   if (next && !next->engine) next->engine = load_engine(next->file, *backend_);
   return next;
 }
@@ -161,7 +165,7 @@ std::vector<EngineSeries::Profiles> EngineSeries::candidates(const ShapeMap& sha
   if (const auto found = std::ranges::find_if(recorded, takes); found != recorded.end())
     add(*found);
   for (const bool room : {true, false}) {
-    if (latest_) add(widened(*latest_, shapes, room));
+    if (latest_ && !backend_->info().serves_every_shape) add(widened(*latest_, shapes, room));
   }
   add(exact_profile(shapes));
   return all;
@@ -189,12 +193,15 @@ Built EngineSeries::build_for(const ShapeMap& shapes,
                  seeded ? "seeded" : "these", problem->summary());
         continue;
       }
+      const Profile& range = built->manifest().usual_profiles.empty()
+                                 ? profiles[0]
+                                 : built->manifest().options.profiles[0];
       if (latest_ && !built->cached) {
         log_warning("{} was built again, for {}, as its engine for {} does not take {}", name,
-                    to_string(profiles[0]), to_string(*latest_), to_string(exact_profile(shapes)));
+                    to_string(range), to_string(*latest_), to_string(exact_profile(shapes)));
       }
-      latest_ = profiles[0];
-      if (profiles != job_.build.profiles) extend_record(profiles[0]);
+      latest_ = range;
+      if (profiles != job_.build.profiles) extend_record(range);
       return *built;
     }
   }

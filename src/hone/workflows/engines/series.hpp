@@ -9,7 +9,8 @@
 namespace hone {
 
 /// Builds engines for a model whose shapes show only as it runs, each for a wider range than the
-/// last. The cache records the ranges, so that a later start builds nothing. For one thread.
+/// last; on a back end that serves every shape, the first has the whole range. The cache records
+/// the ranges, so that a later start builds nothing. For one thread.
 class EngineSeries {
  public:
   /// The job's profiles, if it has any, are those that the user stated.
@@ -29,6 +30,9 @@ class EngineSeries {
  private:
   using Profiles = std::vector<Profile>;
 
+  /// On a back end that serves every shape, profiles that the user did not state are left open.
+  std::unique_ptr<Workload> workload_for(Job& job, const Profiles& profiles,
+                                         const std::optional<TensorMap>& example) const;
   /// Nothing if it failed for want of inputs that the model takes, with the error in `problem`.
   std::optional<Built> build(const Profiles& profiles, const std::optional<TensorMap>& example,
                              std::optional<Error>& problem) const;
@@ -46,7 +50,6 @@ class EngineSeries {
   std::optional<Profile> latest_;
 };
 
-bool holds(const Profile& profile, const ShapeMap& shapes);
 bool covers(const Profile& wide, const Profile& narrow);
 
 }  // namespace hone

@@ -110,6 +110,9 @@ Subject open(const Job& job, const Profile& seen, const TensorMap* run,
     subject.domains = subject.manifest->domains;
   }
   if (subject.manifest || file) subject.profiles = subject.engine->info().profiles;
+  for (size_t i = 0; subject.manifest && i < subject.manifest->usual_profiles.size(); ++i)
+    subject.profiles.at(i) =
+        within_reach(subject.profiles.at(i), subject.manifest->usual_profiles[i]);
   return subject;
 }
 

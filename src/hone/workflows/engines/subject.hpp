@@ -12,7 +12,7 @@ struct Subject {
   std::shared_ptr<Engine> engine;
   std::optional<Manifest> manifest;
   Domains domains;
-  /// The shapes to use where a command is given none.
+  /// The shapes to use where a command is given none. Open axes end where the engine's check did.
   std::vector<Profile> profiles;
   Folds folds;
   /// The job's image options, completed from the model or the manifest.

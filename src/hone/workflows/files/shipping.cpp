@@ -44,6 +44,7 @@ Manifest anonymous_manifest(const Manifest& whole) {
                     .inputs = whole.inputs,
                     .outputs = whole.outputs,
                     .domains = whole.domains,
+                    .usual_profiles = whole.usual_profiles,
                     .engine_size = whole.engine_size,
                     .engine_hash = whole.engine_hash,
                     .folds = whole.folds,

@@ -126,7 +126,8 @@ Options options_of(BenchmarkRequest& request) {
       toggle("profile", request.profile_layers, true,
              "Also time each layer, and of a model find each node's error"),
       integer("mixed_shapes", request.timing.mixed_runs, 1, 100'000'000,
-              "Also time this many runs with random shapes from the profile"),
+              "Also time this many runs of changing shapes: the data's, or random ones from the "
+              "profile"),
       verify_option(job),
   };
   return join({own, timing_options(request.timing),

@@ -20,19 +20,23 @@ void add_manifest(Report& report, const Manifest& manifest) {
   report.sections.update(to_sections(manifest.findings, manifest.verification, manifest.folds));
 }
 
-Json candidate_row(const OptimizeCandidate& candidate) {
+Json candidate_row(const OptimizeCandidate& candidate, bool has_mix) {
   const auto& timing = candidate.timing;
   const AccuracySummary accuracy =
       candidate.manifest ? candidate.manifest->findings.accuracy.value_or(AccuracySummary())
                          : AccuracySummary();
-  return {{"backend", candidate.backend},
-          {"precision", to_string(candidate.precision)},
-          {"result", name_of(kOutcomes, candidate.outcome)},
-          {"p50_ms", timing ? Json(timing->compute.latency.p50) : Json()},
-          {"p99_ms", timing ? Json(timing->compute.latency.p99) : Json()},
-          {"drop", accuracy.metric ? Json(accuracy.metric->drop) : Json()},
-          {"cosine", accuracy.differences.empty() ? Json() : Json(accuracy.differences[0].cosine)},
-          {"reason", candidate.reason}};
+  Json row = {
+      {"backend", candidate.backend},
+      {"precision", to_string(candidate.precision)},
+      {"result", name_of(kOutcomes, candidate.outcome)},
+      {"p50_ms", timing ? Json(timing->compute.latency.p50) : Json()},
+      {"p99_ms", timing ? Json(timing->compute.latency.p99) : Json()},
+      {"drop", accuracy.metric ? Json(accuracy.metric->drop) : Json()},
+      {"cosine", accuracy.differences.empty() ? Json() : Json(accuracy.differences[0].cosine)}};
+  if (has_mix)
+    row["mix_ms"] = candidate.mixed ? Json(candidate.mixed->repeated.latency.mean) : Json();
+  row["reason"] = candidate.reason;
+  return row;
 }
 
 // By a list of what may stay, so that a section which is added later does not leak.
@@ -41,8 +45,8 @@ Report public_part(const Report& whole) {
   report.appendix = whole.appendix;
   for (const auto& [name, section] : whole.sections.items()) {
     if (is_one_of(name, {"candidates", "differences", "engine", "folded_preprocessing", "metric",
-                         "output", "preprocessing", "profiles", "results", "system", "timing",
-                         "verification", "winner"}))
+                         "mix", "output", "preprocessing", "profiles", "results", "system",
+                         "timing", "verification", "winner"}))
       report[name] = section;
   }
   if (whole.miss)
@@ -81,8 +85,11 @@ Report to_report(const ConvertResult& result) {
 Report to_report(const OptimizeResult& result) {
   Report report("optimize");
   report["candidates"] = Json::array();
+  const auto mixed = std::ranges::find_if(
+      result.candidates, [](const OptimizeCandidate& x) { return x.mixed.has_value(); });
   for (const OptimizeCandidate& candidate : result.candidates)
-    report["candidates"].push_back(candidate_row(candidate));
+    report["candidates"].push_back(candidate_row(candidate, mixed != result.candidates.end()));
+  if (mixed != result.candidates.end()) report["mix"] = mix_record(mixed->mixed.value());
   if (const auto& winner = result.winner) {
     const OptimizeCandidate& candidate = result.candidates.at(winner->candidate);
     const Manifest& manifest = candidate.manifest.value();

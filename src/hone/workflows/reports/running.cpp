@@ -74,9 +74,10 @@ Report to_report(const SubjectTiming& result) {
                      {"context_memory_bytes", or_null(result.context_memory)}};
   report["timing"] = timing_table(result.timing, row.batch.value());
   if (const auto& mixed = result.mixed) {
-    report["mixed_shapes"] = {phase_row("first_of_a_shape", mixed->first),
-                              phase_row("repeated_shape", mixed->repeated),
-                              phase_row("all", mixed->all)};
+    report["mixed_shapes"] = {
+        phase_row("first_of_a_shape", mixed->first), phase_row("repeated_shape", mixed->repeated),
+        phase_row("all", mixed->all), phase_row("stall_of_a_new_shape", mixed->stall)};
+    report["mix"] = mix_record(*mixed);
   }
   report.sections.update(to_json(result.layers));
   report["results"] = to_json(Results{row});

@@ -41,6 +41,14 @@ Json subject_record(const SubjectInfo& subject) {
           {"folded_inputs", subject.folded_inputs.empty() ? Json() : Json(subject.folded_inputs)}};
 }
 
+Json mix_record(const MixedTiming& mixed) {
+  return {{"runs", mixed.all.latency.count},
+          {"distinct_shapes", mixed.distinct_shapes},
+          {"smallest", shapes_text(mixed.smallest)},
+          {"largest", shapes_text(mixed.largest)},
+          {"memory_growth_bytes", std::max<int64_t>(mixed.memory_growth, 0)}};
+}
+
 Json phase_row(const std::string& name, const Phase& phase) {
   const Distribution& t = phase.latency;
   return {{"phase", name},

@@ -12,6 +12,8 @@ Json tensor_table(const std::vector<TensorSpec>& specs);
 Json profile_table(const std::vector<Profile>& profiles);
 Json subject_record(const SubjectInfo& subject);
 Json phase_row(const std::string& name, const Phase& phase);
+/// Which shapes a mix was made of.
+Json mix_record(const MixedTiming& mixed);
 /// A row for compute and one for end to end.
 Json timing_table(const Timing& timing, int64_t batch);
 

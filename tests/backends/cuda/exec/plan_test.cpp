@@ -4,7 +4,7 @@
 
 #include "hone/backends/cuda/libraries/fence.hpp"
 #include "hone/backends/cuda/libraries/nvrtc.hpp"
-#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/backends/cuda/tune/autotune.hpp"
 #include "hone/backends/cuda/tune/graph_tuner.hpp"
 #include "support/quantized.hpp"
@@ -73,22 +73,32 @@ class PlanOnTheGpu : public testing::Test {
 
   std::unique_ptr<Plan> plan_of(compiler::Program program) const {
     auto plan = std::make_unique<Plan>(*resources_, std::move(program));
-    plan->set_methods(cuda::methods_for(*resources_, plan->program().steps, [&](const Step& step) {
-      return step.candidates.empty() ? Method::generated(resources_->kernels, step)
-                                     : Method::generated(resources_->kernels, step, 0);
-    }));
+    std::vector<cuda::Ladder> ladders;
+    for (const Method& method :
+         cuda::methods_at_once(*resources_, plan->program(), plan->program().steps))
+      ladders.push_back({{Shape(), method}});
+    plan->set_ladders(*resources_, std::move(ladders));
     return plan;
   }
 
   // As two problems, since the libraries offer fewer candidates where Hone has its own.
   std::vector<Method> all_methods(const Plan& plan, const Step& step) const {
-    Step ours = step;
-    ours.call.reset();
+    const Shape rung = pinned(step.problem.value().extents);
     Step theirs = step;
-    theirs.candidates.clear();
-    auto candidates = cuda::build_candidates(*resources_, {{&plan, &ours}, {&plan, &theirs}});
-    std::ranges::remove_copy_if(candidates[1], std::back_inserter(candidates[0]),
-                                &Method::is_generated);
+    theirs.problem.value().candidates = [](const Shape&) {
+      return std::vector<compiler::Candidate>();
+    };
+    auto candidates = cuda::build_candidates(
+        *resources_, {{&plan, &step, rung, {}, true}, {&plan, &theirs, rung}});
+    std::ranges::copy_if(candidates[1], std::back_inserter(candidates[0]),
+                         [&](const Method& method) {
+                           try {
+                             method.record(resources_->kernels, step, /*strict=*/true);
+                             return !method.is_generated();
+                           } catch (const Error&) {
+                             return false;
+                           }
+                         });
     return candidates[0];
   }
 
@@ -130,14 +140,13 @@ TEST_P(LayersOnTheGpu, WaitForTheirOperandsWithEveryMethodUnderEveryLaunchOption
   ASSERT_FALSE(std::ranges::all_of(methods, &Method::is_generated));
   cuda::GraphTuner graph_tuner(*resources_, *bench_, *plan);
   for (const Method& method : methods) {
-    std::vector<Method> chosen = plan->methods();
-    chosen[step] = method;
-    plan->set_methods(std::move(chosen));
+    std::vector<cuda::Ladder> chosen = plan->ladders();
+    chosen[step] = {{Shape(), method}};
+    plan->set_ladders(*resources_, std::move(chosen));
     for (int launch_options = 0; launch_options < 8; ++launch_options) {
       plan->launch_options = {(launch_options & 1) != 0, (launch_options & 2) != 0,
                               (launch_options & 4) != 0};
-      EXPECT_FALSE(graph_tuner.has_race(*plan, graph_tuner.record(*plan)))
-          << method.label() << " in style " << launch_options;
+      EXPECT_FALSE(graph_tuner.has_race(*plan)) << method.label() << " in style " << launch_options;
     }
   }
 }
@@ -146,13 +155,13 @@ TEST_F(PlanOnTheGpu, AKernelThatDoesNotWaitIsFoundOutAndNotStartedEarly) {
   compiler::Program program =
       lowered(quantized(kResidualProduct, Precision::Fp16), false, resources_->target);
   Step& hasty = program.steps.at(tested_step(program));
-  hasty.candidates.clear();
+  hasty.problem.reset();
   hasty.kernel.source = std::regex_replace(hasty.kernel.source, std::regex(R"(follow\(\);)"), "");
   const auto plan = plan_of(std::move(program));
   cuda::GraphTuner graph_tuner(*resources_, *bench_, *plan);
-  EXPECT_FALSE(graph_tuner.has_race(*plan, graph_tuner.record(*plan)));
+  EXPECT_FALSE(graph_tuner.has_race(*plan));
   plan->launch_options.dependent_launch = true;
-  EXPECT_TRUE(graph_tuner.has_race(*plan, graph_tuner.record(*plan)));
+  EXPECT_TRUE(graph_tuner.has_race(*plan));
   EXPECT_FALSE(graph_tuner.improved(*plan, "early"));
 }
 

@@ -1,6 +1,7 @@
 // The recording of a graph can be spoilt from outside. Neither a build nor a run may fail for it.
 
 #include "hone/backends/cuda/exec/launch.hpp"
+#include "hone/backends/cuda/exec/resources.hpp"
 #include "hone/runtime/session.hpp"
 #include "support/support.hpp"
 
@@ -37,25 +38,37 @@ class UnluckyStream final : public Stream {
   Stream& real_;
 };
 
-TEST(Recording, IsRepeatedIfItIsSpoilt) {
+TEST(Recording, IsRepeatedIfItIsSpoiltAndReplaysAtOtherAddresses) {
   if (const auto reason = missing("cuda")) GTEST_SKIP() << *reason;
-  const auto device = open_gpu(0);
-  const auto real = device->create_stream();
-  UnluckyStream stream(*real);
-  const Buffer byte = device->allocate(1);
-  cuda::record(stream, [&] {
-    check(cudaMemsetAsync(byte.data(), 7, 1, cuda::native(stream)), "filling");
-  })(stream);
-  char value = 0;
-  stream.copy(&value, byte.data(), 1);
-  stream.synchronize();
-  EXPECT_EQ(value, 7);
-  EXPECT_THAT(stream.recorded, ElementsAre(false, true));
+  cuda::EngineResources resources(open_gpu(0), {});
+  resources.device->activate();
+  bool spoils = true;
+  const cuda::Routine routine{.run = [&](const cuda::Call& call, const cuda::Launch& launch) {
+    if (std::exchange(spoils, false)) cudaStreamSynchronize(launch.stream);
+    check(cudaMemsetAsync(static_cast<char*>(launch.address(call.output)) + 2, 7, 1, launch.stream),
+          "filling");
+  }};
+  const cuda::Call call{.output = {.offset = 1, .type = DType::Int8}};
+  Tally captured(Counter::StreamsCaptured);
+  const cuda::Recording recording(resources.kernels, routine, call, /*strict=*/false);
+  EXPECT_EQ(captured.take(), 3);
+
+  const auto stream = resources.device->create_stream();
+  const Buffer memory = resources.device->allocate(5);
+  std::string bytes = "abcde";
+  stream->copy(memory.data(), bytes.data(), 5);
+  compiler::Point point;
+  std::vector<cuda::KernelLaunch> launches;
+  recording.bind(call, {point, std::vector{memory.data()}}, launches);
+  launches.at(0).run(cuda::native(*stream));
+  stream->copy(bytes.data(), memory.data(), 5);
+  stream->synchronize();
+  EXPECT_EQ(bytes, "abc\7e");
 }
 
 class Runs : public testing::TestWithParam<std::string> {};
 
-TEST_P(Runs, StayRightAfterASpoiltRecordingAndGetTheirGraphLater) {
+TEST_P(Runs, StayRightThoughARecordingIsSpoilt) {
   if (const auto reason = missing(GetParam())) GTEST_SKIP() << *reason;
   const Model model = small_classifier();
   const auto backend = open_backend({.name = GetParam()});
@@ -73,7 +86,9 @@ TEST_P(Runs, StayRightAfterASpoiltRecordingAndGetTheirGraphLater) {
     stream.synchronize();
     EXPECT_LT(max_error(evaluate(model, inputs), {{"logits", logits}}), 5e-3) << "run " << seed;
   }
-  EXPECT_THAT(stream.recorded, ElementsAre(false, true));
+  // TensorRT gets its graph later, and the cuda back end never records.
+  EXPECT_EQ(stream.recorded,
+            (GetParam() == "cuda" ? std::vector<bool>() : std::vector{false, true}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Recording, Runs, testing::Values("cuda", "tensorrt"),

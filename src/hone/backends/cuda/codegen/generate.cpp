@@ -39,8 +39,8 @@ struct Survey {
     for (const ArrayPtr& source : array->sources) visit(source);
   }
 
-  int64_t lanes(int64_t count) const {
-    return std::gcd<int64_t>(128 / std::max(narrowest, 16), count);
+  int64_t lanes(const Size& count) const {
+    return std::gcd<int64_t>(128 / std::max(narrowest, 16), count.alignment());
   }
 
   int narrowest;
@@ -51,46 +51,60 @@ struct Survey {
 // A thread group takes one item: a row, one result, or a vector of results.
 struct Division {
   ThreadGroup group;
-  int64_t items = 0;
-  int64_t row = 0;  // not 0 if the thread group writes the whole row that it reduces
+  Size items;
+  std::optional<Size> row;  // its length, if the thread group writes the whole row that it reduces
 };
 
-ThreadGroup row_group(const Survey& survey, int64_t length, int64_t run) {
+ThreadGroup row_group(const Survey& survey, int64_t length, const Size& run) {
   const int64_t lanes = survey.lanes(run);
   return {lanes, std::min<int64_t>(power_of_two_above(ceil_div(length / lanes, 4)), 1024), 1, true};
 }
 
+// A kernel that keeps a row in registers is written for a bound on its length. Lengths that vary
+// are split into buckets at 64, 256, 1024 and so on.
+Division divide_by_rows(const Survey& survey, const ArrayPtr& reduced) {
+  const auto& [length, run] = reduced->reduction.value();
+  ThreadGroup group = row_group(survey, length.hint(), length);
+  if (!length.constant()) {
+    if (!surely(run == length)) throw MustStore{reduced};
+    int64_t bound = 64;
+    while (bound < kLongestRow && length > bound) bound *= 4;
+    group = row_group(survey, ceil_div(std::min(bound, length.high()), 2), length);
+  }
+  if (length > group.lanes * group.members * kMostPieces) throw MustStore{reduced};
+  return {group, reduced->size(), length};
+}
+
+// The hints choose how many threads share an item. Any choice is right at any size.
 Division divide(const ArrayPtr& root) {
   const Survey survey(root);
-  const int64_t size = root->size();
+  const Size size = root->size();
   const auto spans_rows = [&](const ArrayPtr& x) {
-    return x->size() != size && x->size() * x->reduction->length == size;
+    return !surely(x->size() == size) && surely(x->size() * x->reduction->length == size);
   };
   for (const ArrayPtr& x : survey.reductions) {
-    if (x->size() != size && (root->reduction || !spans_rows(x))) throw MustStore{x};
+    if (!surely(x->size() == size) && (root->reduction || !spans_rows(x))) throw MustStore{x};
   }
   if (const auto rows = std::ranges::find_if(survey.reductions, spans_rows);
-      rows != survey.reductions.end()) {
-    const int64_t length = (*rows)->reduction->length;
-    const ThreadGroup group = row_group(survey, length, length);
-    if (length > group.lanes * group.members * kMostPieces) throw MustStore{*rows};
-    return {group, size / length, length};
-  }
+      rows != survey.reductions.end())
+    return divide_by_rows(survey, *rows);
+
   const Reduction reduction =
       survey.reductions.empty() ? Reduction() : *survey.reductions[0]->reduction;
-  if (reduction.run > 1) {
-    ThreadGroup group = row_group(survey, reduction.length, reduction.run);
-    while (group.members > 8 && size * group.members > 8 * kManyThreads) group.members /= 2;
+  if (!surely(reduction.run <= 1)) {
+    ThreadGroup group = row_group(survey, reduction.length.hint(), reduction.run);
+    while (group.members > 8 && size.hint() * group.members > 8 * kManyThreads) group.members /= 2;
     return {group, size};
   }
   // Lanes that end with the innermost axis would else be split between two of its runs.
-  int64_t inner = 1;
-  for (const size_t axis : root->order) inner = root->shape[axis] > 1 ? root->shape[axis] : inner;
-  ThreadGroup group{survey.lanes(inner % 2 == 0 && inner > 8 ? inner : size)};
-  const int64_t items = size / group.lanes;
-  const int64_t spacing = std::min<int64_t>(power_of_two_above(items), 8);
-  while (items * group.members < kManyThreads && 4 * group.members <= reduction.length &&
-         group.members * spacing < 256)
+  Size inner = 1;
+  for (const size_t axis : root->order)
+    inner = surely(root->shape[axis] == 1) ? inner : root->shape[axis];
+  ThreadGroup group{survey.lanes(inner.alignment() % 2 == 0 && inner.high() > 8 ? inner : size)};
+  const Size items = size / group.lanes;
+  const int64_t spacing = std::min<int64_t>(power_of_two_above(items.hint()), 8);
+  while (items.hint() * group.members < kManyThreads &&
+         4 * group.members <= reduction.length.hint() && group.members * spacing < 256)
     group.members *= 2;
   if (group.members > 1) group.spacing = spacing;
   return {group, items};
@@ -101,10 +115,10 @@ Index open_kernel(KernelWriter& writer, const Division& division, Kernel& kernel
   const auto& [lanes, members, spacing, lanes_reduce] = division.group;
   const int64_t block = members * spacing > 32
                             ? members * spacing
-                            : (division.items * members < kManyThreads ? 64 : 256);
+                            : (division.items.hint() * members < kManyThreads ? 64 : 256);
   kernel.threads = static_cast<int>(block);
   kernel.blocks = ceil_div(division.items, block / members);
-  const char* type = division.items + block > INT32_MAX ? "i64" : "int";
+  const char* type = fits_int32(division.items + block) ? "int" : "i64";
   writer.line(fmt::format("constexpr int L = {};", lanes));
   writer.line(fmt::format("const {0} slot = slot_of<{0}, {1}, {2}, {3}>();", type, block, members,
                           spacing));
@@ -121,7 +135,7 @@ Index open_kernel(KernelWriter& writer, const Division& division, Kernel& kernel
 }
 
 Coordinates coordinates_at(const Index& position, const Array& array) {
-  Shape in_memory;
+  Sizes in_memory;
   for (const size_t axis : array.order) in_memory.push_back(array.shape[axis]);
   const Coordinates digits = unflatten(position, in_memory);
   Coordinates at(digits.size());
@@ -160,11 +174,11 @@ Draft draft(const ArrayPtr& root, const ArrayPtr& twin) {
     writer.substitute(root, convert(value, root->type));
     write("twin", twin);
   };
-  if (division.row > 0) {
-    const int64_t pieces = division.row / group.lanes;
-    for (int64_t round = 0; round < ceil_div(pieces, group.members); ++round) {
+  if (division.row) {
+    const Size pieces = *division.row / group.lanes;
+    for (int64_t round = 0; round < ceil_div(pieces.high(), group.members); ++round) {
       const auto [piece, exists] = writer.piece(round, pieces);
-      store(item * division.row + piece * group.lanes, true, busy && exists);
+      store(item * *division.row + piece * group.lanes, true, busy && exists);
     }
   } else {
     store(group.lanes_reduce ? item : item * group.lanes, !group.lanes_reduce,
@@ -231,18 +245,28 @@ Draft declare(const KernelWriter& writer, DType output, Kernel kernel, const Dec
   return {kernel, writer.reads()};
 }
 
-void settle_numbers(Kernel& kernel, Arguments arguments) {
+void settle_numbers(Kernel& kernel, Arguments arguments, Bucket& bucket) {
   const std::string_view marked_source = kernel.source;
   const bool fit =
       4 * std::ranges::count(marked_source, kNumberStart) + 8 * kernel.buffers.size() <=
       kArgumentBytes;
   std::string source;
+  std::map<std::string, size_t> places;
   size_t done = 0;
   for (size_t start = 0; (start = marked_source.find(kNumberStart, done)) != std::string::npos;) {
     const size_t end = marked_source.find(kNumberEnd, start);
     const std::string number(marked_source.substr(start + 1, end - start - 1));
     source += marked_source.substr(done, start - done);
     done = end + 1;
+    if (number[0] == kSizeMark) {
+      // Where constants are arguments too, one source serves whichever of its sizes vary.
+      size_t& place = places.try_emplace(number, kernel.numbers.size()).first->second;
+      if (fit && arguments != Arguments::None) place = kernel.numbers.size();
+      if (place == kernel.numbers.size())
+        kernel.numbers.push_back(bucket.numbered(std::stoul(number.substr(1))));
+      source += fmt::format("a.n[{}]", place);
+      continue;
+    }
     const bool real = number.ends_with('f');
     if (!fit || arguments < (real ? Arguments::All : Arguments::Integers)) {
       source += number;
@@ -250,8 +274,8 @@ void settle_numbers(Kernel& kernel, Arguments arguments) {
     }
     source += fmt::format(fmt::runtime(real ? "bits_as<float>(a.n[{}])" : "a.n[{}]"),
                           kernel.numbers.size());
-    kernel.numbers.push_back(real ? std::bit_cast<int32_t>(parse_float(number))
-                                  : std::stoi(number));
+    kernel.numbers.emplace_back(real ? std::bit_cast<int32_t>(parse_float(number))
+                                     : std::stoi(number));
   }
   source += marked_source.substr(done);
   if (!kernel.numbers.empty())

@@ -28,9 +28,10 @@ bool is_name(const std::string& text) { return text.find_first_of("( !") == std:
 
 }  // namespace
 
-KernelWriter KernelWriter::for_folding() {
+KernelWriter KernelWriter::for_folding(bool may_pin) {
   KernelWriter writer({});
   writer.folding_ = true;
+  writer.may_pin_ = may_pin;
   return writer;
 }
 
@@ -55,23 +56,32 @@ void KernelWriter::lambda(const std::string& name, const std::string& parameters
   line("};");
 }
 
+void KernelWriter::lambda(const std::string& name, const std::string& parameters, int64_t lanes,
+                          const std::function<std::string()>& body) {
+  const int64_t before = std::exchange(group_.lanes, lanes);
+  lambda(name, parameters, [&] {
+    line(fmt::format("constexpr int L = {};", lanes));
+    return body();
+  });
+  group_.lanes = before;
+}
+
 std::string KernelWriter::pointer(const ArrayPtr& array) {
   if (std::ranges::count(reads_, array) == 0) reads_.push_back(array);
   return fmt::format("a.in{}", std::ranges::find(reads_, array) - reads_.begin());
 }
 
-double KernelWriter::bytes_read(int64_t threads) const {
-  double bytes = 0;
-  for (const auto& [array, count] : loads_) {
-    bytes += std::min(static_cast<double>(count) * static_cast<double>(threads),
-                      static_cast<double>(array->size())) *
-             bit_width(array->type) / 8;
+Size KernelWriter::bytes_read(const Size& threads) const {
+  Size bytes;
+  for (const ArrayPtr& array : reads_) {
+    if (const auto count = loads_.find(array.get()); count != loads_.end())
+      bytes += min_of(count->second * threads, array->size()) * (bit_width(array->type) / 8);
   }
   return bytes;
 }
 
 Scalar KernelWriter::name(const Scalar& x) {
-  if (x.known) return x;
+  if (x.known || (x.host && (folding_ || x.host->size))) return x;
   const std::string text = x.text();
   if (is_name(text)) return x;
   if (const Scalar* known = recall(text)) return *known;
@@ -107,35 +117,45 @@ std::string KernelWriter::alarms() const {
 }
 
 Scalar KernelWriter::value(const Index& index) {
-  int64_t reach = std::abs(index.offset());
-  for (const auto& [atom, factor] : index.terms()) reach += std::abs(factor) * atom->high;
-  const DType type = reach <= INT32_MAX ? DType::Int32 : DType::Int64;
+  if (index.terms().empty())
+    return {index.offset(), fits_int32(index.offset()) ? DType::Int32 : DType::Int64};
+  const auto magnitude = [](const Size& x) { return max_of(x, -x); };
+  Size reach = magnitude(index.offset());
+  for (const auto& [atom, factor] : index.terms())
+    reach += magnitude(factor) * max_of(atom->high, 1);
+  const DType type = fits_int32(reach) ? DType::Int32 : DType::Int64;
+
   std::optional<Scalar> sum;
   for (const auto& [atom, factor] : index.terms()) {
-    Scalar term(atom->key, atom->high <= INT32_MAX ? DType::Int32 : DType::Int64, atom->varies);
+    // A variable may be an i64 too, which the cast to `type` then leaves as it is.
+    Scalar term(atom->key, DType::Int32, atom->varies);
     if (atom->kind != Atom::Kind::Variable) {
+      const Scalar dividend = value(atom->dividend);
+      const DType both = fits_int32(atom->divisor) ? dividend.type : DType::Int64;
       term = name(call(atom->kind == Atom::Kind::Quotient ? "quotient" : "residue",
-                       {value(atom->dividend), static_cast<double>(atom->divisor)}));
+                       {dividend, Scalar(atom->divisor, both)}));
     }
     term = as(term, type) * Scalar(factor, type);
     sum = sum ? *sum + term : term;
   }
-  Scalar offset(index.offset(), type);
-  if (!sum) return offset;
-  return index.offset() == 0 ? *sum : *sum + offset;
+  return surely(index.offset() == 0) ? *sum : *sum + Scalar(index.offset(), type);
 }
 
-Index KernelWriter::index(const Scalar& position, int64_t size) {
-  const Scalar inside = clamp(position, 0, static_cast<double>(std::max<int64_t>(size - 1, 0)));
-  if (inside.known) return static_cast<int64_t>(*inside.known);
-  if (size <= 1) return 0;
-  return Index::variable(name(as(inside, size <= INT32_MAX ? DType::Int32 : DType::Int64)).text(),
-                         size, inside.varies);
+Index KernelWriter::index(const Scalar& position, const Size& size) {
+  if (surely(size <= 1)) return 0;
+  const Scalar inside = clamp(position, 0, number(size - 1));
+  if (inside.known || (inside.host && (folding_ || inside.host->size)))
+    return to_size(inside).value();
+  const Scalar whole = as(inside, fits_int32(size) ? DType::Int32 : DType::Int64);
+  return Index::variable(name({whole.text(), whole.type, whole.varies}).text(), size,
+                         inside.varies);
 }
 
-Scalar KernelWriter::within(const Index& index, int64_t size) {
+Scalar KernelWriter::within(const Index& index, const Size& size) {
   const auto negative = [&](const Index& x) -> Scalar {
-    if (x.high() < 0 || x.low() >= 0) return {x.high() < 0 ? 1.0L : 0.0L, DType::Bool};
+    if (surely(x.high() < 0)) return {1, DType::Bool};
+    if (surely(x.low() >= 0)) return {0, DType::Bool};
+    if ((x.varies() & kByLane) == 0) return value(x) < 0;
     // If all lanes fall on one side, one test serves them, and so can one load.
     const Index coarse = x / group_.lanes;
     return value((coarse.varies() & kByLane) == 0 ? coarse : x) < 0;
@@ -143,7 +163,7 @@ Scalar KernelWriter::within(const Index& index, int64_t size) {
   return name(!negative(index) && negative(index - size));
 }
 
-Scalar KernelWriter::within(const Coordinates& at, const Shape& shape) {
+Scalar KernelWriter::within(const Coordinates& at, const Sizes& shape) {
   Scalar all(1, DType::Bool);
   for (size_t axis = 0; axis < at.size(); ++axis) all = all && within(at[axis], shape[axis]);
   return name(all);
@@ -151,9 +171,10 @@ Scalar KernelWriter::within(const Coordinates& at, const Shape& shape) {
 
 Scalar KernelWriter::load(const ArrayPtr& array, const Index& offset) {
   const DType type = computed_as(array->type);
-  if (array->size() == 0) return {0, type};
+  if (array->empty()) return {0, type};
+  if (may_pin_ && array->constant && offset.terms().empty()) offset.offset().pinned();
   if (const auto position = offset.constant(); position && array->constant) {
-    const bool inside = *position >= 0 && *position < array->size();
+    const bool inside = *position >= 0 && *position < array->size().hint();
     return inside ? element_of(*array->constant, *position) : Scalar(0, type);
   }
   const std::string guard = wanted_.known ? "" : ", " + wanted_.text();
@@ -199,7 +220,7 @@ Scalar KernelWriter::at(const ArrayPtr& array, const Coordinates& at) {
 
 Scalar KernelWriter::at_if(const Scalar& condition, const ArrayPtr& array, const Coordinates& at,
                            const Scalar& otherwise) {
-  if (condition.known == 0 || array->size() == 0) return otherwise;
+  if (condition.known == 0 || array->empty()) return otherwise;
   const Scalar before = std::exchange(wanted_, name(wanted_ && condition));
   const Scalar result = this->at(array, at);
   wanted_ = before;
@@ -237,28 +258,29 @@ Scalar KernelWriter::accumulate(Reducer reducer, DType type, const std::string& 
   return total;
 }
 
-Scalar KernelWriter::fold(Reducer reducer, DType type, int64_t length, const Body& body) {
+Scalar KernelWriter::fold(Reducer reducer, DType type, const Size& length, const Body& body) {
   type = computed_as(type);
-  if (folding_ || length <= 1) {
+  if (folding_ && !may_pin_ && !length.constant()) return {"unknown", type};
+  if (folding_ || length.constant().value_or(2) <= 1) {
     Scalar total = neutral(reducer, type);
-    for (int64_t i = 0; i < length; ++i) {
+    for (int64_t i = 0; i < length.pinned(); ++i) {
       const Scalar term = as(body(i), type);
       total = i == 0 ? term : name(call(function_of(reducer), {total, term}));
     }
     return total;
   }
   const std::string step = fresh('k');
-  const bool brief = length <= 16;
+  const bool brief = length.constant() && length.hint() <= 16;
   const std::string loop = fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", step,
-                                       brief ? std::to_string(length) : marked(length));
+                                       brief ? length.text() : marked(length));
   const size_t start = lines_.size();
   const size_t before = unrolled_lines_;
-  const int64_t outer = std::exchange(repeats_, repeats_ * length);
+  const Size outer = std::exchange(repeats_, repeats_ * length);
   Scalar total = accumulate(reducer, type, loop, false,
                             [&] { return Scalars{body(Index::variable(step, length))}; });
   repeats_ = outer;
   // Nested loops that are all unrolled would take minutes to compile.
-  const size_t unrolled = (unrolled_lines_ - before) * length;
+  const size_t unrolled = (unrolled_lines_ - before) * length.hint();
   const bool unrolls = brief && unrolled <= kMostUnrolledLines;
   if (unrolls) unrolled_lines_ = before + unrolled;
   std::string& header = lines_[start + 1];  // after the total's declaration
@@ -266,30 +288,30 @@ Scalar KernelWriter::fold(Reducer reducer, DType type, int64_t length, const Bod
   return total;
 }
 
-std::pair<Index, Scalar> KernelWriter::piece(int64_t number, int64_t pieces) {
-  const Index place =
-      Index::variable("member", group_.members, kByMember) + number * group_.members;
-  if (place.high() < pieces) return {place, Scalar(1, DType::Bool)};
-  return {index(value(place), pieces), name(value(place) < static_cast<double>(pieces))};
+std::pair<Index, Scalar> KernelWriter::piece(int64_t round, const Size& pieces) {
+  const Index place = Index::variable("member", group_.members, kByMember) + round * group_.members;
+  if (surely(place.high() < pieces)) return {place, Scalar(1, DType::Bool)};
+  return {index(value(place), pieces), name(value(place) < number(pieces))};
 }
 
-Scalar KernelWriter::reduce(Reducer reducer, DType type, int64_t length, const Body& body) {
+Scalar KernelWriter::reduce(Reducer reducer, DType type, const Size& length, const Body& body) {
   type = computed_as(type);
   if (folding_ || (group_.members == 1 && !group_.lanes_reduce))
     return fold(reducer, type, length, body);
-  const bool across = group_.lanes_reduce && length % group_.lanes == 0;
-  const int64_t pieces = across ? length / group_.lanes : length;
+  const bool across = group_.lanes_reduce && length.alignment() % group_.lanes == 0;
+  const Size pieces = across ? length / group_.lanes : length;
   const auto step_at = [&](const Index& place) {
     return across ? place * group_.lanes + lane() : place;
   };
-  const int64_t rounds = ceil_div(pieces, group_.members);
+  const int64_t rounds = ceil_div(pieces.high(), group_.members);
   std::string loop;
   const std::string step = fresh('k');
   if (rounds > kMostPieces) {
     loop = fmt::format("UNROLL_BY_4 for (int {0} = member; {0} < {1}; {0} += {2})", step,
                        marked(pieces), group_.members);
   }
-  const int64_t outer = std::exchange(repeats_, repeats_ * (loop.empty() ? 1 : rounds));
+  const Size outer =
+      std::exchange(repeats_, repeats_ * (loop.empty() ? 1 : ceil_div(pieces, group_.members)));
   Scalar total = accumulate(reducer, type, loop, across, [&] {
     if (!loop.empty()) return Scalars{body(step_at(Index::variable(step, pieces, kByMember)))};
     Scalars terms;

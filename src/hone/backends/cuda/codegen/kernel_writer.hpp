@@ -32,8 +32,9 @@ class KernelWriter {
   using Body = std::function<Scalar(const Index&)>;
 
   explicit KernelWriter(const ThreadGroup& group) : group_(group) {}
-  /// Sees through stored arrays, and reduces on the host.
-  static KernelWriter for_folding();
+  /// Sees through stored arrays, and reduces on the host. With `may_pin` it fixes a length or a
+  /// position that varies, where it could not go on else.
+  static KernelWriter for_folding(bool may_pin);
 
   /// The element, loaded if the array is stored.
   Scalar at(const ArrayPtr& array, const Coordinates& at);
@@ -45,10 +46,10 @@ class KernelWriter {
 
   Scalar value(const Index& index);
   /// `position` as an index below `size`. One that lies outside is clamped.
-  Index index(const Scalar& position, int64_t size);
+  Index index(const Scalar& position, const Size& size);
   /// Whether 0 <= index < size.
-  Scalar within(const Index& index, int64_t size);
-  Scalar within(const Coordinates& at, const Shape& shape);
+  Scalar within(const Index& index, const Size& size);
+  Scalar within(const Coordinates& at, const Sizes& shape);
   /// Trips the guard if `condition` holds for an element that is wanted.
   void trip_if(const GuardSite& guard_site, const Scalar& condition);
   /// The lines that come before all others, and declare what trip_if() uses.
@@ -57,16 +58,19 @@ class KernelWriter {
   Scalar name(const Scalar& x);
 
   /// A loop in one thread.
-  Scalar fold(Reducer reducer, DType type, int64_t length, const Body& body);
+  Scalar fold(Reducer reducer, DType type, const Size& length, const Body& body);
   /// A loop that the thread group shares. Only for the rule of an array that has a Reduction.
-  Scalar reduce(Reducer reducer, DType type, int64_t length, const Body& body);
+  Scalar reduce(Reducer reducer, DType type, const Size& length, const Body& body);
 
   Index lane() const { return Index::variable("l", group_.lanes, kByLane); }
-  /// This thread's `number`th piece of a row of `pieces`, clamped, and whether there is one.
-  std::pair<Index, Scalar> piece(int64_t number, int64_t pieces);
+  /// This thread's `round`th piece of a row of `pieces`, clamped, and whether there is one.
+  std::pair<Index, Scalar> piece(int64_t round, const Size& pieces);
   void line(const std::string& text);
   /// Declares a lambda, which returns the text that `body` gives.
   void lambda(const std::string& name, const std::string& parameters,
+              const std::function<std::string()>& body);
+  /// The same for a lambda that handles `lanes` elements at once.
+  void lambda(const std::string& name, const std::string& parameters, int64_t lanes,
               const std::function<std::string()>& body);
   /// The name of the pointer to a stored array.
   std::string pointer(const ArrayPtr& array);
@@ -74,7 +78,7 @@ class KernelWriter {
   const std::vector<std::string>& lines() const { return lines_; }
   const Arrays& reads() const { return reads_; }
   /// About how much of those `threads` threads read, with no element counted twice.
-  double bytes_read(int64_t threads) const;
+  Size bytes_read(const Size& threads) const;
 
  private:
   Scalar compute(const ArrayPtr& array, const Coordinates& at);
@@ -88,6 +92,7 @@ class KernelWriter {
 
   ThreadGroup group_;
   bool folding_ = false;
+  bool may_pin_ = false;
   Scalar wanted_{1, DType::Bool};
   int loops_ = 0;
   int names_ = 0;
@@ -96,9 +101,9 @@ class KernelWriter {
   std::vector<std::unordered_map<std::string, Scalar>> scopes_{1};
   std::map<const Array*, Scalar> substitutes_;
   Arrays reads_;
-  std::map<size_t, std::string> alarms_;   // by the guard's place, the pointer to the flags
-  int64_t repeats_ = 1;                    // of the current line, in one thread
-  std::map<const Array*, int64_t> loads_;  // elements, by one thread
+  std::map<size_t, std::string> alarms_;  // by the guard's place, the pointer to the flags
+  Size repeats_ = 1;                      // of the current line, in one thread
+  std::map<const Array*, Size> loads_;    // elements, by one thread
 };
 
 }  // namespace hone::compiler

@@ -1,25 +1,24 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
-#include <set>
 #include <utility>
 
 #include "hone/backends/cuda/exec/engine.hpp"
 #include "hone/backends/cuda/tune/roofline.hpp"
-#include "hone/base/log.hpp"
 
 namespace hone::cuda {
 namespace {
 
-// A plan at certain addresses.
-struct Binding {
+using Role = compiler::Buffer::Role;
+
+// A plan as this context last bound it.
+struct Bound {
   std::shared_ptr<const Plan> plan;
-  std::vector<void*> addresses;
-  Stream::Replay replay;
-  /// The graph is recorded when this is a power of two. It starts at 0, to skip the first run, if
-  /// only the addresses are new: a caller may bring new ones for every run.
-  size_t launches = 0;
+  Placement placement;
+  StepGraph graph;
+  bool is_tuned = false;
+  /// False while an update is under way, and if one has failed.
+  bool is_current = true;
 };
 
 class CudaContext final : public Context {
@@ -27,7 +26,23 @@ class CudaContext final : public Context {
   CudaContext(const CudaEngine& engine, const ContextOptions& options)
       : Context(engine.shared_from_this(), options),
         owner_(engine),
-        arena_(engine.device().allocate(engine.info().context_memory.value_or(0))) {}
+        arena_(engine.device().allocate(engine.info().context_memory.value_or(0))) {
+    // Every graph is built now, so that runs only update them. The arena stands in for the caller's
+    // memory.
+    engine.device().activate();
+    const auto stream = engine.device().create_stream();
+    for (const auto& plan : engine.plans_of(options.profile)) {
+      Placement placement = plan->place(
+          plan->program().bucket->hints(), arena_.data(),
+          [&](const compiler::Buffer& buffer, Point&) {
+            return buffer.role == Role::Flags ? flags_for(plan->program()) : arena_.data();
+          });
+      StepGraph graph = plan->graph(placement);
+      if (options.cuda_graph) graph.prepare(native(*stream));
+      bound_.push_back({plan, std::move(placement), std::move(graph), true});
+    }
+    stream->synchronize();
+  }
 
   DeviceTensor output(const std::string& name) const override { return results_.at(name); }
 
@@ -35,34 +50,80 @@ class CudaContext final : public Context {
 
  private:
   std::optional<ShapeMap> plan_outputs(Stream& /*stream*/) override {
-    return owner_.plan_for(input_shapes())->program().output_shapes;
+    const auto [plan, values] = owner_.select(options_.profile, input_shapes());
+    Point point(values);
+    ShapeMap shapes;
+    for (const auto& [name, sizes] : plan->program().output_shapes)
+      shapes[name] = shape_at(sizes, point);
+    return shapes;
+  }
+
+  // It must hold whatever the shapes, or a program would work only at some.
+  bool may_overwrite(const std::string& input, const std::string& output) const override {
+    auto plans = owner_.plans_of(options_.profile);
+    plans.push_back(owner_.select(options_.profile, input_shapes()).plan);
+    return std::ranges::all_of(plans, [&](const auto& plan) {
+      return compiler::may_overwrite(plan->program(), plan->memory(), input, output);
+    });
   }
 
   void rebind(Stream& stream) override {
-    Binding next{owner_.plan_for(input_shapes())};
-    reserve(arena_, next.plan->memory().size, stream);
-    next.addresses = next.plan->addresses(arena_.data(), [&](const compiler::Buffer& buffer) {
-      return locate(buffer, *next.plan, stream);
-    });
-    const auto found = std::ranges::find_if(bindings_, [&](const Binding& old) {
-      return old.plan == next.plan && old.addresses == next.addresses;
-    });
-    if (found != bindings_.end()) return bindings_.splice(bindings_.begin(), bindings_, found);
-    next.launches = std::ranges::count(bindings_, next.plan, &Binding::plan) == 0 ? 1 : 0;
-    bindings_.push_front(std::move(next));
-    if (!remembers_too_much()) return;
-    stream.synchronize();  // it may hold the last copy of a plan that is still running
-    while (bindings_.size() > 1 && remembers_too_much()) bindings_.pop_back();
+    const Selection selection = owner_.select(options_.profile, input_shapes());
+    const Plan& plan = *selection.plan;
+    Point point(selection.values);
+    reserve(arena_, plan.arena_bytes(point), stream);
+    Placement placement =
+        plan.place(std::move(point), arena_.data(), [&](const compiler::Buffer& buffer, Point& at) {
+          return locate(buffer, plan, at, stream);
+        });
+
+    const auto found = std::ranges::find(bound_, selection.plan, &Bound::plan);
+    if (found == bound_.end()) {
+      StepGraph graph = plan.graph(placement);
+      bound_.push_front({selection.plan, std::move(placement), std::move(graph)});
+      per_shape_is_stale_ = true;
+      forget_untuned_plans(stream);
+      return;
+    }
+    // Another plan's run has written over the arena.
+    per_shape_is_stale_ |= found != bound_.begin();
+    bound_.splice(bound_.begin(), bound_, found);
+    update(bound_.front(), std::move(placement));
   }
 
-  bool remembers_too_much() const {
-    std::set<const Plan*> plans;
-    size_t bytes = 0;
-    for (const Binding& binding : bindings_) {
-      if (plans.insert(binding.plan.get()).second && !owner_.is_tuned(*binding.plan))
-        bytes += binding.plan->own_bytes();
+  // At the same shape, only steps with a new address are bound again.
+  void update(Bound& bound, Placement next) {
+    const Placement last = std::exchange(bound.placement, std::move(next));
+    Placement& placement = bound.placement;
+    const bool all = !std::exchange(bound.is_current, false) || last.arena != placement.arena ||
+                     last.point.dimensions() != placement.point.dimensions();
+    per_shape_is_stale_ |= all;
+    const auto has_moved = [&](size_t buffer) {
+      return last.buffers[buffer] != placement.buffers[buffer];
+    };
+    const std::vector<Step>& steps = bound.plan->program().steps;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (all || std::ranges::any_of(steps[i].reads, has_moved) ||
+          std::ranges::any_of(steps[i].written(), has_moved))
+        bound.graph.update(i, bound.plan->bind(i, placement));
     }
-    return bindings_.size() > CudaEngine::kRemembered || bytes > CudaEngine::kRememberedBytes;
+    bound.is_current = true;
+  }
+
+  void forget_untuned_plans(Stream& stream) {
+    size_t count = 0;
+    size_t bytes = 0;
+    for (auto bound = bound_.begin(); bound != bound_.end();) {
+      count += bound->is_tuned ? 0 : 1;
+      bytes += bound->is_tuned ? 0 : bound->plan->own_bytes();
+      if (bound->is_tuned || count == 1 ||
+          (count <= CudaEngine::kRemembered && bytes <= CudaEngine::kRememberedBytes)) {
+        ++bound;
+        continue;
+      }
+      stream.synchronize();  // it may hold the last copy of a plan that is still running
+      bound = bound_.erase(bound);
+    }
   }
 
   // In pinned memory, which kernels can write and the host can read without a copy.
@@ -77,7 +138,7 @@ class CudaContext final : public Context {
 
   bool kernels_check(const Guard& guard) const override {
     return !guard.is_on_output() ||
-           bindings_.front().plan->program().guarded_outputs.contains(guard.tensor);
+           bound_.front().plan->program().guarded_outputs.contains(guard.tensor);
   }
 
   Guards take_tripped() override {
@@ -87,70 +148,76 @@ class CudaContext final : public Context {
       if (flag == 0) continue;
       flag = 0;
       tripped.push_back(kernel_guards_[i]);
+      per_shape_is_stale_ = true;  // if one of those steps tripped it, it must in the next run too
     }
     return tripped;
   }
 
-  // Grows by half at least, as each move spoils the recorded graphs.
+  // It at least doubles, as growing waits for the GPU. Where that much is not to be had, it takes
+  // what it needs.
   void reserve(Buffer& memory, size_t size, Stream& stream) {
     if (memory.memory && memory.size >= size) return;
     stream.synchronize();
-    if (&memory == &arena_) bindings_.clear();
-    memory = owner_.device().allocate(std::max(size, memory.size + memory.size / 2));
+    const size_t doubled = 2 * std::exchange(memory, {}).size;
+    per_shape_is_stale_ = true;
+    try {
+      memory = owner_.device().allocate(std::max(size, doubled));
+    } catch (const Error&) {
+      memory = owner_.device().allocate(size);
+    }
   }
 
-  void* locate(const compiler::Buffer& buffer, const Plan& plan, Stream& stream) {
-    if (buffer.role == compiler::Buffer::Role::Flags) return flags_for(plan.program());
-    const bool is_input = buffer.role == compiler::Buffer::Role::Input;
+  void* locate(const compiler::Buffer& buffer, const Plan& plan, Point& point, Stream& stream) {
+    const auto bytes = static_cast<size_t>(buffer.bytes().at(point));
+    if (buffer.role == Role::Flags) return flags_for(plan.program());
+    const bool is_input = buffer.role == Role::Input;
     void* address = is_input ? const_cast<void*>(inputs_.at(buffer.name).data)
-                             : caller_memory(buffer.name, buffer.bytes());
+                             : caller_memory(buffer.name, bytes);
     if (reinterpret_cast<uintptr_t>(address) % 16 != 0)
       throw bad_input(fmt::format("the memory of '{}' is not aligned", buffer.name),
                       "align it to 16 bytes");
     if (is_input) return address;
     if (address == nullptr) {
-      reserve(own_outputs_[buffer.name], buffer.bytes(), stream);
-      address = own_outputs_[buffer.name].data();
+      Buffer& own = own_outputs_[buffer.name];
+      check_overlap(buffer.name, own.data(), own.size);  // the caller may have fed it back
+      reserve(own, std::max(bytes, owner_.output_reserve(buffer.name)), stream);
+      address = own.data();
     }
-    results_[buffer.name] = {plan.program().output_shapes.at(buffer.name), address};
+    results_[buffer.name] = {shape_at(plan.program().output_shapes.at(buffer.name), point),
+                             address};
     return address;
   }
 
-  // The first run does not wait for its graph, which is recorded while the GPU is busy with it.
   void launch(Stream& stream) override {
-    Binding& binding = bindings_.front();
-    if (binding.replay) return binding.replay(stream);
-    binding.plan->enqueue(stream, binding.addresses, arena_.data());
-    // Another thread can spoil the recording, but not the run. Later runs try again, ever rarer.
-    if (!options_.cuda_graph || !std::has_single_bit(binding.launches++)) return;
-    try {
-      binding.replay = binding.plan->record(stream, binding.addresses, arena_.data(), /*tries=*/1);
-    } catch (const Error& error) {
-      log_warning("the engine runs without a CUDA graph for now: {}", error.summary());
+    Bound& bound = bound_.front();
+    if (per_shape_is_stale_) bound.plan->enqueue_per_shape(bound.placement, native(stream));
+    per_shape_is_stale_ = false;
+    if (options_.cuda_graph) {
+      bound.graph.launch(native(stream));
+    } else {
+      bound.graph.launch_one_by_one(native(stream));
     }
   }
 
   // Each step is replayed several times in a graph of its own, which hides the cost of launching.
   std::vector<LayerTime> time_layers(Stream& stream, int runs) override {
-    const Binding& binding = bindings_.front();
+    Bound& bound = bound_.front();
+    Point& point = bound.placement.point;
     const auto timer = stream.create_timer();
     const Roofline& roofline = owner_.resources().roofline();
     std::vector<LayerTime> times;
-    for (size_t step = 0; step < binding.plan->methods().size(); ++step) {
-      const Stream::Replay replay = record(stream, [&] {
-        for (int i = 0; i < runs; ++i)
-          binding.plan->enqueue_step(step, stream, binding.addresses, arena_.data());
-      });
-      replay(stream);
+    for (const Step& step : bound.plan->program().steps) {
+      StepGraph repeated(std::vector(runs, bound.plan->bind(times.size(), bound.placement)));
+      repeated.launch(native(stream));
       timer->start();
-      replay(stream);
+      repeated.launch(native(stream));
       timer->stop();
-      const Step& work = binding.plan->program().steps[step];
-      times.push_back({work.name, timer->milliseconds(), runs * roofline.time_to_move(work.bytes),
-                       runs * roofline.time_to_multiply(work.flops, work.type)});
+      times.push_back({step.name, timer->milliseconds(),
+                       runs * roofline.time_to_move(step.bytes.at(point)),
+                       runs * roofline.time_to_multiply(step.flops.at(point), step.type)});
     }
     // A step that adds to its result in place has now done so many times.
-    binding.plan->enqueue(stream, binding.addresses, arena_.data());
+    launch(stream);
     stream.synchronize();
     return times;
   }
@@ -161,7 +228,8 @@ class CudaContext final : public Context {
   Buffer kernel_flags_;
   std::map<std::string, Buffer> own_outputs_;
   std::map<std::string, DeviceTensor> results_;
-  std::list<Binding> bindings_;  // the current one first
+  std::list<Bound> bound_;  // the latest first
+  bool per_shape_is_stale_ = true;
 };
 
 }  // namespace

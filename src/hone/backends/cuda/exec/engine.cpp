@@ -2,12 +2,19 @@
 
 #include <algorithm>
 
-#include "hone/backends/cuda/lower/shapes.hpp"
+#include <fmt/ranges.h>
+#include "hone/backends/cuda/buckets/tuned_shapes.hpp"
+#include "hone/backends/cuda/ir/print.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/backends/cuda/tune/slow_layers.hpp"
 #include "hone/backends/cuda/tune/tuning.hpp"
+#include "hone/base/counters.hpp"
+#include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
+#include "hone/base/os/file.hpp"
 #include "hone/base/parallel.hpp"
 #include "hone/base/precision.hpp"
+#include "hone/base/progress.hpp"
 
 namespace hone::cuda {
 namespace {
@@ -15,12 +22,15 @@ namespace {
 constexpr int kDefaultEffort = 2;
 constexpr uint64_t kDefaultWorkspace = uint64_t{32} << 20;
 
-// The kernel that Method::at_once() is likely to take, if any.
-const Kernel* likely_kernel(const Step& step) {
-  if (step.custom) return nullptr;
-  if (!step.candidates.empty()) return step.candidates.data();
-  if (!step.call || step.call->is_depthwise()) return &step.kernel;
-  return step.finish ? &*step.finish : nullptr;
+// A context sets memory aside for the largest shapes if that is at most this part of the GPU's.
+constexpr uint64_t kReserveShare = 32;
+
+Program dumped(Program program) {
+  if (const auto folder = environment("HONE_DUMP_KERNELS")) {
+    const std::string text = print(program);
+    write_file(Path(*folder) / ("program-" + hash_bytes(text).substr(0, 8) + ".txt"), text);
+  }
+  return program;
 }
 
 }  // namespace
@@ -39,43 +49,108 @@ CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
            prepared_.approximations};
 }
 
-size_t CudaEngine::tune() {
-  device().activate();
+// Fills in, for each profile, the 8-bit layers that are faster in floats at its opt shapes.
+size_t CudaEngine::tune_single_shapes(std::vector<std::set<std::string>>& in_floats) {
   const std::vector<ShapeMap> shapes = compiler::tuned_shapes(info_.profiles);
   std::vector<Program> programs(shapes.size());
   parallel_for(shapes.size(), [&](size_t i) {
-    programs[i] = compiler::lower(prepared_.model, shapes[i], false, resources_.target);
+    programs[i] = dumped(compiler::compile(prepared_.model, shapes[i], resources_.target));
   });
-  std::vector<std::shared_ptr<Plan>> plans;
-  for (size_t i = 0; i < shapes.size(); ++i) {
-    plans.push_back(tuned_[shapes[i]] =
-                        resources_.search.effort == 0
-                            ? untuned_plan(resources_, std::move(programs[i]))
-                            : std::make_shared<Plan>(resources_, std::move(programs[i])));
-  }
-  size_t tuned = resources_.search.effort == 0 ? 0 : cuda::tune(resources_, plans);
+  std::vector<Tunable> plans;
+  for (size_t i = 0; i < shapes.size(); ++i)
+    plans.push_back(
+        {(tuned_[shapes[i]] = std::make_shared<Plan>(resources_, std::move(programs[i]))).get()});
+  size_t tuned = cuda::tune(resources_, plans);
+
   for (auto& entry : tuned_) {
-    const auto replan = [&](const std::set<std::string>& in_floats) {
+    if (resources_.search.effort == 0) break;
+    const auto replan = [&](const std::set<std::string>& origins) {
       compiler::Target target = resources_.target;
-      target.in_floats = in_floats;
-      auto next = std::make_shared<Plan>(
-          resources_, compiler::lower(prepared_.model, entry.first, false, target));
-      tuned += cuda::tune(resources_, {next});
+      target.in_floats = origins;
+      auto next = std::make_shared<Plan>(resources_,
+                                         compiler::compile(prepared_.model, entry.first, target));
+      tuned += cuda::tune(resources_, {{next.get()}});
       return next;
     };
-    std::shared_ptr<Plan>& plan = entry.second;
-    if (resources_.search.effort > 0) plan = run_slow_layers_in_floats(resources_, plan, replan);
-    info_.context_memory =
-        std::max<uint64_t>(info_.context_memory.value_or(0), plan->memory().size);
-    log_debug("{} steps in {} bytes, of which at most {} are in use at once",
-              plan->methods().size(), plan->memory().size, plan->memory().peak);
+    const std::set<std::string> slow = find_slow_layers(resources_, *entry.second, replan);
+    if (!slow.empty()) entry.second = replan(slow);
+    for (size_t i = 0; i < info_.profiles.size(); ++i) {
+      if (shapes_at(info_.profiles[i], &ShapeRange::opt) == entry.first) in_floats[i] = slow;
+    }
   }
   return tuned;
 }
 
-void CudaEngine::report_contractions_in_floats() const {
+size_t CudaEngine::tune_buckets(const std::vector<std::set<std::string>>& in_floats) {
+  const Stopwatch clock;
+  for (size_t i = 0; i < info_.profiles.size(); ++i) {
+    compiler::Target target = resources_.target;
+    target.in_floats = in_floats[i];
+    buckets_.push_back({compiler::cover(prepared_.model, info_.profiles[i], target)});
+  }
+  std::vector<Tunable> plans;
+  for (auto& [cover, own] : buckets_) {
+    for (compiler::Cover::Part& part : cover.parts) {
+      log_debug("a program for {}", fmt::join(part.program.bucket->conditions(), ", "));
+      own.push_back(std::make_shared<Plan>(resources_, dumped(std::move(part.program))));
+      plans.push_back({own.back().get(), part.samples});
+    }
+  }
+  log_debug("the {} programs of the buckets took {:.1f} s", plans.size(), clock.seconds());
+  return cuda::tune(resources_, plans);
+}
+
+// Growing memory within a run would stall it.
+void CudaEngine::set_reserves() {
+  size_t arena = 0;
+  std::map<std::string, size_t> outputs;
+  const auto add = [&](const Plan& plan, Point point) {
+    arena = std::max(arena, plan.arena_bytes(point));
+    for (const compiler::Buffer& buffer : plan.program().buffers) {
+      if (buffer.role == compiler::Buffer::Role::Output)
+        outputs[buffer.name] = std::max<size_t>(outputs[buffer.name], buffer.bytes().at(point));
+    }
+  };
+  for (const auto& [shapes, plan] : tuned_) add(*plan, {});
+  info_.context_memory = arena;
+  for (const auto& [cover, plans] : buckets_) {
+    for (size_t i = 0; i < plans.size(); ++i) {
+      for (const Shape& sample : cover.parts[i].samples) add(*plans[i], Point(sample));
+    }
+  }
+  const uint64_t affordable = device().info().total_memory / kReserveShare;
+  if (arena <= affordable) info_.context_memory = arena;
+  size_t sum = 0;
+  for (const auto& [name, bytes] : outputs) sum += bytes;
+  output_reserves_ = sum <= affordable ? outputs : decltype(outputs)();
+}
+
+size_t CudaEngine::tune() {
+  device().activate();
+  std::vector<std::set<std::string>> in_floats(info_.profiles.size());
+  size_t tuned = tune_single_shapes(in_floats);
+  tuned += tune_buckets(in_floats);
+  set_reserves();
+  return tuned;
+}
+
+void CudaEngine::drop_plans() {
+  tuned_.clear();
+  buckets_.clear();
+}
+
+void CudaEngine::report_shortfalls() const {
   if (info_.profiles.empty()) return;
-  const auto plan = plan_for(shapes_at(info_.profiles[0], &ShapeRange::opt));
+  for (const Buckets& buckets : buckets_) {
+    if (const auto& gap = buckets.cover.gap) {
+      log_warning(
+          "the model's form changes with its shapes too often to compile for all, so the first run "
+          "at some, such as {}, "
+          "waits for the compiler; a narrower range may avoid that",
+          shapes_text(*gap));
+    }
+  }
+  const auto plan = select(0, shapes_at(info_.profiles[0], &ShapeRange::opt)).plan;
   if (const auto names = compiler::contractions_in_floats(prepared_.model, plan->program());
       !names.empty())
     log_warning(
@@ -85,31 +160,35 @@ void CudaEngine::report_contractions_in_floats() const {
         names.size(), names[0]);
 }
 
-void CudaEngine::compile_generic_kernels() {
-  const std::vector<ShapeMap> shapes = compiler::sample_shapes(info_.profiles);
-  std::map<std::string, Kernel> kernels;
-  parallel_for(shapes.size(), [&](size_t i) {
-    try {
-      const Program program = compiler::lower(prepared_.model, shapes[i], true, resources_.target);
-      const std::scoped_lock lock(mutex_);
-      for (const auto* steps : {&program.preparation, &program.steps}) {
-        for (const Step& step : *steps) {
-          if (const Kernel* kernel = likely_kernel(step)) kernels.emplace(kernel->source, *kernel);
-        }
-      }
-    } catch (const Error& error) {
-      // A model need not take every size between two that it does take.
-      if (error.code() != ErrorCode::BadInput) throw;
+Selection CudaEngine::select(size_t profile, const ShapeMap& shapes) const {
+  if (const auto found = tuned_.find(shapes); found != tuned_.end()) return {found->second};
+  if (const auto values =
+          buckets_.empty() ? std::nullopt : buckets_[profile].cover.values_of(shapes)) {
+    Point point(*values);
+    for (const auto& plan : buckets_[profile].plans) {
+      if (plan->program().bucket->holds(point)) return {plan, *values};
     }
-  });
-  std::vector<const Kernel*> distinct;
-  for (const auto& [source, kernel] : kernels) distinct.push_back(&kernel);
-  log_debug("{} generic kernels serve {} sample shapes", distinct.size(), shapes.size());
-  parallel_for(distinct.size(), [&](size_t i) { resources_.kernels.compile(*distinct[i]); });
+  }
+  return {untuned_plan_for(shapes)};
 }
 
-std::shared_ptr<const Plan> CudaEngine::plan_for(const ShapeMap& shapes) const {
-  if (const auto found = tuned_.find(shapes); found != tuned_.end()) return found->second;
+std::vector<std::shared_ptr<const Plan>> CudaEngine::plans_of(size_t profile) const {
+  if (buckets_.empty()) return {};
+  std::vector<std::shared_ptr<const Plan>> plans(buckets_[profile].plans.begin(),
+                                                 buckets_[profile].plans.end());
+  for (const auto& [shapes, plan] : tuned_) {
+    if (holds(info_.profiles[profile], shapes)) plans.push_back(plan);
+  }
+  return plans;
+}
+
+size_t CudaEngine::output_reserve(const std::string& name) const {
+  const auto found = output_reserves_.find(name);
+  return found != output_reserves_.end() ? found->second : 0;
+}
+
+// Shapes that the model does not take come here too, and get the compiler's error.
+std::shared_ptr<const Plan> CudaEngine::untuned_plan_for(const ShapeMap& shapes) const {
   {
     const std::scoped_lock lock(mutex_);
     const auto found = std::ranges::find(recent_, shapes, &decltype(recent_)::value_type::first);
@@ -118,8 +197,12 @@ std::shared_ptr<const Plan> CudaEngine::plan_for(const ShapeMap& shapes) const {
       return found->second;
     }
   }
+  compiler::Target target = resources_.target;
+  target.generic = true;
+  // Only an engine that was never tuned, and so serves a build's own trials, may capture a stream.
   std::shared_ptr<const Plan> plan =
-      untuned_plan(resources_, compiler::lower(prepared_.model, shapes, true, resources_.target));
+      untuned_plan(resources_, compiler::compile(prepared_.model, shapes, target), tuned_.empty());
+  if (!tuned_.empty()) add_to_counter(Counter::ProgramsCompiledInRuns);
   const std::scoped_lock lock(mutex_);
   recent_.emplace_front(shapes, plan);
   size_t bytes = 0;
@@ -130,20 +213,16 @@ std::shared_ptr<const Plan> CudaEngine::plan_for(const ShapeMap& shapes) const {
   return plan;
 }
 
-bool CudaEngine::is_tuned(const Plan& plan) const {
-  return std::ranges::any_of(tuned_,
-                             [&](const auto& entry) { return entry.second.get() == &plan; });
-}
-
 std::vector<Layer> CudaEngine::layers() const {
   std::vector<Layer> layers;
   if (info_.profiles.empty()) return layers;
-  const auto plan = plan_for(shapes_at(info_.profiles[0], &ShapeRange::opt));
-  for (size_t i = 0; i < plan->methods().size(); ++i) {
+  const auto plan = select(0, shapes_at(info_.profiles[0], &ShapeRange::opt)).plan;
+  Point point;
+  for (size_t i = 0; i < plan->program().steps.size(); ++i) {
     const Step& step = plan->program().steps[i];
-    layers.push_back({step.name,
-                      is_tunable(step) ? step.kind + ": " + plan->methods()[i].label() : step.kind,
-                      precision_name(step.type)});
+    layers.push_back(
+        {step.name, step.problem ? step.kind + ": " + plan->method_at(i, point).label() : step.kind,
+         precision_name(step.type)});
   }
   return layers;
 }

@@ -2,46 +2,69 @@
 
 #include <list>
 
+#include "hone/backends/cuda/buckets/cover.hpp"
 #include "hone/backends/cuda/exec/plan.hpp"
 #include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/runtime/backend.hpp"
 
 namespace hone::cuda {
 
+/// A plan, and the values that its dimensions have for certain shapes.
+struct Selection {
+  std::shared_ptr<const Plan> plan;
+  Shape values;
+};
+
 class CudaEngine final : public Engine {
  public:
-  /// It can run at once, on untuned plans.
+  /// It can run at once, by compiling an untuned plan for each shape that it meets.
   CudaEngine(const Model& model, const BuildOptions& options,
              const std::shared_ptr<Device>& device);
 
   EngineResources& resources() const { return resources_; }
-  /// Makes the plans of the profiles' tuned shapes, and returns how many layers had to be
-  /// autotuned.
+  /// Makes plans for all shapes of the profiles, and returns how many problems had to be autotuned.
   size_t tune();
-  void drop_plans() { tuned_.clear(); }
-  /// Says which quantised contractions do not run in 8 bits at the opt shape.
-  void report_contractions_in_floats() const;
-  /// Puts the generic kernels that other shapes need into the tuning cache.
-  void compile_generic_kernels();
-
-  std::shared_ptr<const Plan> plan_for(const ShapeMap& shapes) const;
-  bool is_tuned(const Plan& plan) const;
+  void drop_plans();
+  /// Says which quantised contractions do not run in 8 bits at the opt shape, and which shapes a
+  /// run would have to compile for.
+  void report_shortfalls() const;
   /// Notes that it has chosen kernels which the engine's check has not seen.
   void mark_retuned() { info_.retuned = true; }
+
+  Selection select(size_t profile, const ShapeMap& shapes) const;
+  /// Those that tune() has made for the profile.
+  std::vector<std::shared_ptr<const Plan>> plans_of(size_t profile) const;
+  /// The bytes of the largest form of an output, if a context can afford to set those aside; else
+  /// 0.
+  size_t output_reserve(const std::string& name) const;
 
   std::vector<Layer> layers() const override;
   const Model* graph() const override { return &model_; }
   std::unique_ptr<Context> create_context(const ContextOptions& options) const override;
 
-  /// How many untuned plans an engine keeps, and how many graphs a context.
+  /// How many untuned plans an engine keeps, and a context the graphs of.
   static constexpr size_t kRemembered = 256;
   /// And how much memory those plans may have to themselves.
   static constexpr size_t kRememberedBytes = size_t{256} << 20;
 
  private:
+  /// The plans of a profile's buckets. The cover keeps their samples, and they its programs.
+  struct Buckets {
+    compiler::Cover cover;
+    std::vector<std::shared_ptr<Plan>> plans;
+  };
+
+  size_t tune_single_shapes(std::vector<std::set<std::string>>& in_floats);
+  size_t tune_buckets(const std::vector<std::set<std::string>>& in_floats);
+  void set_reserves();
+  std::shared_ptr<const Plan> untuned_plan_for(const ShapeMap& shapes) const;
+
   mutable EngineResources resources_;
   Model model_;
   compiler::Prepared prepared_;
   std::map<ShapeMap, std::shared_ptr<Plan>> tuned_;
+  std::vector<Buckets> buckets_;  // by profile
+  std::map<std::string, size_t> output_reserves_;
   mutable std::mutex mutex_;
   mutable std::list<std::pair<ShapeMap, std::shared_ptr<const Plan>>> recent_;  // the latest first
 };

@@ -29,40 +29,45 @@ Function::Function(const std::string& cubin, const std::string& name, int device
   check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
         "loading a kernel");
   library_.reset(library, cudaLibraryUnload);
-  check(cudaLibraryGetKernel(&kernel_, library, name.c_str()), "loading a kernel");
+  cudaKernel_t kernel = nullptr;
+  check(cudaLibraryGetKernel(&kernel, library, name.c_str()), "loading a kernel");
   cudaFuncAttributes attributes{};
   int most = 0;
-  check(cudaFuncGetAttributes(&attributes, kernel_), "loading a kernel");
+  check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
   check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
         "describing the GPU");
   check(
-      cudaKernelSetAttributeForDevice(kernel_, cudaFuncAttributeMaxDynamicSharedMemorySize,
+      cudaKernelSetAttributeForDevice(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                       most - static_cast<int>(attributes.sharedSizeBytes), device),
       "allowing a kernel its shared memory");
+  check(HONE_DRIVER(cuKernelGetFunction)(&entry_.function, kernel), "loading a kernel");
 }
 
-void Function::launch(const Kernel& kernel, const Launch& launch) const {
-  std::string arguments;
+KernelLaunch Function::bind(const Kernel& kernel, const Binding& binding) const {
+  Point& point = binding.point;
+  const int64_t blocks = kernel.blocks.at(point);
+  if (blocks > INT32_MAX)
+    throw bad_input("the shapes are too large for one kernel", "use a smaller batch");
+  KernelLaunch launch{.entry = &entry_,
+                      .grid = {static_cast<unsigned>(blocks), 1, 1},
+                      .block = {static_cast<unsigned>(kernel.threads), 1, 1},
+                      .shared_bytes = static_cast<unsigned>(kernel.shared_bytes.at(point)),
+                      .dependent = binding.dependent_launch};
   for (const compiler::TensorMap& map : kernel.maps)
-    arguments += encode(map, launch.buffers[kernel.buffers[map.read]]);
-  arguments += kernel.arguments(launch.buffers, launch.ahead);
-  arguments.resize(round_up(arguments.size(), 64));  // as a struct with maps is
-  void* address = arguments.data();
-  cudaLaunchAttribute dependent_launch{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  dependent_launch.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(kernel.blocks), dim3(kernel.threads),
-                                  kernel.shared_bytes, launch.stream,
-                                  &dependent_launch,   launch.dependent_launch ? 1U : 0U};
-  check(cudaLaunchKernelExC(&config, kernel_, &address), "launching a kernel");
+    launch.arguments += encode(map, point, binding.buffers[kernel.buffers[map.read]]);
+  launch.arguments += kernel.arguments(binding.buffers, point, binding.ahead);
+  launch.arguments.resize(round_up(launch.arguments.size(), 64));  // as a struct with maps is
+  return launch;
 }
 
-std::string Kernels::compile(const Kernel& kernel) const {
+std::string Kernels::compile(const Kernel& kernel) {
   const std::string key = key_of(kernel);
   if (const auto folder = environment("HONE_DUMP_KERNELS"))
     write_file(Path(*folder) / (key.substr(key.size() - 8) + ".cu"), kernel.source);
   return tuning_cache_.find_or_make(key, [&] {
     log_debug("compiling a {} kernel", kernel.label);
     add_to_counter(Counter::KernelsCompiled);
+    ++compiled_;
     return compile_kernel(kernel, device_.info().compute_capability);
   });
 }
@@ -77,6 +82,7 @@ std::shared_ptr<const Function> Kernels::load(const Kernel& kernel) {
   auto function =
       std::make_shared<const Function>(compile(kernel), kernel.name, device_.info().index);
   const std::scoped_lock lock(mutex_);
+  if (auto sooner = loaded_[key].lock()) return sooner;  // another thread's
   loaded_[key] = function;
   return function;
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include <atomic>
 #include "hone/backends/cuda/exec/launch.hpp"
 #include "hone/backends/cuda/tuning_cache.hpp"
 #include "hone/runtime/device.hpp"
@@ -14,11 +15,11 @@ namespace hone::cuda {
 class Function {
  public:
   Function(const std::string& cubin, const std::string& name, int device);
-  void launch(const Kernel& kernel, const Launch& launch) const;
+  KernelLaunch bind(const Kernel& kernel, const Binding& binding) const;
 
  private:
   std::shared_ptr<CUlib_st> library_;
-  cudaKernel_t kernel_ = nullptr;
+  EntryPoint entry_;
 };
 
 /// Compiles kernels, or takes them from the tuning cache. Safe to use from several threads.
@@ -27,14 +28,18 @@ class Kernels {
   Kernels(const Device& device, compiler::TuningCache& tuning_cache)
       : device_(device), tuning_cache_(tuning_cache) {}
 
-  /// Puts the machine code into the tuning cache, and returns it.
-  std::string compile(const Kernel& kernel) const;
+  const Device& device() const { return device_; }
+  /// How many were not in the tuning cache.
+  size_t compiled() const { return compiled_; }
   /// Stays loaded for as long as someone holds it.
   std::shared_ptr<const Function> load(const Kernel& kernel);
 
  private:
+  std::string compile(const Kernel& kernel);
+
   const Device& device_;
   compiler::TuningCache& tuning_cache_;
+  std::atomic<size_t> compiled_ = 0;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const Function>> loaded_;
 };

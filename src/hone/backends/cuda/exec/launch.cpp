@@ -1,31 +1,36 @@
 #include "hone/backends/cuda/exec/launch.hpp"
 
-#include <chrono>
-#include <thread>
+#include "hone/backends/cuda/exec/nvtx.hpp"
 
 namespace hone::cuda {
 
-Stream::Replay record(Stream& stream, const std::function<void()>& work, int tries) {
-  for (std::chrono::milliseconds pause(1);; pause *= 2) {
-    std::exception_ptr thrown;
-    Stream::Replay replay = stream.capture([&] {
-      try {
-        work();
-      } catch (...) {
-        thrown = std::current_exception();
-      }
-      return !thrown;
-    });
-    if (replay) return replay;
-    if (--tries > 0) {
-      std::this_thread::sleep_for(pause);
-    } else if (thrown) {
-      std::rethrow_exception(thrown);
-    } else {
-      throw failure("CUDA cannot record the engine as a graph",
-                    "keep other threads from waiting for the whole GPU meanwhile");
-    }
+CUDA_KERNEL_NODE_PARAMS KernelLaunch::node(std::vector<void*>& pointers) const {
+  pointers.clear();
+  for (const size_t offset : entry->offsets)
+    pointers.push_back(const_cast<char*>(arguments.data()) + offset);
+  return {entry->function, grid[0],  grid[1],      grid[2],        block[0],
+          block[1],        block[2], shared_bytes, pointers.data()};
+}
+
+void KernelLaunch::run(cudaStream_t stream) const {
+  std::vector<CUlaunchAttribute> attributes = entry->attributes;
+  if (dependent) {
+    attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
+    attributes.back().value.programmaticStreamSerializationAllowed = 1;
   }
+  const CUlaunchConfig config{
+      grid[0],  grid[1],      grid[2], block[0],          block[1],
+      block[2], shared_bytes, stream,  attributes.data(), static_cast<unsigned>(attributes.size())};
+  std::vector<void*> pointers;
+  check(
+      HONE_DRIVER(cuLaunchKernelEx)(&config, entry->function, node(pointers).kernelParams, nullptr),
+      "launching a kernel");
+}
+
+void BoundStep::run(cudaStream_t stream) const {
+  const NvtxRange range(*name);
+  if (plugin) plugin(stream);
+  for (const KernelLaunch& launch : launches) launch.run(stream);
 }
 
 }  // namespace hone::cuda

@@ -1,79 +1,71 @@
 #pragma once
 
-// What all ways of doing a step have in common.
+// A kernel launch as plain data. Hone's kernels and the libraries' alike come down to these, which
+// go to a stream or become the nodes of a CUDA graph.
 
-#include <functional>
-#include <span>
-#include <string>
+#include <array>
 
 #include "hone/backends/cuda/ir/program.hpp"
-#include "hone/backends/gpu/check.hpp"
+#include "hone/backends/cuda/libraries/driver.hpp"
 #include "hone/runtime/device.hpp"
 
 namespace hone::cuda {
 
-using compiler::Call;
 using compiler::Kernel;
-using compiler::Operand;
+using compiler::Point;
 using compiler::Program;
 using compiler::Step;
-
-using hone::check;
 
 inline cudaStream_t native(const Stream& stream) {
   return static_cast<cudaStream_t>(stream.handle());
 }
 
-/// A recording is spoilt if any thread, even a library's, waits for the whole GPU meanwhile.
-constexpr int kRecordingTries = 8;
-/// As Stream::capture, for work that throws. Throws once all tries have failed.
-Stream::Replay record(Stream& stream, const std::function<void()>& work,
-                      int tries = kRecordingTries);
+/// What stays the same from one launch of a kernel to the next.
+struct EntryPoint {
+  CUfunction function = nullptr;
+  /// Where each parameter starts among the arguments.
+  std::vector<size_t> offsets{0};
+  /// Those that a library sets, such as the shape of a cluster.
+  std::vector<CUlaunchAttribute> attributes;
+};
 
-struct Launch {
-  cudaStream_t stream = nullptr;
+struct KernelLaunch {
+  void run(cudaStream_t stream) const;
+  /// The parameters point into `pointers`, and those into this.
+  CUDA_KERNEL_NODE_PARAMS node(std::vector<void*>& pointers) const;
+  bool operator==(const KernelLaunch&) const = default;
+
+  /// It must outlive the launch.
+  const EntryPoint* entry = nullptr;
+  std::array<unsigned, 3> grid{1, 1, 1}, block{1, 1, 1};
+  unsigned shared_bytes = 0;
+  /// Programmatic dependent launch: it may start while the kernel before it ends. Needs compute
+  /// capability 9.0.
+  bool dependent = false;
+  std::string arguments;
+};
+
+/// A step at one shape and at certain addresses.
+struct BoundStep {
+  void run(cudaStream_t stream) const;
+
+  /// Of its range in Nsight.
+  const std::string* name = nullptr;
+  std::vector<KernelLaunch> launches;
+  /// A plugin launches its own kernels.
+  std::function<void(cudaStream_t)> plugin;
+};
+
+/// What a step is bound to.
+struct Binding {
+  Point& point;
   /// By the program's numbers.
   std::span<void* const> buffers;
   void* workspace = nullptr;
-  /// Programmatic dependent launch: a generated kernel may start while the one before it ends.
-  /// Needs compute capability 9.0.
+  /// For Hone's own kernels: see KernelLaunch::dependent, and the weights of later steps that they
+  /// are to prefetch into L2, which needs the same GPUs.
   bool dependent_launch = false;
-  /// Weights of later steps, for a generated kernel to prefetch into L2. Needs the same.
   std::span<const char> ahead;
-
-  void* address(const Operand& operand) const {
-    return static_cast<char*>(buffers[operand.buffer]) +
-           operand.offset * bit_width(operand.type) / 8;
-  }
-};
-
-/// A library's kernel for all calls with one signature. Safe to run from several threads.
-struct Routine {
-  std::string label;
-  size_t workspace = 0;
-  std::function<void(const Call&, const Launch&)> run;
-  /// The bytes from which its library makes it again.
-  std::function<std::string()> save;
-};
-
-/// Builds a routine, which may compile. Throws Error if the library refuses.
-using RoutineBuilder = std::function<Routine()>;
-
-struct Search {
-  /// 0 takes the library's first choice among the kernels that need no compiling.
-  int effort = 0;
-  bool tf32 = false;
-  size_t workspace = 0;
-};
-
-/// A matrix operand as BLAS sees it.
-struct MatrixLayout {
-  explicit MatrixLayout(const Operand& x)
-      : row_major(x.shape[2] == 1 || x.strides[2] == 1),
-        pitch(std::max(x.strides[row_major ? 1 : 2], x.shape[row_major ? 2 : 1])) {}
-
-  bool row_major;
-  int64_t pitch;
 };
 
 }  // namespace hone::cuda

@@ -13,31 +13,45 @@
 namespace hone::cuda {
 namespace {
 
-constexpr double kLargeFlops = 1e10;
+constexpr int64_t kLargeFlops = 10'000'000'000;
+constexpr std::string_view kGenerated = "generated ";
+
+std::optional<Method> candidate_named(Kernels& kernels, const Step& step, const Shape& rung,
+                                      std::string_view label) {
+  const auto candidates = step.problem.value().candidates(rung);
+  const auto found = std::ranges::find(candidates, label, &compiler::Candidate::label);
+  return found != candidates.end() ? std::optional(Method::generated(kernels, *found))
+                                   : std::nullopt;
+}
 
 }  // namespace
 
 Method::Method(Kernels& kernels, const Step& step, Route route, bool bare, Routine routine)
     : route_(route),
       label_(routine.label + (bare ? " + pointwise" : "")),
-      routine_(std::move(routine)),
+      library_(std::make_shared<Library>(std::move(routine))),
       function_(bare ? kernels.load(step.finish.value()) : nullptr) {
   if (route == Route::Cudnn && !bare && step.call.value().residual)
     fence_ = kernels.load(fence_kernel());
 }
 
-Method Method::generated(Kernels& kernels, const Step& step, std::optional<size_t> candidate) {
+Method Method::plain(Kernels& kernels, const Step& step) {
   Method method;
-  if (step.custom) {
-    method.route_ = Route::Plugin;
-    method.routine_.workspace = step.custom->workspace;
-    return method;
-  }
-  const Kernel& kernel = candidate ? step.candidates.at(*candidate) : step.kernel;
-  method.route_ = candidate ? Route::Candidate : Route::Kernel;
-  method.candidate_ = candidate.value_or(0);
-  method.label_ = "generated " + kernel.label;
+  method.route_ = step.custom ? Route::Plugin : Route::Kernel;
+  if (step.custom) return method;
+  method.label_ = std::string(kGenerated) + step.kernel.label;
+  method.function_ = kernels.load(step.kernel);
+  return method;
+}
+
+Method Method::generated(Kernels& kernels, const compiler::Candidate& candidate) {
+  Kernel kernel = candidate.emit();
+  Method method;
+  method.route_ = Route::Candidate;
+  method.label_ = std::string(kGenerated) + candidate.label;
   method.function_ = kernels.load(kernel);
+  kernel.source = std::string();  // an engine holds thousands
+  method.kernel_ = std::make_shared<const Kernel>(std::move(kernel));
   return method;
 }
 
@@ -56,7 +70,8 @@ std::vector<std::function<Method()>> Method::from_library(Kernels& kernels, cons
 }
 
 std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, const Step& step,
-                                                            const Search& search) {
+                                                            const Search& search,
+                                                            bool beside_pipeline) {
   std::vector<std::function<Method()>> makers;
   const auto add = [&](Route route, bool bare, int effort) {
     Search narrowed = search;
@@ -66,9 +81,8 @@ std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, co
   };
   // cuDNN compiles for seconds, and seldom beats gemm_sm90.cuh: in 8 bits hardly ever, and in 16
   // mostly where the layer is large.
-  const bool pipelined =
-      !step.candidates.empty() && !step.candidates[0].maps.empty() && search.effort < 3;
-  const bool large = step.flops > kLargeFlops;
+  const bool pipelined = beside_pipeline && search.effort < 3;
+  const bool large = step.flops.hint() > kLargeFlops;
   if (pipelined && step.call && !step.call->is_uniform()) {
     if (search.effort == 2 && large && !step.call->as_matmul()) add(Route::Cudnn, false, 1);
     return makers;
@@ -84,64 +98,95 @@ std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, co
   return makers;
 }
 
-Method Method::at_once(Kernels& kernels, const Step& step, Search search) {
-  if (!step.candidates.empty()) return generated(kernels, step, 0);
-  if (!step.call || step.call->is_depthwise()) return generated(kernels, step);
-  search.effort = 0;
+Method Method::at_once(Kernels& kernels, const Step& step, const Shape& rung,
+                       const std::optional<Search>& search) {
+  const auto candidates =
+      step.problem ? step.problem->candidates(rung) : std::vector<compiler::Candidate>();
+  const bool wants_library = search && step.call && !step.call->is_depthwise() &&
+                             (candidates.empty() || candidates[0].reserve);
   for (const Route route : {Route::Cublas, Route::Cudnn}) {
     for (const bool bare : {false, true}) {
-      for (const auto& make : from_library(kernels, step, search, route, bare)) {
+      if (!wants_library) continue;
+      for (const auto& make :
+           from_library(kernels, step, {0, search->tf32, search->workspace}, route, bare)) {
         try {
-          return make();
+          Method method = make();
+          method.record(kernels, step, /*strict=*/true);
+          return method;
         } catch (const Error& error) {
           log_message(LogLevel::Trace, error.summary());
         }
       }
     }
   }
-  return generated(kernels, step);
+  return candidates.empty() ? plain(kernels, step) : generated(kernels, candidates[0]);
 }
 
 // The route, whether the call is bare, and what the route needs.
 std::string Method::save() const {
-  const bool library = !is_generated();
-  return fmt::format("{}{}{}", static_cast<char>(route_), library && function_ ? 'b' : 'w',
-                     library ? routine_.save() : std::to_string(candidate_));
+  return fmt::format("{}{}{}", static_cast<char>(route_), library_ && function_ ? 'b' : 'w',
+                     library_ ? library_->routine.save() : label_.substr(kGenerated.size()));
 }
 
-Method Method::restore(Kernels& kernels, const Step& step, const Search& search,
-                       const std::string& saved) {
+std::optional<Method> Method::restore(Kernels& kernels, const Step& step, const Shape& rung,
+                                      const Search& search, const std::string& saved) {
   const auto route = static_cast<Route>(saved.at(0));
   const std::string rest = saved.substr(2);
-  if (route == Route::Kernel) return generated(kernels, step);
-  if (route == Route::Candidate) return generated(kernels, step, std::stoul(rest));
+  if (route == Route::Kernel) return plain(kernels, step);
+  if (route == Route::Candidate) return candidate_named(kernels, step, rung, rest);
   const bool bare = saved[1] == 'b';
   const Call call = bare ? step.call.value().bare() : step.call.value();
-  return {kernels, step, route, bare,
-          (route == Route::Cublas ? restore_cublas : restore_cudnn)(call, search, rest)};
+  return Method(kernels, step, route, bare,
+                (route == Route::Cublas ? restore_cublas : restore_cudnn)(call, search, rest));
 }
 
-void Method::run(const Step& step, const Launch& launch) const {
+Method Method::for_step(Kernels& kernels, const Step& step, const Shape& rung) const {
+  if (route_ == Route::Kernel) return plain(kernels, step);
+  if (route_ == Route::Candidate)
+    return candidate_named(kernels, step, rung, label_.substr(kGenerated.size())).value();
+  Method method = *this;
+  if (function_) method.function_ = kernels.load(step.finish.value());
+  return method;
+}
+
+void Method::record(Kernels& kernels, const Step& step, bool strict) const {
+  if (library_ && !library_->recording)
+    library_->recording.emplace(kernels, library_->routine,
+                                function_ ? step.call.value().bare() : step.call.value(), strict);
+}
+
+compiler::Size Method::workspace(const Step& step) const {
+  if (step.custom) return step.custom->workspace;
+  return library_ ? static_cast<int64_t>(library_->routine.workspace) : 0;
+}
+
+BoundStep Method::bind(const Step& step, const Binding& binding) const {
+  BoundStep bound{&step.name};
   if (const auto& work = step.custom) {
-    work->call.launch(work->tensors(work->inputs, launch.buffers),
-                      work->tensors(work->outputs, launch.buffers), launch.workspace,
-                      launch.stream);
-    return;
+    bound.plugin = [&call = work->call,
+                    inputs = work->tensors(work->inputs, binding.point, binding.buffers),
+                    outputs = work->tensors(work->outputs, binding.point, binding.buffers),
+                    workspace = binding.workspace](cudaStream_t stream) {
+      call.launch(inputs, outputs, workspace, stream);
+    };
+  } else if (!library_) {
+    bound.launches = {function_->bind(kernel_ ? *kernel_ : step.kernel, binding)};
+  } else {
+    if (fence_) bound.launches.push_back(fence_->bind(fence_kernel(), {binding.point}));
+    library_->recording.value().bind(function_ ? step.call.value().bare() : step.call.value(),
+                                     binding, bound.launches);
+    if (function_) bound.launches.push_back(function_->bind(step.finish.value(), binding));
   }
-  if (is_generated())
-    return function_->launch(route_ == Route::Candidate ? step.candidates[candidate_] : step.kernel,
-                             launch);
-  if (fence_) fence_->launch(fence_kernel(), {launch.stream});
-  routine_.run(function_ ? step.call->bare() : *step.call, launch);
-  if (function_) function_->launch(*step.finish, launch);
+  return bound;
 }
 
-std::string key_of(const Step& step, const Search& search) {
-  Hasher hasher;
-  hasher.add(step.kernel.source).add(step.call ? step.call->signature() : "");
-  if (step.custom) hasher.add(step.kind).add(std::to_string(step.custom->workspace));
-  for (const Kernel& candidate : step.candidates) hasher.add(candidate.source).add(candidate.label);
-  return hasher.add(fmt::format("{} {} {}", search.effort, search.tf32, search.workspace)).hex();
+std::string key_of(const Step& step, const Shape& rung, const Search& search) {
+  const compiler::Problem& problem = step.problem.value();
+  std::string varying;
+  for (const compiler::Size& extent : problem.extents) varying += extent.constant() ? '=' : '~';
+  return hash_bytes(fmt::format("{} {}{} {} {} {} {}", problem.kind, varying, rung,
+                                step.call ? step.call->signature() : "", search.effort, search.tf32,
+                                search.workspace));
 }
 
 }  // namespace hone::cuda

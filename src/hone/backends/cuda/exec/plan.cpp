@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "hone/backends/cuda/exec/nvtx.hpp"
+#include <cmath>
 #include "hone/backends/cuda/exec/preparation.hpp"
 #include "hone/base/bytes.hpp"
 #include "hone/base/parallel.hpp"
@@ -16,49 +16,51 @@ using Role = compiler::Buffer::Role;
 constexpr size_t kBytesAhead = 6 << 20;
 constexpr size_t kStepsAhead = 4;
 
-void wait_for(cudaStream_t stream, std::vector<cudaGraphNode_t> nodes) {
-  check(cudaStreamUpdateCaptureDependencies(stream, nodes.data(), nullptr, nodes.size(),
-                                            cudaStreamSetCaptureDependencies),
-        "recording a graph");
-}
-
-std::vector<cudaGraphNode_t> last_nodes(cudaStream_t stream) {
-  cudaStreamCaptureStatus status{};
-  const cudaGraphNode_t* nodes = nullptr;
-  const cudaGraphEdgeData* edges = nullptr;
-  size_t count = 0;
-  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
-        "recording a graph");
-  return {nodes, nodes + count};
+// How unlike two rungs are, on a log scale. The empty one stands for any, as a last resort.
+double distance(const Shape& a, const Shape& b) {
+  if (a.size() != b.size()) return 1e9;
+  double sum = 0;
+  for (size_t i = 0; i < a.size(); ++i)
+    sum += std::abs(std::log(static_cast<double>(a[i] + 1) / static_cast<double>(b[i] + 1)));
+  return sum;
 }
 
 }  // namespace
 
-std::vector<Method> methods_for(EngineResources& resources, const std::vector<Step>& steps,
-                                const std::function<Method(const Step&)>& make) {
-  std::map<std::string, size_t> numbers;
-  std::vector<const Step*> distinct;
-  std::vector<size_t> kinds;
+std::vector<Method> methods_at_once(EngineResources& resources, const Program& program,
+                                    const std::vector<Step>& steps, bool libraries) {
+  Point hints = program.bucket->hints();
+  std::vector<Shape> rungs;
+  std::vector<size_t>
+      leaders;  // the first step of the same problem, whose library routine serves all
+  std::map<std::string, size_t> firsts;
   for (const Step& step : steps) {
-    const auto [entry, added] =
-        numbers.try_emplace(key_of(step, resources.search), distinct.size());
-    if (added) distinct.push_back(&step);
-    kinds.push_back(entry->second);
+    const Shape& rung = rungs.emplace_back(step.problem ? step.problem->rung_at(hints) : Shape());
+    const size_t own = leaders.size();
+    leaders.push_back(
+        step.problem ? firsts.try_emplace(key_of(step, rung, resources.search), own).first->second
+                     : own);
   }
-  std::vector<std::optional<Method>> made(distinct.size());
-  parallel_for(distinct.size(), [&](size_t i) {
-    resources.device->activate();
-    made[i] = make(*distinct[i]);
-  });
+  std::vector<std::optional<Method>> made(steps.size());
+  for (const bool leading : {true, false}) {
+    parallel_for(steps.size(), [&](size_t i) {
+      if ((leaders[i] == i) != leading) return;
+      resources.device->activate();
+      made[i] = leading
+                    ? Method::at_once(resources.kernels, steps[i], rungs[i],
+                                      libraries ? std::optional(resources.search) : std::nullopt)
+                    : made[leaders[i]].value().for_step(resources.kernels, steps[i], rungs[i]);
+    });
+  }
   std::vector<Method> methods;
-  for (const size_t kind : kinds) methods.push_back(*made[kind]);
+  for (const std::optional<Method>& method : made) methods.push_back(method.value());
   return methods;
 }
 
 Plan::Plan(EngineResources& resources, Program program)
     : program_(std::move(program)), resident_(program_.buffers.size()) {
   std::vector<const compiler::Buffer*> weights;
-  for (const auto* list : {&program_.preparation, &program_.steps}) {
+  for (const auto* list : {&program_.preparation, &program_.per_shape, &program_.steps}) {
     for (const Step& step : *list) {
       for (const size_t read : step.reads) {
         if (program_.buffers[read].role == Role::Weight) weights.push_back(&program_.buffers[read]);
@@ -70,30 +72,55 @@ Plan::Plan(EngineResources& resources, Program program)
     resident_[weights[i] - program_.buffers.data()] = uploaded[i];
 
   own_bytes_ = run_preparation(resources, program_, resident_);
+  per_shape_ = methods_at_once(resources, program_, program_.per_shape);
 }
 
-void Plan::set_methods(std::vector<Method> methods) {
-  methods_ = std::move(methods);
-  std::vector<size_t> workspaces;
-  for (const Method& method : methods_) workspaces.push_back(method.workspace());
-  memory_ = compiler::plan_memory(program_, workspaces);
+void Plan::set_ladders(EngineResources& resources, std::vector<Ladder> ladders) {
+  const bool first = ladders_.empty();
+  ladders_ = std::move(ladders);
+  compiler::Sizes workspaces(ladders_.size());
+  for (size_t i = 0; i < ladders_.size(); ++i) {
+    for (const auto& [rung, method] : ladders_[i]) {
+      method.record(resources.kernels, program_.steps[i], /*strict=*/false);
+      // Only a step of constant sizes has a library's routine, and so one rung.
+      if (!method.is_generated()) workspaces[i] = method.workspace(program_.steps[i]);
+    }
+  }
+  if (first || !same(workspaces, workspaces_))
+    memory_ = compiler::plan_memory(program_, workspaces);
+  workspaces_ = workspaces;
   plan_prefetches();
+}
+
+const Method& Plan::method_at(size_t step, Point& point) const {
+  const Ladder& ladder = ladders_[step];
+  if (ladder.size() == 1) return ladder.begin()->second;
+  const Shape rung = program_.steps[step].problem.value().rung_at(point);
+  if (const auto own = ladder.find(rung); own != ladder.end() && own->second.takes(point))
+    return own->second;
+  return std::ranges::min_element(ladder, {},
+                                  [&](const auto& entry) {
+                                    return std::pair(!entry.second.takes(point),
+                                                     distance(rung, entry.first));
+                                  })
+      ->second;
 }
 
 // Each kernel of ours takes the next weights that lie side by side and are not under way yet.
 void Plan::plan_prefetches() {
-  ahead_.assign(methods_.size(), {});
+  ahead_.assign(ladders_.size(), {});
   size_t next = 0;  // the first step whose weights no kernel has taken
-  for (size_t step = 0; step < methods_.size(); ++step) {
-    if (!methods_[step].is_generated()) continue;
+  for (size_t step = 0; step < ladders_.size(); ++step) {
+    if (!ladders_[step].begin()->second.is_generated()) continue;
     std::span<const char>& range = ahead_[step];
-    for (next = std::max(next, step + 1); next < methods_.size() && next <= step + kStepsAhead;
+    for (next = std::max(next, step + 1); next < ladders_.size() && next <= step + kStepsAhead;
          ++next) {
       std::span<const char> wider = range;
       for (const size_t read : program_.steps[next].reads) {
-        const char* first = static_cast<const char*>(resident(read));
-        const size_t size = round_up(program_.buffers[read].bytes(), EngineResources::kAlignment);
         if (program_.buffers[read].role != Role::Weight) continue;
+        const char* first = static_cast<const char*>(resident(read));
+        const size_t size =
+            round_up(program_.buffers[read].bytes().pinned(), EngineResources::kAlignment);
         if (wider.empty())
           wider = {first, size};
         else if (first == wider.data() + wider.size())
@@ -105,58 +132,42 @@ void Plan::plan_prefetches() {
   }
 }
 
-std::vector<void*> Plan::addresses(void* arena, const Locate& outside) const {
-  std::vector<void*> all;
-  for (size_t i = 0; i < resident_.size(); ++i) {
-    const compiler::Buffer& buffer = program_.buffers[i];
-    if (buffer.role == Role::Scratch) {
-      all.push_back(static_cast<char*>(arena) + memory_.offsets[i]);
-    } else {
-      const bool own = buffer.role == Role::Weight || buffer.role == Role::Prepared;
-      all.push_back(own ? resident(i) : outside(buffer));
-    }
-  }
-  return all;
+Placement Plan::place(Point point, void* arena, const Locate& outside) const {
+  Placement placement{std::move(point), arena};
+  placement.buffers =
+      compiler::buffer_addresses(program_, memory_, placement.point, arena, [&](size_t i) {
+        const compiler::Buffer& buffer = program_.buffers[i];
+        return buffer.role == Role::Weight || buffer.role == Role::Prepared
+                   ? resident(i)
+                   : outside(buffer, placement.point);
+      });
+  return placement;
 }
 
-void Plan::enqueue_step(size_t step, Stream& stream, const std::vector<void*>& addresses,
-                        void* arena) const {
-  const NvtxRange range(program_.steps[step].name);
-  methods_[step].run(
-      program_.steps[step],
-      {native(stream), addresses, static_cast<char*>(arena) + memory_.workspaces[step],
-       launch_options.dependent_launch,
-       launch_options.prefetch ? ahead_[step] : std::span<const char>()});
+BoundStep Plan::bind(size_t step, Placement& placement) const {
+  Point& point = placement.point;
+  BoundStep bound =
+      method_at(step, point)
+          .bind(program_.steps[step],
+                {point, placement.buffers,
+                 static_cast<char*>(placement.arena) + memory_.workspaces[step].at(point),
+                 launch_options.dependent_launch,
+                 launch_options.prefetch ? ahead_[step] : std::span<const char>()});
+  // Kernels load their weights early, and per-shape buffers count as such.
+  if (step == 0 && !program_.per_shape.empty() && !bound.launches.empty())
+    bound.launches[0].dependent = false;
+  return bound;
 }
 
-void Plan::enqueue(Stream& stream, const std::vector<void*>& addresses, void* arena) const {
-  for (size_t step = 0; step < methods_.size(); ++step)
-    enqueue_step(step, stream, addresses, arena);
+StepGraph Plan::graph(Placement& placement) const {
+  std::vector<BoundStep> steps;
+  for (size_t step = 0; step < ladders_.size(); ++step) steps.push_back(bind(step, placement));
+  return StepGraph(std::move(steps), launch_options.branches ? memory_.waits : StepGraph::Waits());
 }
 
-void Plan::enqueue_branches(Stream& stream, const std::vector<void*>& addresses,
-                            void* arena) const {
-  std::vector<std::vector<cudaGraphNode_t>> ends;
-  std::vector<cudaGraphNode_t> all;
-  for (size_t step = 0; step < methods_.size(); ++step) {
-    std::vector<cudaGraphNode_t> before;
-    for (const size_t other : memory_.waits[step])
-      before.insert(before.end(), ends[other].begin(), ends[other].end());
-    wait_for(native(stream), before);
-    enqueue_step(step, stream, addresses, arena);
-    ends.push_back(last_nodes(native(stream)));
-    all.insert(all.end(), ends.back().begin(), ends.back().end());
-  }
-  wait_for(native(stream), all);  // a recording must end with every branch joined
-}
-
-Stream::Replay Plan::record(Stream& stream, const std::vector<void*>& addresses, void* arena,
-                            int tries) const {
-  const auto work = [&] {
-    launch_options.branches ? enqueue_branches(stream, addresses, arena)
-                            : enqueue(stream, addresses, arena);
-  };
-  return cuda::record(stream, work, tries);
+void Plan::enqueue_per_shape(Placement& placement, cudaStream_t stream) const {
+  for (size_t i = 0; i < per_shape_.size(); ++i)
+    per_shape_[i].bind(program_.per_shape[i], {placement.point, placement.buffers}).run(stream);
 }
 
 }  // namespace hone::cuda

@@ -24,8 +24,8 @@ std::map<size_t, std::string> content_keys(const Program& program) {
   for (const Step& step : program.preparation) {
     Hasher hasher;
     hasher.add(step.kernel.source)
-        .add(fmt::format("{} {} {}", step.kernel.numbers, step.kernel.blocks,
-                         program.buffers[step.writes].shape));
+        .add(fmt::format("{} {} {}", pinned(step.kernel.numbers), step.kernel.blocks.pinned(),
+                         pinned(program.buffers[step.writes].shape)));
     for (const size_t buffer : step.kernel.buffers)
       hasher.add(program.buffers[buffer].role == Role::Prepared ? keys[buffer]
                                                                 : program.buffers[buffer].name);
@@ -36,11 +36,7 @@ std::map<size_t, std::string> content_keys(const Program& program) {
 
 void run_steps(EngineResources& resources, const Program& program, const std::vector<Step>& steps,
                const std::vector<std::shared_ptr<void>>& resident) {
-  const auto methods = methods_for(resources, steps, [&](const Step& step) {
-    return Method::at_once(resources.kernels, step, resources.search);
-  });
-  const Buffer workspace =
-      resources.device->allocate(std::ranges::max(methods, {}, &Method::workspace).workspace());
+  const std::vector<Method> methods = methods_at_once(resources, program, steps);
   std::vector<uint32_t> flags(program.guards.size());
   const Buffer device_flags = resources.device->allocate(flags.size() * sizeof(uint32_t));
   std::vector<void*> buffers;
@@ -49,8 +45,9 @@ void run_steps(EngineResources& resources, const Program& program, const std::ve
                                                              : resident[i].get());
   const auto stream = resources.device->create_stream();
   stream->copy(device_flags.data(), flags.data(), device_flags.size);
+  Point point;
   for (size_t i = 0; i < steps.size(); ++i)
-    methods[i].run(steps[i], {native(*stream), buffers, workspace.data()});
+    methods[i].bind(steps[i], {point, buffers}).run(native(*stream));
   stream->copy(flags.data(), device_flags.data(), device_flags.size);
   stream->synchronize();
   if (const auto set = std::ranges::find(flags, 1); set != flags.end())
@@ -63,7 +60,9 @@ size_t run_preparation(EngineResources& resources, const Program& program,
                        std::vector<std::shared_ptr<void>>& resident) {
   const std::map<size_t, std::string> keys = content_keys(program);
   std::set<size_t> kept;
-  for (const Step& step : program.steps) kept.insert(step.reads.begin(), step.reads.end());
+  for (const auto* steps : {&program.per_shape, &program.steps}) {
+    for (const Step& step : *steps) kept.insert(step.reads.begin(), step.reads.end());
+  }
 
   // From the last step back: what a shared buffer was made from is not needed again.
   std::set<size_t> wanted = kept;
@@ -86,7 +85,8 @@ size_t run_preparation(EngineResources& resources, const Program& program,
   size_t block_size = 0;
   std::map<size_t, size_t> offsets;
   for (const size_t buffer : fresh) {
-    const size_t size = round_up(program.buffers[buffer].bytes(), EngineResources::kAlignment);
+    const size_t size =
+        round_up(program.buffers[buffer].bytes().pinned(), EngineResources::kAlignment);
     if (size < kSharedFrom) {
       offsets[buffer] = std::exchange(block_size, block_size + size);
       continue;

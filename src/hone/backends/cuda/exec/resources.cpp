@@ -14,14 +14,15 @@
 namespace hone::cuda {
 namespace {
 
-compiler::Target target_of(const DeviceInfo& device, int effort) {
+compiler::Target target_of(const DeviceInfo& device, const Search& search) {
   const auto attribute = [&](cudaDeviceAttr which) {
     int value = 0;
     check(cudaDeviceGetAttribute(&value, which, device.index), "describing the GPU");
     return value;
   };
   return {device.compute_capability, attribute(cudaDevAttrMultiProcessorCount),
-          static_cast<size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)), effort};
+          static_cast<size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)), search.effort,
+          search.tf32};
 }
 
 }  // namespace
@@ -29,7 +30,7 @@ compiler::Target target_of(const DeviceInfo& device, int effort) {
 EngineResources::EngineResources(std::shared_ptr<Device> gpu, const Search& search)
     : device(std::move(gpu)),
       search(search),
-      target(target_of(device->info(), search.effort)),
+      target(target_of(device->info(), search)),
       tuning_cache(machine_of(*device)) {}
 
 std::vector<std::shared_ptr<void>> EngineResources::upload(
@@ -42,8 +43,8 @@ std::vector<std::shared_ptr<void>> EngineResources::upload(
   for (const compiler::Buffer* weight : weights) {
     const auto [entry, added] = held.emplace(weight->name, weights_[weight->name].lock());
     if (added && !entry->second)
-      missing.emplace_back(weight,
-                           std::exchange(size, size + round_up(weight->bytes(), kAlignment)));
+      missing.emplace_back(
+          weight, std::exchange(size, size + round_up(weight->bytes().pinned(), kAlignment)));
   }
   const Buffer block = missing.empty() ? Buffer() : device->allocate(size);
   parallel_for(missing.size(), [&](size_t i) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hone/backends/cuda/exec/kernels.hpp"
+#include "hone/backends/cuda/exec/method.hpp"
 
 namespace hone::cuda {
 

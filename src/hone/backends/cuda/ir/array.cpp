@@ -5,6 +5,7 @@
 #include <queue>
 #include <utility>
 
+#include <bit>
 #include "hone/backends/cuda/codegen/kernel_writer.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
 #include "hone/base/convert.hpp"
@@ -21,9 +22,15 @@ void release(const Array* dead) {
   for (; !waiting.empty(); waiting.pop()) delete waiting.front();
 }
 
-ArrayPtr share(Array array) { return {new Array(std::move(array)), release}; }
+ArrayPtr share(Array array) {
+  // Comparing settles for the whole bucket which axes are empty.
+  for (const Size& size : array.shape) {
+    if (size <= 0 && size != 0) throw misfit(to_string(array.shape) + " is not a possible shape");
+  }
+  return {new Array(std::move(array)), release};
+}
 
-ArrayPtr leaf(DType type, const Shape& shape, const std::string& name) {
+ArrayPtr leaf(DType type, const Sizes& shape, const std::string& name) {
   return share(Array{.type = type,
                      .shape = shape,
                      .order = row_major(shape.size()),
@@ -38,28 +45,52 @@ bool is_repeated(const Tensor& tensor) {
 }
 
 // The reduction in one stage: `part` of `parts` is an axis of its own, in front of the others.
-ArrayPtr reduce_parts(const ArrayPtr& x, Reducer reducer, const Order& axes, int64_t run,
+ArrayPtr reduce_parts(const ArrayPtr& x, Reducer reducer, const Order& axes, const Size& run,
                       int64_t parts) {
-  Shape shape = x->shape;
-  Shape sizes;
+  Sizes shape = x->shape;
+  Sizes sizes;
   for (const size_t axis : axes) sizes.push_back(std::exchange(shape[axis], 1));
-  const int64_t length = element_count(sizes) / parts;
+  const Size all = element_count(sizes);
+  // A length that varies is cut at whole vectors, and the last part may be short.
+  const bool even = exact_quotient(all, parts).has_value();
+  const int64_t vector = std::gcd<int64_t>(run.alignment(), 8);
+  const Size length = even ? all / parts : ceil_div(all, parts * vector) * vector;
   shape.insert(shape.begin(), parts);
   const DType type = computed_as(x->type);
   ArrayPtr result = computed(type, shape, {x}, [=](KernelWriter& writer, const Coordinates& at) {
     return writer.reduce(reducer, type, length, [&](const Index& step) {
-      const Coordinates within = unflatten(at[0] * length + step, sizes);
+      const Index position = at[0] * length + step;
+      const Coordinates within = unflatten(position, sizes);
       Coordinates from(at.begin() + 1, at.end());
       for (size_t i = 0; i < axes.size(); ++i) from[axes[i]] = within[i];
-      return writer.at(x, from);
+      return even ? writer.at(x, from)
+                  : writer.at_if(writer.within(position, all), x, from, neutral(reducer, type));
     });
   });
   for (size_t i = 0; i < x->order.size(); ++i) result->order[i + 1] = x->order[i] + 1;
-  result->reduction = {length, std::gcd(run, length)};
+  result->reduction = {length, even || surely(run == 1) ? common_divisor(run, length) : length};
   return result;
 }
 
+std::optional<Scalars> fold(const ArrayPtr& x, KernelWriter writer) {
+  if (!x->fixed || x->size().hint() > 4096) return std::nullopt;
+  Scalars values;
+  for (int64_t i = 0; i < x->size().pinned(); ++i) {
+    const Scalar& value = values.emplace_back(writer.at(x, unflatten(i, pinned(x->shape))));
+    if (!value.known && !value.host) return std::nullopt;
+  }
+  return values;
+}
+
 }  // namespace
+
+bool Array::empty() const {
+  return std::ranges::any_of(shape, [](const Size& size) { return size.constant() == 0; });
+}
+
+bool Array::is_single() const {
+  return std::ranges::all_of(shape, [](const Size& size) { return size.constant() == 1; });
+}
 
 Index Array::offset(const Coordinates& at) const {
   Index position;
@@ -79,14 +110,14 @@ Order channels_last(size_t rank) {
   return order;
 }
 
-std::vector<int64_t> strides_of(const Shape& shape, const Order& order) {
-  std::vector<int64_t> strides(shape.size());
-  int64_t stride = 1;
+Sizes strides_of(const Sizes& shape, const Order& order) {
+  Sizes strides(shape.size());
+  Size stride = 1;
   for (size_t i = order.size(); i-- > 0; stride *= shape[order[i]]) strides[order[i]] = stride;
   return strides;
 }
 
-ArrayPtr input_array(const std::string& name, DType type, const Shape& shape) {
+ArrayPtr input_array(const std::string& name, DType type, const Sizes& shape) {
   return leaf(type, shape, name);
 }
 
@@ -101,14 +132,14 @@ ArrayPtr constant_array(const Tensor& tensor, const std::string& name) {
   return array;
 }
 
-ArrayPtr filled(const Shape& shape, const Scalar& value, DType type) {
+ArrayPtr filled(const Sizes& shape, const Scalar& value, DType type) {
   ArrayPtr one = computed(type, {}, {},
                           [=](KernelWriter&, const Coordinates&) { return convert(value, type); });
   one->cheap = true;
   return expand(one, shape);
 }
 
-ArrayPtr computed(DType type, const Shape& shape, const Arrays& sources, Element element) {
+ArrayPtr computed(DType type, const Sizes& shape, const Arrays& sources, Element element) {
   auto array = share(Array{.type = type,
                            .shape = shape,
                            .order = row_major(shape.size()),
@@ -119,7 +150,8 @@ ArrayPtr computed(DType type, const Shape& shape, const Arrays& sources, Element
   for (const ArrayPtr& source : sources) {
     array->fixed &= source->fixed;
     array->depth = std::max(array->depth, source->depth + 1);
-    const int64_t size = source->broadcasts ? source->sources[0]->size() : source->size();
+    const int64_t size =
+        element_count(hints((source->broadcasts ? source->sources[0] : source)->shape));
     if (source->rank() == array->rank() && size > largest) {
       largest = size;
       array->order = source->order;
@@ -130,8 +162,8 @@ ArrayPtr computed(DType type, const Shape& shape, const Arrays& sources, Element
 
 ArrayPtr map(DType type, const Arrays& sources, const Formula& formula) {
   // What is only repeated along an axis is computed once, and the result repeated.
-  Shape full;
-  Shape shape;
+  Sizes full;
+  Sizes shape;
   Arrays operands;
   for (const ArrayPtr& source : sources) {
     operands.push_back(source->broadcasts ? source->sources[0] : source);
@@ -164,25 +196,27 @@ bool is_float_cast(const ArrayPtr& x) {
 
 ArrayPtr reduce(const ArrayPtr& x, Reducer reducer, const std::vector<size_t>& axes) {
   Order in_memory;
-  Shape shape = x->shape;
-  int64_t length = 1;
-  int64_t run = 1;
+  Sizes shape = x->shape;
+  Size length = 1;
+  Size run = 1;
   for (const size_t axis : x->order) {
     if (std::ranges::count(axes, axis) == 0) {
-      if (shape[axis] > 1) run = 1;
+      if (!surely(shape[axis] <= 1)) run = 1;
       continue;
     }
     in_memory.push_back(axis);
     length *= shape[axis];
     run *= std::exchange(shape[axis], 1);
   }
-  if (length == 0) return filled(shape, neutral(reducer, x->type), computed_as(x->type));
+  if (surely(length == 0)) return filled(shape, neutral(reducer, x->type), computed_as(x->type));
   // Few long reductions would leave most of the GPU idle, so they are done in parts.
   int64_t parts = 1;
-  if (length > (run > 1 ? kLongestRow : 2048)) {
-    parts =
-        std::clamp<int64_t>(16384 / std::max<int64_t>(element_count(shape), 1), 1, length / 512);
-    while (length % parts != 0) --parts;
+  if (length.hint() > (surely(run == 1) ? 2048 : kLongestRow)) {
+    parts = std::clamp<int64_t>(16384 / std::max<int64_t>(element_count(shape).hint(), 1), 1,
+                                length.hint() / 512);
+    if (!length.constant())
+      parts = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(parts)));
+    while (length.constant().value_or(0) % parts != 0) --parts;
   }
   ArrayPtr result = reduce_parts(x, reducer, in_memory, run, parts);
   if (parts > 1) {
@@ -197,27 +231,19 @@ ArrayPtr settled(const ArrayPtr& x) {
   if (x->locate || x->cheap) {
     for (const ArrayPtr& source : x->sources) settled(source);
   } else {
-    x->stored = !x->fixed || x->size() > 1;
+    x->stored = !x->fixed || !(x->is_single() || x->empty());
   }
   return x;
 }
 
-std::optional<std::vector<Number>> known_values(const ArrayPtr& x) {
-  if (!x->fixed || x->size() > 4096) return std::nullopt;
-  KernelWriter writer = KernelWriter::for_folding();
-  std::vector<Number> values;
-  for (int64_t i = 0; i < x->size(); ++i) {
-    const Scalar value = writer.at(x, unflatten(i, x->shape));
-    if (!value.known) return std::nullopt;
-    values.push_back(*value.known);
-  }
-  return values;
+std::optional<Scalars> host_values(const ArrayPtr& x) {
+  return fold(x, KernelWriter::for_folding(/*may_pin=*/true));
 }
 
 std::optional<Number> uniform_value(const ArrayPtr& x) {
-  if (x->locate && x->size() != 1) return uniform_value(x->sources[0]);
-  const auto values = x->size() == 1 ? known_values(x) : std::nullopt;
-  return values ? std::optional(values->front()) : std::nullopt;
+  if (!x->is_single()) return x->locate ? uniform_value(x->sources[0]) : std::nullopt;
+  const auto values = fold(x, KernelWriter::for_folding(/*may_pin=*/false));
+  return values ? values->front().known : std::nullopt;
 }
 
 }  // namespace hone::compiler

@@ -32,9 +32,9 @@ using Order = std::vector<size_t>;
 
 /// Each element of the array is a reduction over this many others.
 struct Reduction {
-  int64_t length = 0;
+  Size length;
   /// How many of those lie next to each other in memory.
-  int64_t run = 1;
+  Size run = 1;
 };
 
 /// Elements that are written over the array's own, at places that depend on the data.
@@ -47,7 +47,8 @@ struct Scatter {
 /// One use of a plugin's operator, which its outputs share. It reads their sources.
 struct Custom {
   CustomCall call;
-  CustomTensors results;
+  std::vector<DType> types;  ///< Of the outputs, as are the shapes.
+  std::vector<Sizes> shapes;
   std::vector<std::weak_ptr<Array>> outputs;
 };
 
@@ -59,19 +60,23 @@ struct GuardSite {
 };
 
 struct Array {
-  int64_t size() const { return element_count(shape); }
+  Size size() const { return element_count(shape); }
+  /// An axis is either empty all over a bucket, or nowhere in it.
+  bool empty() const;
+  /// Whether it surely has one element.
+  bool is_single() const;
   int64_t rank() const { return std::ssize(shape); }
   /// The position in memory.
   Index offset(const Coordinates& at) const;
 
   DType type = DType::Undefined;
-  Shape shape;
+  Sizes shape;
   Order order;
   Arrays sources;
   /// Empty for inputs and constants.
   Element element;
   bool stored = false;
-  /// Whether no input of the model has a part in it.
+  /// Whether no input's data has a part in it. Their shapes may.
   bool fixed = false;
   /// The length of the longest chain of arrays that leads here.
   size_t depth = 0;
@@ -105,6 +110,8 @@ struct Array {
   bool holds_flags = false;
   std::optional<Reduction> reduction;
   std::optional<Scatter> scatter;
+  /// It is its sources, one after another along this axis.
+  std::optional<size_t> concat_axis;
   std::shared_ptr<Contraction> contraction;
   std::shared_ptr<const Custom> custom;
 };
@@ -112,14 +119,14 @@ struct Array {
 Order row_major(size_t rank);
 /// Axis 1 innermost.
 Order channels_last(size_t rank);
-std::vector<int64_t> strides_of(const Shape& shape, const Order& order);
+Sizes strides_of(const Sizes& shape, const Order& order);
 
-ArrayPtr input_array(const std::string& name, DType type, const Shape& shape);
+ArrayPtr input_array(const std::string& name, DType type, const Sizes& shape);
 /// Constants that have a name are weights, which all shapes of a model share.
 ArrayPtr constant_array(const Tensor& tensor, const std::string& name = "");
-ArrayPtr filled(const Shape& shape, const Scalar& value, DType type);
+ArrayPtr filled(const Sizes& shape, const Scalar& value, DType type);
 /// It takes the order of the largest source of its rank.
-ArrayPtr computed(DType type, const Shape& shape, const Arrays& sources, Element element);
+ArrayPtr computed(DType type, const Sizes& shape, const Arrays& sources, Element element);
 /// Pointwise, with broadcasting.
 ArrayPtr map(DType type, const Arrays& sources, const Formula& formula);
 ArrayPtr cast_array(const ArrayPtr& x, DType type);
@@ -130,8 +137,8 @@ ArrayPtr reduce(const ArrayPtr& x, Reducer reducer, const std::vector<size_t>& a
 /// would else be recomputed for every read.
 ArrayPtr settled(const ArrayPtr& x);
 
-/// The values of a small array that no input has a part in.
-std::optional<std::vector<Number>> known_values(const ArrayPtr& x);
+/// The values of a small, fixed array, each known or with a value on the host.
+std::optional<Scalars> host_values(const ArrayPtr& x);
 /// The value, if all elements are known to have the same.
 std::optional<Number> uniform_value(const ArrayPtr& x);
 

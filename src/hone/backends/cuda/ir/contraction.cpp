@@ -13,7 +13,7 @@ Scalar pooled(KernelWriter& writer, const Contraction& contraction, const Coordi
     return finish(writer, contraction, place, contraction.sum(writer, contraction, place));
   };
   if (!contraction.stem || !contraction.stem->pool) return whole(at);
-  const Shape& sums = contraction.stem->filter.output;
+  const Sizes& sums = contraction.stem->filter.output;
   return over_window(writer, *contraction.stem->pool, Reducer::Max, contraction.call.type, at,
                      [&](const Coordinates& place) {
                        return whole(nearest_inside(writer, place, {0, 0, sums[0], sums[1]}));
@@ -52,8 +52,9 @@ bool takes_epilogue(const ArrayPtr& x) {
 ArrayPtr place(const ArrayPtr& x, const Order& order,
                const std::function<bool(const Strided&)>& fits) {
   const auto strided = as_strided(x);
-  const bool aligned = strided && strided->offset * bit_width(x->type) % 128 == 0;
-  if (aligned && fits(*strided) && (strided->base->stored || strided->base->size() <= x->size())) {
+  const bool aligned = strided && strided->offset.alignment() * bit_width(x->type) % 128 == 0;
+  if (aligned && fits(*strided) &&
+      (strided->base->stored || strided->base->size().hint() <= x->size().hint())) {
     strided->base->stored = true;
     return x;
   }
@@ -69,21 +70,22 @@ ArrayPtr place(const ArrayPtr& x, const Order& order,
 
 // One of the two axes is contiguous, and the other steps over whole runs of it.
 ArrayPtr place_matrix(const ArrayPtr& x, const Order& order) {
-  if (x->fixed && x->shape[0] == 1) return packed(x, order);
+  if (x->fixed && surely(x->shape[0] == 1)) return packed(x, order);
   return place(x, order, [&](const Strided& strided) {
     const auto runs = [&](size_t inner, size_t outer) {
-      return (x->shape[inner] == 1 || strided.strides[inner] == 1) &&
-             (x->shape[outer] == 1 || strided.strides[outer] >= x->shape[inner]);
+      return (surely(x->shape[inner] == 1) || surely(strided.strides[inner] == 1)) &&
+             (surely(x->shape[outer] == 1) || surely(strided.strides[outer] >= x->shape[inner]));
     };
-    return strided.strides[0] >= 0 && (runs(1, 2) || runs(2, 1));
+    return surely(strided.strides[0] >= 0) && (runs(1, 2) || runs(2, 1));
   });
 }
 
 ArrayPtr place_heads(const ArrayPtr& x) {
   return place(x, {0, 2, 1, 3}, [](const Strided& strided) {
-    return strided.strides[3] == 1 &&
-           std::all_of(strided.strides.begin(), strided.strides.end() - 1,
-                       [](int64_t stride) { return stride >= 0 && stride % 8 == 0; });
+    return surely(strided.strides[3] == 1) &&
+           std::all_of(strided.strides.begin(), strided.strides.end() - 1, [](const Size& stride) {
+             return surely(stride >= 0) && stride.alignment() % 8 == 0;
+           });
   });
 }
 
@@ -110,24 +112,24 @@ bool suits_tiles(const Array& array, DType result) {
   const ArrayPtr& x = contraction.operands[0];
   const ArrayPtr& w = contraction.operands[1];
   const bool matrices = contraction.call.kind == Call::Kind::Matmul;
-  const bool dense = matrices
-                         ? w->shape[0] == 1
-                         : contraction.call.kind == Call::Kind::Convolution && !contraction.stem &&
-                               x->rank() <= 4 && x->shape[1] == w->shape[1];
-  if (!dense || !w->fixed || !(is_half(x->type) || contraction.scale)) return false;
-  const int64_t columns = w->shape[matrices ? 2 : 0];
+  const bool dense = matrices ? surely(w->shape[0] == 1)
+                              : contraction.call.kind == Call::Kind::Convolution &&
+                                    !contraction.stem && x->rank() <= 4 && contraction.groups == 1;
+  if (!dense || !w->fixed || !is_constant(w->shape) || !(is_half(x->type) || contraction.scale))
+    return false;
+  const int64_t columns = w->shape[matrices ? 2 : 0].pinned();
   const auto fills_pieces = [](int64_t count, DType type) {
     return count * bit_width(type) % 128 == 0 && count < 1 << 22;
   };
-  return fills_pieces(x->shape[matrices ? 2 : 1], x->type) && fills_pieces(columns, result) &&
+  return fills_pieces(w->shape[1].pinned(), x->type) && fills_pieces(columns, result) &&
          (!contraction.residual || fills_pieces(columns, contraction.residual->type)) &&
-         std::max(array.size() / columns, w->size() / columns) < 1 << 29;
+         array.size() / columns < 1 << 29 && w->size() / columns < 1 << 29;
 }
 
 bool has_aligned_rows(const Strided& strided, const ArrayPtr& x) {
-  const int64_t pitch = strided.strides[1];
-  return strided.strides[2] == 1 && pitch * bit_width(x->type) % 128 == 0 &&
-         (x->shape[1] == 1 || pitch >= x->shape[2]) && pitch < 1 << 29;
+  const Size& pitch = strided.strides[1];
+  return surely(strided.strides[2] == 1) && pitch.alignment() * bit_width(x->type) % 128 == 0 &&
+         (surely(x->shape[1] == 1) || surely(pitch >= x->shape[2])) && pitch < 1 << 29;
 }
 
 ArrayPtr stored_copy(const ArrayPtr& x, const Order& order) {
@@ -145,7 +147,7 @@ ArrayPtr packed(const ArrayPtr& x, const Order& order) {
                [&](const Strided& strided) { return is_packed(strided, x->shape, order); });
 }
 
-ArrayPtr contraction_array(DType type, const Shape& shape, const Order& order,
+ArrayPtr contraction_array(DType type, const Sizes& shape, const Order& order,
                            Contraction contraction, std::optional<Reduction> reduction) {
   contraction.call.type = contraction.operands[0]->type;
   Array parts{.type = type};
@@ -161,19 +163,19 @@ ArrayPtr contraction_array(DType type, const Shape& shape, const Order& order,
 ArrayPtr with_addend(const ArrayPtr& contraction, const ArrayPtr& addend, bool residual_too) {
   if (!takes_epilogue(contraction) || contraction->contraction->residual ||
       addend->type != contraction->type || contraction->rank() == 0 ||
-      broadcast_shape(contraction->shape, addend->shape) != contraction->shape)
+      !broadcasts_to(addend->shape, contraction->shape))
     return nullptr;
   Contraction next = *contraction->contraction;
   // What is added to a contraction of two activations is mostly a mask, which attention takes over.
   if (!next.factors.empty() && !next.factors[1]->fixed) return nullptr;
   const size_t axis = channel_axis(next, contraction->shape.size());
-  const int64_t channels = contraction->shape[axis];
+  const Size channels = contraction->shape[axis];
   const int64_t own_axis = static_cast<int64_t>(axis) - (contraction->rank() - addend->rank());
-  const bool per_channel =
-      addend->size() == channels && own_axis >= 0 && addend->shape[own_axis] == channels;
+  const bool per_channel = surely(addend->size() == channels) && own_axis >= 0 &&
+                           surely(addend->shape[own_axis] == channels);
   if (per_channel && addend->fixed && !next.bias && !next.activate) {
     next.bias = reshape(addend, {channels});
-  } else if (residual_too && !next.stem && addend->shape == contraction->shape &&
+  } else if (residual_too && !next.stem && same(addend->shape, contraction->shape) &&
              !addend->broadcasts) {
     next.residual = addend;
     if (const auto quantized = as_quantized(addend);

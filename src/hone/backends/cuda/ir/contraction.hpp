@@ -11,8 +11,8 @@ namespace hone::compiler {
 
 struct Window {
   Shape size, strides, dilations;
-  Shape pads;    ///< Before each axis, then after each.
-  Shape output;  ///< The spatial sizes of the result.
+  Sizes pads;    ///< Before each axis, then after each.
+  Sizes output;  ///< The spatial sizes of the result.
 };
 
 /// The first convolution of an image network. With so few input channels, kernels/stem is faster
@@ -23,6 +23,26 @@ struct Stem {
   std::optional<Window> pool;
 };
 
+/// An element of an operand, which counts as 0 where it is not wanted: in the padding.
+struct Access {
+  ArrayPtr array;
+  Coordinates at;
+  Scalar wanted{1, DType::Bool};
+};
+
+/// A matmul or a convolution of any kind as `batches` GEMMs, for a kernel that gathers its operands
+/// element by element.
+struct GemmView {
+  /// An element of a matrix, by batch, row or column, and place along K.
+  using Locate = std::function<Access(KernelWriter&, const Contraction&, const Index&, const Index&,
+                                      const Index&)>;
+
+  Size batches, rows, columns, depth;
+  Locate left, right;
+  /// The result's coordinates, by batch, row and column.
+  std::function<Coordinates(const Index&, const Index&, const Index&)> place;
+};
+
 struct Contraction {
   /// Its operands are filled in when buffers are known.
   Call call;
@@ -30,7 +50,12 @@ struct Contraction {
   Arrays operands;
   /// One element of the sum, before the epilogue.
   std::function<Scalar(KernelWriter&, const Contraction&, const Coordinates&)> sum;
-  double flops = 0;
+  Size flops;
+  /// Of a convolution, transposed or not.
+  Window window;
+  int64_t groups = 1;
+  /// Absent for attention, stems and depthwise convolutions.
+  std::optional<GemmView> gemm;
 
   // In the order in which they apply. All but the residual have one axis.
   ArrayPtr scale;  ///< Where the operands are quantized: the product of their scales.
@@ -69,7 +94,7 @@ bool suits_tiles(const Array& array, DType result);
 bool has_aligned_rows(const Strided& strided, const ArrayPtr& x);
 
 /// A stored array that `contraction` gives.
-ArrayPtr contraction_array(DType type, const Shape& shape, const Order& order,
+ArrayPtr contraction_array(DType type, const Sizes& shape, const Order& order,
                            Contraction contraction, std::optional<Reduction> reduction);
 
 /// As numpy's. It becomes attention if `a` is the softmax of another contraction.
@@ -83,7 +108,7 @@ Scalar over_window(KernelWriter& writer, const Window& window, Reducer reducer, 
                    Coordinates at, const Tap& tap, size_t axis = 0);
 /// The nearest place in `shape`. A max pool may read that for its padding: it is in the window
 /// already.
-Coordinates nearest_inside(KernelWriter& writer, Coordinates at, const Shape& shape);
+Coordinates nearest_inside(KernelWriter& writer, Coordinates at, const Sizes& shape);
 
 /// The bias may be null.
 ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, int64_t groups);

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "hone/backends/cuda/sizes/size.hpp"
 #include "hone/base/shape.hpp"
 
 namespace hone::compiler {
@@ -21,30 +22,31 @@ enum Variation : unsigned {
 
 struct Atom;
 
-/// A constant plus multiples of atoms.
+/// A size plus multiples of atoms. None of its arithmetic adds a condition to the bucket.
 class Index {
  public:
   struct Term {
     std::shared_ptr<const Atom> atom;
-    int64_t factor;
+    Size factor;
   };
 
   Index(int64_t constant = 0) : offset_(constant) {}
+  Index(const Size& size) : offset_(size) {}
   /// A name in the kernel's text whose value lies in [0, size).
-  static Index variable(const std::string& name, int64_t size, unsigned varies = 0);
+  static Index variable(const std::string& name, const Size& size, unsigned varies = 0);
 
   friend Index operator+(Index a, const Index& b);
-  friend Index operator*(Index a, int64_t factor);
+  friend Index operator*(Index a, const Size& factor);
   friend Index operator-(const Index& a, const Index& b) { return a + b * -1; }
   /// These round down, also below zero.
-  friend Index operator/(const Index& a, int64_t divisor);
-  friend Index operator%(const Index& a, int64_t divisor);
+  friend Index operator/(const Index& a, const Size& divisor);
+  friend Index operator%(const Index& a, const Size& divisor);
 
   const std::vector<Term>& terms() const { return terms_; }
-  int64_t offset() const { return offset_; }
+  const Size& offset() const { return offset_; }
   std::optional<int64_t> constant() const;
-  int64_t low() const;
-  int64_t high() const;
+  Size low() const;
+  Size high() const;
   unsigned varies() const;
   /// The largest number that is known to divide every value; 0 for zero.
   int64_t alignment() const;
@@ -54,14 +56,14 @@ class Index {
   Index joined() const;
 
  private:
-  Index(std::shared_ptr<const Atom> atom, int64_t factor) : terms_{{std::move(atom), factor}} {}
+  Index(std::shared_ptr<const Atom> atom, const Size& factor) : terms_{{std::move(atom), factor}} {}
   struct Parts;
-  Parts split(int64_t divisor) const;
-  std::optional<Parts> split_finer(int64_t divisor) const;
+  Parts split(const Size& divisor) const;
+  std::optional<Parts> split_finer(const Size& divisor) const;
   const Atom* lone_atom() const;
 
   std::vector<Term> terms_;  // largest factor first
-  int64_t offset_ = 0;
+  Size offset_;
 };
 
 struct Atom {
@@ -69,19 +71,17 @@ struct Atom {
 
   Kind kind;
   std::string key;  ///< A variable's name.
-  int64_t low = 0;
-  int64_t high = 0;
+  Size low;
+  Size high;
   unsigned varies = 0;
   Index dividend;  ///< Never negative.
-  int64_t divisor = 1;
+  Size divisor = 1;
 };
 
 using Coordinates = std::vector<Index>;
 
 /// The row-major position of `at`, and back.
-Index flatten(const Coordinates& at, const Shape& shape);
-Coordinates unflatten(const Index& position, const Shape& shape);
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+Index flatten(const Coordinates& at, const Sizes& shape);
+Coordinates unflatten(const Index& position, const Sizes& shape);
 
 }  // namespace hone::compiler

@@ -70,11 +70,16 @@ Tensor Weight::contents() const {
   return result;
 }
 
-std::string Kernel::arguments(std::span<void* const> addresses, std::span<const char> ahead) const {
+bool Kernel::takes(Point& point) const {
+  return std::ranges::all_of(limits, [&](const Size& limit) { return limit.at(point) >= 0; });
+}
+
+std::string Kernel::arguments(std::span<void* const> addresses, Point& point,
+                              std::span<const char> ahead) const {
   std::string bytes;
   for (const size_t buffer : buffers) bytes += bytes_of(addresses[buffer]);
   bytes.append(bytes_of(ahead.data())).append(bytes_of(ahead.size()));
-  for (const int32_t number : numbers) bytes += bytes_of(number);
+  for (const Size& number : numbers) bytes += bytes_of(static_cast<int32_t>(number.at(point)));
   bytes.resize(round_up(bytes.size(), sizeof(void*)));
   return bytes;
 }
@@ -91,15 +96,20 @@ const std::map<std::string, std::string>& kernel_headers() {
 const std::string& gpu_primitives() { return kernel_headers().at("gpu.cuh"); }
 const std::string& prelude() { return kernel_headers().at("common.cuh"); }
 
-CustomTensors CustomWork::tensors(const std::vector<Operand>& operands,
+CustomTensors CustomWork::tensors(const std::vector<Operand>& operands, Point& point,
                                   std::span<void* const> addresses) {
   CustomTensors all;
   for (const Operand& x : operands) {
-    all.push_back({x.type, x.shape});
+    all.push_back({x.type, shape_at(x.shape, point)});
     if (addresses.empty()) continue;
-    all.back().data = static_cast<char*>(addresses[x.buffer]) + x.offset * bit_width(x.type) / 8;
+    all.back().data =
+        static_cast<char*>(addresses[x.buffer]) + x.offset.at(point) * bit_width(x.type) / 8;
   }
   return all;
+}
+
+Shape Problem::rung_at(Point& point) const {
+  return is_constant(extents) ? hints(extents) : ladder(shape_at(extents, point));
 }
 
 std::vector<size_t> Step::written() const {
@@ -137,6 +147,16 @@ std::optional<Call> Call::as_matmul() const {
     if (*x) *x = as_rows(**x);
   }
   return matmul;
+}
+
+std::vector<Operand*> Call::operands() {
+  std::vector<Operand*> all;
+  for (Operand& input : inputs) all.push_back(&input);
+  for (auto* x : {&channel_scale, &bias, &residual, &residual_scale, &output_scale}) {
+    if (*x) all.push_back(&**x);
+  }
+  all.push_back(&output);
+  return all;
 }
 
 std::string Call::signature() const {

@@ -1,6 +1,7 @@
 #pragma once
 
-// A model at one set of shapes, as the list of steps that a GPU runs. Nothing here needs a GPU.
+// A model as the list of steps that a GPU runs, for one shape or for a bucket of them. Nothing here
+// needs a GPU.
 
 #include <map>
 #include <optional>
@@ -8,6 +9,9 @@
 #include <string>
 #include <vector>
 
+#include <functional>
+#include <memory>
+#include "hone/backends/cuda/sizes/bucket.hpp"
 #include "hone/base/tensor.hpp"
 #include "hone/graph/custom_call.hpp"
 #include "hone/passes/guards.hpp"
@@ -21,6 +25,11 @@ struct Target {
   size_t shared_bytes = 99 << 10;  ///< The most that a block may have.
   /// From 0 to 3: how many tiled kernels a contraction gets as candidates for autotuning.
   int effort = 2;
+  /// Whether FP32 operands may be rounded to TF32.
+  bool tf32 = false;
+  /// For a program that will not be tuned: kernels take all numbers as arguments and come from
+  /// short lists, so that few are compiled.
+  bool generic = false;
   /// Step::origin of the contractions that are to multiply floats, though the graph quantizes their
   /// operands.
   std::set<std::string> in_floats;
@@ -39,12 +48,19 @@ struct Weight {
   Tensor contents() const;
 };
 
+/// The bytes of the buffer `host` from `offset` on. The host is no alias itself.
+struct Alias {
+  size_t host = 0;
+  Size offset;
+};
+
 struct Buffer {
   enum class Role {
     Input,
     Output,
     Weight,
-    Prepared,  ///< Written once, by steps that depend on shapes and weights alone.
+    Prepared,  ///< Written once, by steps that depend on weights and constant sizes alone.
+    PerShape,  ///< The same with sizes that vary, so written whenever those change.
     Scratch,
     Flags,  ///< A word for each of the program's guards, which a kernel sets if that trips.
   };
@@ -54,22 +70,25 @@ struct Buffer {
   /// one model.
   std::string name;
   DType type;
-  Shape shape;
+  Sizes shape;
   Weight weight;
+  /// Absent unless it is a range of another buffer, and has no memory of its own.
+  std::optional<Alias> alias;
 
-  size_t bytes() const { return byte_size(type, shape); }
+  Size bytes() const { return element_count(shape) * (bit_width(type) / 8); }
 };
 
 /// Describes a tensor of bytes to the TMA, and the box that one load takes: `rows` rows of `span`
 /// bytes. Axes are listed from the innermost.
 struct TensorMap {
   size_t read = 0;  ///< A place in Kernel::buffers.
-  int64_t offset = 0;
-  Shape sizes;
-  Shape strides;  ///< Of all axes but the first.
+  Size offset;
+  Sizes sizes;
+  Sizes strides;  ///< Of all axes but the first.
   int64_t span = 0, rows = 0;
   /// For im2col loads: how far the windows' corners reach past each edge, and their strides.
-  Shape lower, upper, steps;
+  Sizes lower, upper;
+  Shape steps;
 };
 
 /// A generated kernel. It takes one struct: its tensor maps, a pointer for each buffer, the address
@@ -78,18 +97,23 @@ struct Kernel {
   /// Follows prelude().
   std::string source;
   std::vector<size_t> buffers;
-  /// A generic kernel has its sizes here and not in its source, which so serves other shapes too.
-  std::vector<int32_t> numbers;
-  int64_t blocks = 0;
+  /// The sizes that are not in its source, each an int.
+  Sizes numbers;
+  Size blocks;
   int threads = 0;
-  size_t shared_bytes = 0;
+  Size shared_bytes;
   std::string label;
   std::vector<TensorMap> maps;
   /// Of its entry point, which is what a profiler shows.
   std::string name = "hone_kernel";
+  /// A candidate may serve only part of the bucket: where none of these is negative.
+  Sizes limits;
+
+  bool takes(Point& point) const;
 
   /// The bytes of that struct after the maps, given the address of each of the program's buffers.
-  std::string arguments(std::span<void* const> addresses, std::span<const char> ahead = {}) const;
+  std::string arguments(std::span<void* const> addresses, Point& point,
+                        std::span<const char> ahead = {}) const;
 };
 
 /// The functions that every kernel may use. The first part is for the GPU alone.
@@ -108,7 +132,7 @@ struct Operand {
 
 enum class Activation { None, Clip, LeakyRelu, Sigmoid, Tanh, Silu, Gelu, GeluTanh, HardSwish };
 
-/// A contraction with its epilogue, as cuDNN or cuBLASLt could do it.
+/// A contraction of constant sizes with its epilogue, as cuDNN or cuBLASLt could do it.
 struct Call {
   enum class Kind {
     Convolution,            ///< Of x and w, with channels last in memory.
@@ -144,20 +168,53 @@ struct Call {
   /// The same work as a matmul, if it is one.
   std::optional<Call> as_matmul() const;
   bool is_depthwise() const { return kind == Kind::Convolution && inputs[1].shape[1] == 1; }
+  /// All that it reads, then its output.
+  std::vector<Operand*> operands();
   /// Equal for calls that differ only in where their buffers are.
   std::string signature() const;
 };
 
 /// Work that a plugin does, on operands that have no gaps.
 struct CustomWork {
+  struct Operand {
+    size_t buffer = 0;
+    Size offset;  ///< In elements.
+    Sizes shape;
+    DType type = DType::Undefined;
+  };
+
   /// With no `addresses`, they have no data.
-  static CustomTensors tensors(const std::vector<Operand>& operands,
+  static CustomTensors tensors(const std::vector<Operand>& operands, Point& point,
                                std::span<void* const> addresses = {});
 
   CustomCall call;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
-  size_t workspace = 0;
+  Size workspace;
+};
+
+/// One configuration of a kernel family, whose source is written only if it is wanted.
+struct Candidate {
+  std::string label;
+  std::function<Kernel()> emit;
+  /// Timed only if no library has a kernel for the step.
+  bool reserve = false;
+};
+
+/// What autotuning solves for a contraction. Its results are stored under `kind` and a rung, so
+/// they serve equal layers in every program and model.
+struct Problem {
+  /// All that the choice of a kernel hangs on, but for the extents: family, types, N, K, epilogue.
+  std::string kind;
+  /// The sizes that may vary, such as M.
+  Sizes extents;
+  /// Rounds their values to those of the rung that stands for them.
+  std::function<Shape(const Shape&)> ladder;
+  /// For a rung, the most promising first. The first has no limits.
+  std::function<std::vector<Candidate>(const Shape&)> candidates;
+
+  /// Extents that are constant are their own rung.
+  Shape rung_at(Point& point) const;
 };
 
 struct Step {
@@ -172,29 +229,35 @@ struct Step {
   /// A second output: the same results quantized to 8 bits, for a reader that multiplies them so.
   /// Never for a step that has a call.
   std::optional<size_t> also_writes;
-  /// Does all of the step. Where there are `candidates` or a `call`, it is the plain, slow kernel
+  /// Does all of the step. Where there is a `problem`, it is the plain, slow kernel
   /// that autotuning checks those against.
   Kernel kernel;
-  /// Faster kernels for the same work, from the families in kernels/.
-  std::vector<Kernel> candidates;
+  std::optional<Problem> problem;
   std::optional<Call> call;
   /// The epilogue as a kernel of its own, for a library that does only Call::bare(). It works in
   /// place.
   std::optional<Kernel> finish;
   /// The least arithmetic and memory traffic that it can be done with, for the roofline.
-  double flops = 0, bytes = 0;
+  Size flops, bytes;
   /// For a contraction in 8 bits: the name of the DequantizeLinear of its weights.
   std::string origin;
+  /// If the step only copies whole buffers into its result: those, each with the offset in bytes at
+  /// which it lands.
+  std::vector<std::pair<size_t, Size>> copies;
   /// Such a step has no kernel.
   std::optional<CustomWork> custom;
 };
 
 struct Program {
+  /// The shapes that it serves. It owns what all the sizes below point to.
+  std::shared_ptr<Bucket> bucket;
   std::vector<Buffer> buffers;
   /// These write the prepared buffers, before the first run.
   std::vector<Step> preparation;
+  /// These write the per-shape buffers, before the first run at each shape.
+  std::vector<Step> per_shape;
   std::vector<Step> steps;
-  ShapeMap output_shapes;
+  SizeMap input_shapes, output_shapes;
   /// The same in all programs of one model.
   Guards guards;
   /// The outputs whose kernels check their guards. A library's, or a tiled one, does not.

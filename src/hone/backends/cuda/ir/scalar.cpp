@@ -7,6 +7,7 @@
 #include <limits>
 #include <map>
 
+#include "hone/backends/cuda/sizes/bucket.hpp"
 #include "hone/base/minifloat.hpp"
 #include "hone/base/names.hpp"
 
@@ -46,9 +47,10 @@ Number fit(Number x, DType type) {
   }
 }
 
-// What the host can compute as a GPU would. Integer quotients are cut by fit().
-std::optional<Number> fold(const std::string& function, const Scalars& arguments) {
-  using Function = Number (*)(Number, Number);
+using Function = Number (*)(Number, Number);
+
+// What the host can compute as a GPU would; else null. Integer quotients are cut by fit().
+Function on_host(const std::string& function) {
   static const std::map<std::string, Function> functions = {
       {"+", [](Number a, Number b) { return a + b; }},
       {"-", [](Number a, Number b) { return a - b; }},
@@ -66,11 +68,82 @@ std::optional<Number> fold(const std::string& function, const Scalars& arguments
       {"rint", [](Number a, Number) { return std::nearbyint(a); }},
       {"magnitude", [](Number a, Number) { return std::abs(a); }},
   };
-  if (!std::ranges::all_of(arguments, [](const Scalar& x) { return x.known.has_value(); }))
-    return std::nullopt;
   const auto found = functions.find(function);
-  if (found == functions.end()) return std::nullopt;
-  return found->second(*arguments.front().known, *arguments.back().known);
+  return found != functions.end() ? found->second : nullptr;
+}
+
+bool is_index_type(DType type) { return type == DType::Int32 || type == DType::Int64; }
+
+Number value_at(const Scalar& x, Point& point) { return x.known ? *x.known : x.host->at(point); }
+
+// As a Size, if it is known to be a whole number. Huge ones, which stand for "no end", are left
+// out.
+std::optional<Size> whole(const Scalar& x) {
+  if (!x.known) return x.host ? x.host->size : std::nullopt;
+  if (std::abs(*x.known) > 0x1p40L || *x.known != std::trunc(*x.known)) return std::nullopt;
+  return static_cast<int64_t>(*x.known);
+}
+
+// Whether the type holds every value of the size.
+bool holds(DType type, const Size& size) {
+  if (is_index_type(type)) return type == DType::Int64 || fits_int32(size);
+  const int64_t most = int64_t{1} << (type == DType::Float64 ? 53 : 24);
+  return is_float(type) && size.low() >= -most && size.high() <= most;
+}
+
+// The function in the arithmetic of sizes, where that is exact. Shapes that a model works out so
+// can then be seen to equal others.
+std::optional<Size> exactly(const std::string& function, const Scalars& x) {
+  const auto a = whole(x.front());
+  const auto b = whole(x.back());
+  if (!a || !b) return std::nullopt;
+  if (function == "+" || function == "sum") return *a + *b;
+  if (function == "-") return *a - *b;
+  if (function == "*" || function == "product") return *a * *b;
+  if (function == "larger") return max_of(*a, *b);
+  if (function == "smaller") return min_of(*a, *b);
+  if (function == "floor" || function == "ceil" || function == "rint") return a;
+  if (!surely(*a >= 0) || !surely(*b > 0)) return std::nullopt;
+  if (function == "modulo") return *a % *b;
+  if (function != "divide") return std::nullopt;
+  return is_float(x[0].type) ? exact_quotient(*a, *b) : *a / *b;
+}
+
+// Gives `result` a value on the host, if all of `x` have one.
+Scalar derived(Scalar result, const Scalars& x,
+               const std::function<Number(const Scalars&, Point&)>& f,
+               const std::optional<Size>& size = std::nullopt) {
+  Bucket* bucket = nullptr;
+  for (const Scalar& operand : x) {
+    if (!operand.known && !operand.host) return result;
+    if (operand.host) bucket = operand.host->bucket;
+  }
+  const DType type = result.type;
+  const bool exact = size && holds(type, *size);
+  if (exact && size->constant()) return {static_cast<Number>(size->hint()), type};
+  if (exact && is_index_type(type)) return {*size, type};
+  if (bucket == nullptr) return result;
+  result.host = std::make_shared<const HostValue>(HostValue{
+      bucket, [=](Point& point) { return fit(f(x, point), type); }, exact ? size : std::nullopt});
+  return result;
+}
+
+// `text` is how a kernel applies the function to `x`.
+Scalar applied(const std::string& function, const Scalars& x,
+               const std::function<std::string()>& text) {
+  const Function f = on_host(function);
+  if (f != nullptr && x.front().known && x.back().known)
+    return {f(*x.front().known, *x.back().known), x[0].type};
+  unsigned varies = 0;
+  for (const Scalar& operand : x) varies |= operand.varies;
+  Scalar result(text(), x[0].type, varies);
+  if (f == nullptr) return result;
+  return derived(
+      result, x,
+      [f](const Scalars& v, Point& point) {
+        return f(value_at(v.front(), point), value_at(v.back(), point));
+      },
+      exactly(function, x));
 }
 
 Scalars unify(Scalars operands) {
@@ -93,8 +166,22 @@ template <typename Test>
 Scalar compare(const Scalar& a, const char* symbol, const Scalar& b, Test test) {
   const Scalars x = unify({a, b});
   if (a.known && b.known) return {test(*x[0].known, *x[1].known) ? 1.0L : 0.0L, DType::Bool};
-  return {fmt::format("({} {} {})", x[0].text(), symbol, x[1].text()), DType::Bool, variation(x)};
+  if (const auto left = whole(x[0]), right = whole(x[1]); left && right) {
+    // The test has one answer for all negative differences, one for 0 and one for all positive.
+    const Size difference = *left - *right;
+    const bool low = test(difference.low(), 0);
+    if (low == test(difference.high(), 0) &&
+        (difference.low() > 0 || difference.high() < 0 || low == test(0, 0)))
+      return {low ? 1.0L : 0.0L, DType::Bool};
+  }
+  return derived(
+      {fmt::format("({} {} {})", x[0].text(), symbol, x[1].text()), DType::Bool, variation(x)}, x,
+      [test](const Scalars& v, Point& point) {
+        return test(value_at(v[0], point), value_at(v[1], point)) ? 1.0L : 0.0L;
+      });
 }
+
+Number first_value(const Scalars& x, Point& point) { return value_at(x[0], point); }
 
 }  // namespace
 
@@ -106,13 +193,61 @@ std::string type_name(DType type) { return name_of(kTypeNames, type); }
 
 Scalar::Scalar(Number number, DType type) : type(computed_as(type)), known(fit(number, type)) {}
 
-std::string marked(int64_t number) {
+Scalar::Scalar(const Size& size, DType type) : type(type) {
+  if (const auto value = size.constant()) {
+    known = fit(static_cast<Number>(*value), type);
+    return;
+  }
+  host = std::make_shared<const HostValue>(
+      HostValue{size.polynomial()->bucket,
+                [size](Point& point) { return static_cast<Number>(size.at(point)); }, size});
+}
+
+Scalar number(const Size& size) {
+  if (const auto value = size.constant()) return static_cast<double>(*value);
+  return {size, fits_int32(size) ? DType::Int32 : DType::Int64};
+}
+
+std::optional<Size> to_size(const Scalar& x) {
+  // Sums of sizes must not overflow, and no axis is that long.
+  const auto cut = [](Number value) {
+    return static_cast<int64_t>(std::clamp(std::isnan(value) ? 0 : value, -0x1p60L, 0x1p60L));
+  };
+  if (x.known) return cut(*x.known);
+  if (!x.host) return std::nullopt;
+  if (x.host->size) return x.host->size;
+  return x.host->bucket->computed(x.text(), [=](Point& point) { return cut(x.host->at(point)); });
+}
+
+std::optional<Number> pinned(const Scalar& x) {
+  if (!x.host) return x.known;
+  if (x.host->size) return x.host->size->pinned();
+  Point hints = x.host->bucket->hints();
+  const Number value = x.host->at(hints);
+  const auto is_same = [=](Point& point) { return x.host->at(point) == value ? 1 : 0; };
+  x.host->bucket->computed("same " + x.text(), is_same).pinned();
+  return value;
+}
+
+std::string marked(const Size& size) {
+  if (!size.constant()) {
+    const auto mark = [&](const Size& part) {
+      return fmt::format("{}{}{}{}", kNumberStart, kSizeMark,
+                         size.polynomial()->bucket->number_of(part), kNumberEnd);
+    };
+    if (fits_int32(size)) return mark(size);
+    constexpr int64_t kUnit = 1 << 30;
+    return fmt::format("(i64({}) * {} + {})", mark(size / kUnit), kUnit, mark(size % kUnit));
+  }
+  const int64_t number = size.hint();
   if (number != static_cast<int32_t>(number))
     return fmt::format("i64({}ULL)", static_cast<uint64_t>(number));
   return fmt::format("{}{}{}", kNumberStart, number, kNumberEnd);
 }
 
 std::string Scalar::text() const {
+  if (!known && text_.empty())
+    return fmt::format("{}({})", type_name(type), marked(host->size.value()));
   if (!known) return text_;
   const Number x = *known;
   if (type == DType::Bool) return x != 0 ? "true" : "false";
@@ -146,14 +281,18 @@ Scalar as(const Scalar& x, DType type) {
   type = computed_as(type);
   if (x.type == type) return x;
   if (x.known) return {*x.known, type};
-  return {fmt::format("{}({})", type_name(type), x.text()), type, x.varies};
+  Scalar result = derived({fmt::format("{}({})", type_name(type), x.text()), type, x.varies}, {x},
+                          first_value, whole(x));
+  return result.host && type == DType::Int64 ? Scalar(to_size(result).value(), type) : result;
 }
 
 Scalar convert(const Scalar& x, DType type) {
   if (!is_narrow_float(type)) return as(x, type);
   if (x.known) return {*x.known, type};
-  return {fmt::format("rounded<{}>({})", type_name(type), as(x, type).text()), DType::Float32,
-          x.varies};
+  return derived(
+      {fmt::format("rounded<{}>({})", type_name(type), as(x, type).text()), DType::Float32,
+       x.varies},
+      {x}, [type](const Scalars& v, Point& point) { return fit(value_at(v[0], point), type); });
 }
 
 Scalar saturate(const Scalar& x, DType type) {
@@ -165,28 +304,32 @@ Scalar saturate(const Scalar& x, DType type) {
 
 Scalar call(const std::string& function, const Scalars& arguments) {
   const Scalars x = unify(arguments);
-  if (const auto known = fold(function, x)) return {*known, x[0].type};
-  std::vector<std::string> texts;
-  for (const Scalar& argument : x) texts.push_back(argument.text());
-  return {fmt::format("{}({})", function, fmt::join(texts, ", ")), x[0].type, variation(x)};
+  return applied(function, x, [&] {
+    std::vector<std::string> texts;
+    for (const Scalar& argument : x) texts.push_back(argument.text());
+    return fmt::format("{}({})", function, fmt::join(texts, ", "));
+  });
 }
 
 Scalar infix(const Scalar& a, const std::string& symbol, const Scalar& b) {
   const Scalars x = unify({a, b});
   const DType type = x[0].type;
-  if (const auto known = fold(symbol, x)) return {*known, type};
   if (symbol == "*" && (a.known == 1 || b.known == 1)) return x[a.known == 1 ? 1 : 0];
   // C++ would widen a narrow integer.
-  return {fmt::format("{}({} {} {})", bit_width(type) < 32 ? type_name(type) : "", x[0].text(),
-                      symbol, x[1].text()),
-          type, variation(x)};
+  return applied(symbol, x, [&] {
+    return fmt::format("{}({} {} {})", bit_width(type) < 32 ? type_name(type) : "", x[0].text(),
+                       symbol, x[1].text());
+  });
 }
 
 Scalar select(const Scalar& condition, const Scalar& yes, const Scalar& no) {
   const Scalars x = unify({yes, no});
   if (condition.known) return x[*condition.known != 0 ? 0 : 1];
-  return {fmt::format("({} ? {} : {})", condition.text(), x[0].text(), x[1].text()), x[0].type,
-          variation(x) | condition.varies};
+  return derived({fmt::format("({} ? {} : {})", condition.text(), x[0].text(), x[1].text()),
+                  x[0].type, variation(x) | condition.varies},
+                 {condition, x[0], x[1]}, [](const Scalars& v, Point& point) {
+                   return value_at(v[value_at(v[0], point) != 0 ? 1 : 2], point);
+                 });
 }
 
 Scalar operator-(const Scalar& x) { return x * -1; }
@@ -199,13 +342,17 @@ Scalar equal(const Scalar& a, const Scalar& b) { return compare(a, "==", b, std:
 
 Scalar operator!(const Scalar& x) {
   if (x.known) return {*x.known == 0 ? 1.0L : 0.0L, DType::Bool};
-  return {"!" + x.text(), DType::Bool, x.varies};
+  return derived({"!" + x.text(), DType::Bool, x.varies}, {x}, [](const Scalars& v, Point& point) {
+    return value_at(v[0], point) == 0 ? 1.0L : 0.0L;
+  });
 }
 
 Scalar operator&&(const Scalar& a, const Scalar& b) {
   if (a.known) return *a.known != 0 ? b : a;
   if (b.known) return *b.known != 0 ? a : b;
-  return {fmt::format("({} && {})", a.text(), b.text()), DType::Bool, a.varies | b.varies};
+  return derived(
+      {fmt::format("({} && {})", a.text(), b.text()), DType::Bool, a.varies | b.varies}, {a, b},
+      [](const Scalars& v, Point& point) { return value_at(v[0], point) * value_at(v[1], point); });
 }
 
 Scalar operator||(const Scalar& a, const Scalar& b) { return !(!a && !b); }

@@ -7,6 +7,9 @@
 #include <string>
 #include <vector>
 
+#include <functional>
+#include <memory>
+#include "hone/backends/cuda/sizes/size.hpp"
 #include "hone/base/dtype.hpp"
 
 namespace hone::compiler {
@@ -14,10 +17,20 @@ namespace hone::compiler {
 /// Holds every int64 and every double.
 using Number = long double;
 
+/// A value that follows from the free dimensions alone, which the host can so work out for a shape.
+struct HostValue {
+  Bucket* bucket;
+  std::function<Number(Point&)> at;
+  /// The same, where it is a whole number.
+  std::optional<Size> size;
+};
+
 struct Scalar {
   /// A number that takes the type of what it meets.
   Scalar(double number = 0) : known(number) {}
   Scalar(Number number, DType type);
+  /// `type` is Int32 or Int64.
+  Scalar(const Size& size, DType type);
   Scalar(std::string text, DType type, unsigned varies = 0)
       : type(type), varies(varies), text_(std::move(text)) {}
 
@@ -26,12 +39,21 @@ struct Scalar {
   DType type = DType::Undefined;  ///< Never a narrow float: those are computed as FP32.
   unsigned varies = 0;            ///< Bits of Variation.
   std::optional<Number> known;
+  /// Null if it is `known`, or depends on data.
+  std::shared_ptr<const HostValue> host;
 
  private:
   std::string text_;
 };
 
 using Scalars = std::vector<Scalar>;
+
+/// The size as an operand. If it is constant, it takes the type of what it meets.
+Scalar number(const Size& size);
+/// The value cut to a whole number, unless it depends on data.
+std::optional<Size> to_size(const Scalar& x);
+/// The value at the hints, with the condition that it is that; nothing if it depends on data.
+std::optional<Number> pinned(const Scalar& x);
 
 /// Whether kernels can hold the type.
 bool is_supported(DType type);
@@ -45,10 +67,13 @@ inline DType computed_as(DType type) { return is_narrow_float(type) ? DType::Flo
 Scalar lowest(DType type);
 Scalar highest(DType type);
 
-/// Numbers stand between these marks until a kernel is finished; see Kernel::numbers.
+/// Numbers stand between these marks until a kernel is finished; see Kernel::numbers. A size that
+/// varies stands there as kSizeMark and its number in the bucket.
 inline constexpr char kNumberStart = '\x01';
 inline constexpr char kNumberEnd = '\x02';
-std::string marked(int64_t number);
+inline constexpr char kSizeMark = 's';
+/// An int where the size fits one, else an i64.
+std::string marked(const Size& size);
 
 /// The value that `type` holds of `x`.
 Scalar convert(const Scalar& x, DType type);

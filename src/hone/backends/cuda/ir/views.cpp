@@ -10,24 +10,31 @@ namespace hone::compiler {
 namespace {
 
 // Runs of axes that hold the same elements before and after a reshape, as their ends.
-std::vector<std::pair<size_t, size_t>> matching_runs(const Shape& from, const Shape& to) {
+std::vector<std::pair<size_t, size_t>> matching_runs(const Sizes& from, const Sizes& to) {
   std::vector<std::pair<size_t, size_t>> ends;
-  for (size_t a = 0, b = 0; a < from.size() && b < to.size();) {
-    int64_t left = from[a++];
-    int64_t right = to[b++];
-    while (left != right) left < right ? left *= from[a++] : right *= to[b++];
-    ends.emplace_back(a, b);
-  }
+  const auto next_ends = [&](size_t first_a, size_t first_b) {
+    Size left = 1;
+    for (size_t a = first_a; a < from.size(); ++a) {
+      left *= from[a];
+      Size right = 1;
+      for (size_t b = first_b; b < to.size() && right.hint() <= left.hint(); ++b) {
+        right *= to[b];
+        if (left.hint() == right.hint() && surely(left == right)) return std::pair(a + 1, b + 1);
+      }
+    }
+    return std::pair(from.size(), to.size());
+  };
+  for (size_t a = 0, b = 0; a < from.size() && b < to.size();)
+    std::tie(a, b) = ends.emplace_back(next_ends(a, b));
   return ends;
 }
 
-template <typename T>
-std::vector<T> part(const std::vector<T>& all, size_t begin, size_t end) {
+Coordinates part(const Coordinates& all, size_t begin, size_t end) {
   return {all.begin() + begin, all.begin() + end};
 }
 
 // The order that the view's strides suggest, so that what is computed from it reads in sequence.
-void follow_strides(Array& array, const std::vector<int64_t>& strides) {
+void follow_strides(Array& array, const Shape& strides) {
   std::vector<int64_t> keys(strides.size());
   for (size_t axis = strides.size(); axis-- > 0;) {
     const int64_t inner = axis + 1 < strides.size() ? keys[axis + 1] : 0;
@@ -41,26 +48,38 @@ void follow_strides(Array& array, const std::vector<int64_t>& strides) {
 
 Error misfit(const std::string& cause) { return bad_input(cause, "check the input shapes"); }
 
-Shape broadcast_shape(const Shape& a, const Shape& b) {
-  Shape shape = a.size() > b.size() ? a : b;
-  const Shape& other = a.size() > b.size() ? b : a;
+Sizes broadcast_shape(const Sizes& a, const Sizes& b) {
+  Sizes shape = a.size() > b.size() ? a : b;
+  const Sizes& other = a.size() > b.size() ? b : a;
   for (size_t i = 0; i < other.size(); ++i) {
-    int64_t& size = shape[shape.size() - other.size() + i];
-    if (size != other[i] && size != 1 && other[i] != 1)
+    Size& size = shape[shape.size() - other.size() + i];
+    if (surely(other[i] == 1)) continue;
+    if (!surely(size == 1) && (size == other[i] || other[i] == 1)) continue;
+    if (size != 1)
       throw misfit(fmt::format("{} and {} do not broadcast", to_string(a), to_string(b)));
-    if (size == 1) size = other[i];
+    size = other[i];
   }
   return shape;
 }
 
-ArrayPtr view(const ArrayPtr& x, const Shape& shape,
+bool broadcasts_to(const Sizes& a, const Sizes& b) {
+  return a.size() <= b.size() &&
+         std::equal(a.rbegin(), a.rend(), b.rbegin(),
+                    [](const Size& x, const Size& y) { return surely(x == 1) || surely(x == y); });
+}
+
+Sizes between(const Sizes& sizes, size_t begin, size_t end) {
+  return {sizes.begin() + begin, sizes.begin() + end};
+}
+
+ArrayPtr view(const ArrayPtr& x, const Sizes& shape,
               const std::function<Coordinates(const Coordinates&)>& locate) {
   ArrayPtr result = computed(x->type, shape, {x}, [=](KernelWriter& writer, const Coordinates& at) {
     return writer.at(x, locate(at));
   });
   result->locate = locate;
-  if (const auto strided = result->size() > 0 ? as_strided(result) : std::nullopt) {
-    follow_strides(*result, strided->strides);
+  if (const auto strided = result->empty() ? std::nullopt : as_strided(result)) {
+    follow_strides(*result, hints(strided->strides));
   } else {
     result->order = row_major(shape.size());
   }
@@ -75,20 +94,20 @@ ArrayPtr same_view(const ArrayPtr& like, const ArrayPtr& source) {
   return result;
 }
 
-ArrayPtr reshape(const ArrayPtr& x, const Shape& shape) {
-  if (shape == x->shape) return x;
+ArrayPtr reshape(const ArrayPtr& x, const Sizes& shape) {
+  if (same(shape, x->shape)) return x;
   if (element_count(shape) != x->size())
     throw misfit(fmt::format("{} cannot become {}", to_string(x->shape), to_string(shape)));
-  if (x->size() == 0) return filled(shape, 0, x->type);
+  if (x->empty()) return filled(shape, 0, x->type);
   if (x->reshapes) return reshape(x->sources[0], shape);
-  const Shape from = x->shape;
+  const Sizes from = x->shape;
   ArrayPtr result = view(x, shape, [=, runs = matching_runs(from, shape)](const Coordinates& at) {
     Coordinates source(from.size());
     size_t a = 0;
     size_t b = 0;
     for (const auto& [a_end, b_end] : runs) {
-      const Index position = flatten(part(at, b, b_end), part(shape, b, b_end));
-      std::ranges::copy(unflatten(position, part(from, a, a_end)), source.begin() + a);
+      const Index position = flatten(part(at, b, b_end), between(shape, b, b_end));
+      std::ranges::copy(unflatten(position, between(from, a, a_end)), source.begin() + a);
       std::tie(a, b) = std::pair(a_end, b_end);
     }
     return source;
@@ -101,7 +120,7 @@ ArrayPtr reshape(const ArrayPtr& x, const Shape& shape) {
 ArrayPtr transpose(const ArrayPtr& x, const std::vector<size_t>& permutation) {
   if (!std::ranges::is_permutation(permutation, row_major(x->shape.size())))
     throw misfit(fmt::format("the permutation does not fit {}", to_string(x->shape)));
-  Shape shape;
+  Sizes shape;
   Order inverse(permutation.size());
   for (const size_t axis : permutation) {
     inverse[axis] = shape.size();
@@ -123,15 +142,16 @@ ArrayPtr transpose(const ArrayPtr& x) {
   return transpose(x, axes);
 }
 
-ArrayPtr expand(const ArrayPtr& x, const Shape& shape) {
-  if (shape == x->shape) return x;
-  if (broadcast_shape(x->shape, shape) != shape)
+ArrayPtr expand(const ArrayPtr& x, const Sizes& shape) {
+  if (same(shape, x->shape)) return x;
+  if (!agree(broadcast_shape(x->shape, shape), shape))
     throw misfit(fmt::format("{} does not broadcast to {}", to_string(x->shape), to_string(shape)));
+  if (same(shape, x->shape)) return x;  // by the conditions that this has added
   if (x->broadcasts) return expand(x->sources[0], shape);
   ArrayPtr result = view(x, shape, [from = x->shape](const Coordinates& at) {
     Coordinates source = part(at, at.size() - from.size(), at.size());
     for (size_t axis = 0; axis < from.size(); ++axis) {
-      if (from[axis] == 1) source[axis] = 0;
+      if (surely(from[axis] == 1)) source[axis] = 0;
     }
     return source;
   });
@@ -139,43 +159,46 @@ ArrayPtr expand(const ArrayPtr& x, const Shape& shape) {
   return result;
 }
 
-ArrayPtr slice(const ArrayPtr& x, size_t axis, int64_t start, int64_t count, int64_t step) {
-  Shape shape = x->shape;
-  if (start == 0 && step == 1 && count == shape[axis]) return x;
+ArrayPtr slice(const ArrayPtr& x, size_t axis, const Size& start, const Size& count, int64_t step) {
+  Sizes shape = x->shape;
+  if (surely(start == 0) && step == 1 && surely(count == shape[axis])) return x;
   shape[axis] = count;
   return view(x, shape, [=](Coordinates at) {
-    at[axis] = at[axis] * (count > 1 ? step : 0) + start;
+    at[axis] = at[axis] * (surely(count <= 1) ? 0 : step) + start;
     return at;
   });
 }
 
 ArrayPtr concat(const Arrays& parts, size_t axis) {
-  Shape shape = parts[0]->shape;
+  Sizes shape = parts[0]->shape;
   shape[axis] = 0;
   Arrays filled_parts;
   for (const ArrayPtr& next : parts) {
-    Shape expected = shape;
+    Sizes expected = shape;
     if (next->rank() == parts[0]->rank()) expected[axis] = next->shape[axis];
-    if (next->shape != expected)
+    if (!agree(next->shape, expected))
       throw misfit(fmt::format("{} and {} cannot be joined", to_string(parts[0]->shape),
                                to_string(next->shape)));
     shape[axis] += next->shape[axis];
     if (next->shape[axis] > 0) filled_parts.push_back(next);
   }
   if (filled_parts.size() == 1) return filled_parts[0];
-  return computed(parts[0]->type, shape, filled_parts, [=](KernelWriter& writer, Coordinates at) {
-    Scalar value;
-    for (const ArrayPtr& next : filled_parts) {
-      value = writer.at_if(writer.within(at[axis], next->shape[axis]), next, at, value);
-      at[axis] = at[axis] - next->shape[axis];
-    }
-    return value;
-  });
+  ArrayPtr result =
+      computed(parts[0]->type, shape, filled_parts, [=](KernelWriter& writer, Coordinates at) {
+        Scalar value;
+        for (const ArrayPtr& next : filled_parts) {
+          value = writer.at_if(writer.within(at[axis], next->shape[axis]), next, at, value);
+          at[axis] = at[axis] - next->shape[axis];
+        }
+        return value;
+      });
+  result->concat_axis = axis;
+  return result;
 }
 
-ArrayPtr pad(const ArrayPtr& x, const std::vector<int64_t>& pads, const ArrayPtr& value) {
-  if (std::ranges::count(pads, 0) == std::ssize(pads)) return x;
-  Shape shape = x->shape;
+ArrayPtr pad(const ArrayPtr& x, const Sizes& pads, const ArrayPtr& value) {
+  if (same(pads, Sizes(pads.size()))) return x;
+  Sizes shape = x->shape;
   for (size_t axis = 0; axis < shape.size(); ++axis)
     shape[axis] += pads[axis] + pads[axis + shape.size()];
   const ArrayPtr scalar = reshape(value, {});
@@ -189,7 +212,7 @@ std::optional<Strided> as_strided(const ArrayPtr& x) {
   Coordinates at;
   for (size_t axis = 0; axis < x->shape.size(); ++axis)
     at.push_back(Index::variable(std::to_string(axis), x->shape[axis]));
-  Strided strided{x, 0, std::vector<int64_t>(at.size())};
+  Strided strided{x, 0, Sizes(at.size())};
   for (; strided.base->locate && !strided.base->stored; strided.base = strided.base->sources[0])
     at = strided.base->locate(at);
   const Index position = strided.base->offset(at);
@@ -201,10 +224,10 @@ std::optional<Strided> as_strided(const ArrayPtr& x) {
   return strided;
 }
 
-bool is_packed(const Strided& strided, const Shape& shape, const Order& order) {
-  const std::vector<int64_t> packed = strides_of(shape, order);
+bool is_packed(const Strided& strided, const Sizes& shape, const Order& order) {
+  const Sizes packed = strides_of(shape, order);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] > 1 && strided.strides[axis] != packed[axis]) return false;
+    if (!surely(shape[axis] <= 1) && !surely(strided.strides[axis] == packed[axis])) return false;
   }
   return true;
 }

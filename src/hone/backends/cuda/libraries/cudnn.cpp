@@ -164,7 +164,7 @@ class Builder {
       for (size_t i = 0; i < 3; ++i) strides[i] = shape[i] > 1 ? strides[i] : beyond;
     } else {
       if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
-      strides = compiler::strides_of(shape, compiler::channels_last(shape.size()));
+      strides = pinned(compiler::strides_of(shape, compiler::channels_last(shape.size())));
     }
     return fe::graph::Tensor_attributes()
         .set_dim(shape)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hone/backends/cuda/exec/launch.hpp"
+#include "hone/backends/cuda/libraries/routine.hpp"
 
 namespace hone::cuda {
 

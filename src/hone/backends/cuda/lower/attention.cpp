@@ -68,7 +68,7 @@ ArrayPtr unscaled(const ArrayPtr& x, double& scale) {
 // One element, in three passes over the keys.
 Scalar attend_plainly(KernelWriter& writer, const Contraction& self, const Coordinates& at) {
   const Arrays& qkv = self.operands;
-  const int64_t keys = qkv[1]->shape[2];
+  const Size keys = qkv[1]->shape[2];
   const auto logit = [&](const Index& key) {
     const Scalar dot =
         writer.fold(Reducer::Sum, DType::Float32, qkv[0]->shape[3], [&](const Index& i) {
@@ -106,21 +106,24 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values) {
   Contraction contraction{.call = {Call::Kind::Attention},
                           .scores = find_scores(softmax->logits, seen),
                           .zeroes_nan = softmax->zeroes_nan};
-  const Shape& shape = probabilities->shape;
-  const int64_t queries = shape.end()[-2];
-  const int64_t keys = shape.back();
+  const Sizes& shape = probabilities->shape;
+  const Size queries = shape.end()[-2];
+  const Size keys = shape.back();
   seen.clear();
   if (!contraction.scores || contraction.scores->type != values->type ||
-      contraction.scores->shape.back() != keys || contraction.scores->shape.end()[-2] != queries ||
-      softmax->shape.back() != keys || !find_masks(softmax->logits, contraction, seen))
+      !surely(contraction.scores->size() == probabilities->size()) ||
+      !surely(contraction.scores->shape.back() == keys) ||
+      !surely(contraction.scores->shape.end()[-2] == queries) ||
+      !surely(softmax->shape.back() == keys) || !find_masks(softmax->logits, contraction, seen))
     return nullptr;
   const Arrays& factors = contraction.scores->contraction->factors;
-  const int64_t depth = factors[0]->shape.back();
-  const int64_t width = values->shape.back();
+  if (!is_constant({factors[0]->shape.back(), values->shape.back()})) return nullptr;
+  const int64_t depth = factors[0]->shape.back().pinned();
+  const int64_t width = values->shape.back().pinned();
   if (depth % 8 != 0 || width % 8 != 0 || std::max(depth, width) > kWidestHead) return nullptr;
 
-  const int64_t heads = shape.size() > 2 ? shape.end()[-3] : 1;
-  const int64_t batch = probabilities->size() / (heads * queries * keys);
+  const Size heads = shape.size() > 2 ? shape.end()[-3] : 1;
+  const Size batch = element_count(between(shape, 0, std::max<size_t>(shape.size(), 3) - 3));
   double scale = 1;
   contraction.operands = {
       reshape(unscaled(factors[0], scale), {batch, heads, queries, depth}),
@@ -133,10 +136,9 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values) {
     scale *= link->factor.value_or(1);
   contraction.plain = link == contraction.scores;
   contraction.call.scale = static_cast<float>(scale);
-  contraction.flops =
-      2.0 * static_cast<double>(probabilities->size()) * static_cast<double>(depth + width);
+  contraction.flops = 2 * probabilities->size() * (depth + width);
   contraction.sum = attend_plainly;
-  Shape result = shape;
+  Sizes result = shape;
   result.back() = width;
   return reshape(contraction_array(values->type, {batch, heads, queries, width}, {0, 2, 1, 3},
                                    contraction, std::nullopt),

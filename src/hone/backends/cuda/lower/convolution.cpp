@@ -9,18 +9,27 @@
 namespace hone::compiler {
 namespace {
 
-Shape result_shape(const ArrayPtr& x, int64_t channels, const Window& window) {
-  Shape shape{x->shape[0], channels};
+Sizes result_shape(const ArrayPtr& x, const Size& channels, const Window& window) {
+  Sizes shape{x->shape[0], channels};
   shape.insert(shape.end(), window.output.begin(), window.output.end());
   return shape;
 }
 
-ArrayPtr zero_padded(const ArrayPtr& x, const std::vector<int64_t>& pads) {
+ArrayPtr zero_padded(const ArrayPtr& x, const Sizes& pads) {
   return pad(x, pads, filled({}, 0, x->type));
 }
 
+// `x` with the window's padding, which the window then lacks.
+ArrayPtr take_padding(const ArrayPtr& x, Window& window) {
+  const size_t axes = window.size.size();
+  Sizes pads(2 * axes + 4);
+  for (size_t i = 0; i < 2 * axes; ++i)
+    pads[i + (i < axes ? 2 : 4)] = std::exchange(window.pads[i], 0);
+  return zero_padded(x, pads);
+}
+
 ArrayPtr with_channels(const ArrayPtr& x, int64_t channels) {
-  std::vector<int64_t> pads(2 * x->shape.size());
+  Sizes pads(2 * x->shape.size());
   pads[x->shape.size() + 1] = channels - x->shape[1];
   return zero_padded(x, pads);
 }
@@ -28,13 +37,12 @@ ArrayPtr with_channels(const ArrayPtr& x, int64_t channels) {
 // Whether the windows lie side by side and so touch each element once.
 bool tiles(const Window& window) {
   return window.size == window.strides && element_count(window.size) > 1 &&
-         element_count(window.dilations) == 1 &&
-         std::ranges::count(window.pads, 0) == std::ssize(window.pads);
+         element_count(window.dilations) == 1 && same(window.pads, Sizes(window.pads.size()));
 }
 
 ArrayPtr plus_bias(const ArrayPtr& x, const ArrayPtr& bias, size_t trailing_axes) {
   if (!bias) return x;
-  Shape shape(trailing_axes + 1, 1);
+  Sizes shape(trailing_axes + 1, 1);
   shape[0] = bias->size();
   const ArrayPtr addend = reshape(bias, shape);
   if (ArrayPtr fused = with_addend(x, addend, false)) return fused;
@@ -45,9 +53,9 @@ ArrayPtr plus_bias(const ArrayPtr& x, const ArrayPtr& bias, size_t trailing_axes
 ArrayPtr convolve_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
                           const Window& window) {
   const size_t axes = window.size.size();
-  Shape rows{x->shape[0]};
+  Sizes rows{x->shape[0]};
   rows.insert(rows.end(), window.output.begin(), window.output.end());
-  Shape shape = rows;
+  Sizes shape = rows;
   shape.insert(shape.end(), w->shape.begin() + 1, w->shape.end());
   const ArrayPtr patches = view(x, shape, [=](const Coordinates& at) {
     Coordinates from{at[0], at[axes + 1]};
@@ -66,10 +74,10 @@ ArrayPtr convolve_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& 
 ArrayPtr spread_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
                         const Window& window) {
   const Order last = channels_last(x->shape.size());
-  const int64_t channels = w->shape[1];
+  const Size channels = w->shape[1];
   const ArrayPtr y = matmul(transpose(x, last),
                             reshape(transpose(w, last), {w->shape[0], w->size() / w->shape[0]}));
-  const int64_t columns = y->shape.back();
+  const Size columns = y->shape.back();
   const ArrayPtr repeated =
       bias ? reshape(expand(bias, {columns / channels, channels}), {columns}) : nullptr;
   return view(plus_bias(y, repeated, 0), result_shape(x, channels, window),
@@ -85,19 +93,48 @@ ArrayPtr spread_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bi
               });
 }
 
-Call call_of(Call::Kind kind, const Window& window) {
-  return {
-      .kind = kind, .strides = window.strides, .dilations = window.dilations, .pads = window.pads};
+// Each weight is used once for each place in each sample.
+Size flops_of(const ArrayPtr& x, const ArrayPtr& w, const Size& places) {
+  return 2 * w->size() * x->shape[0] * places;
 }
 
-// Each weight is used once for each place in each sample.
-double flops_of(const ArrayPtr& x, const ArrayPtr& w, int64_t places) {
-  return 2.0 * static_cast<double>(w->size()) * static_cast<double>(x->shape[0] * places);
+// The element of the image, or of the weights, that one step of the sum for the result `at` takes.
+using Term =
+    std::function<Access(KernelWriter&, const Contraction&, const Coordinates&, const Index&)>;
+
+Scalar load(KernelWriter& writer, const Access& x) {
+  return writer.at_if(x.wanted, x.array, x.at, 0);
+}
+
+// A GEMM for each group, with a row for each place in each sample.
+GemmView as_gemm(const Sizes& shape, int64_t groups, int64_t length, const Term& pixel,
+                 const Term& weight) {
+  Sizes places = shape;
+  places.erase(places.begin() + 1);
+  const Size outputs = shape[1] / groups;
+  const auto place = [=](const Index& group, const Index& row, const Index& column) {
+    Coordinates at = unflatten(row, places);
+    at.insert(at.begin() + 1, group * outputs + column);
+    return at;
+  };
+  return {
+      .batches = groups,
+      .rows = element_count(places),
+      .columns = outputs,
+      .depth = length,
+      .left = [=](KernelWriter& writer, const Contraction& self, const Index& group,
+                  const Index& row,
+                  const Index& step) { return pixel(writer, self, place(group, row, 0), step); },
+      .right =
+          [=](KernelWriter& writer, const Contraction& self, const Index& group,
+              const Index& column,
+              const Index& step) { return weight(writer, self, place(group, 0, column), step); },
+      .place = place};
 }
 
 // What stem.cuh can hold in registers and shared memory.
 bool suits_stem(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
-  const int64_t channels = w->shape[0];
+  const int64_t channels = w->shape[0].pinned();
   return is_half(x->type) && x->rank() == 4 && x->shape[1] <= 4 && w->fixed && channels <= 128 &&
          channels % (channels > 32 ? 32 : 8) == 0 && std::ranges::max(window.size) <= 7 &&
          std::ranges::max(window.strides) <= 2 && element_count(window.dilations) == 1;
@@ -113,8 +150,9 @@ bool is_light(const ArrayPtr& x, int steps = 8) {
          ((x->locate || (x->formula && steps > 0)) && std::ranges::all_of(x->sources, light));
 }
 
-ArrayPtr convolve_stem(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
-  Contraction contraction{.call = call_of(Call::Kind::Convolution, window),
+ArrayPtr convolve_stem(ArrayPtr x, const ArrayPtr& w, Window window) {
+  if (!is_constant(window.pads)) x = take_padding(x, window);
+  Contraction contraction{.call = {Call::Kind::Convolution},
                           .operands = {is_light(x) ? x : settled(x), with_channels(w, 4)},
                           .flops = flops_of(x, w, element_count(window.output))};
   contraction.stem = {window};
@@ -147,9 +185,9 @@ Scalar over_window(KernelWriter& writer, const Window& window, Reducer reducer, 
   });
 }
 
-Coordinates nearest_inside(KernelWriter& writer, Coordinates at, const Shape& shape) {
+Coordinates nearest_inside(KernelWriter& writer, Coordinates at, const Sizes& shape) {
   for (size_t i = 2; i < at.size(); ++i) {
-    if (at[i].low() < 0 || at[i].high() >= shape[i])
+    if (!surely(at[i].low() >= 0) || !surely(at[i].high() < shape[i]))
       at[i] = writer.index(writer.value(at[i]), shape[i]);
   }
   return at;
@@ -159,7 +197,7 @@ ArrayPtr with_max_pool(const ArrayPtr& contraction, const Window& pool) {
   Contraction next = *contraction->contraction;
   if (!next.stem || next.output_scale || next.stem->pool || std::ranges::max(pool.size) > 3 ||
       std::ranges::max(pool.strides) > 2 || element_count(pool.dilations) > 1 ||
-      pool.pads[0] >= pool.size[0] || pool.pads[1] >= pool.size[1])
+      !is_constant(pool.pads) || pool.pads[0] >= pool.size[0] || pool.pads[1] >= pool.size[1])
     return nullptr;
   next.stem->pool = pool;
   return contraction_array(contraction->type,
@@ -169,15 +207,17 @@ ArrayPtr with_max_pool(const ArrayPtr& contraction, const Window& pool) {
 
 ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, int64_t groups) {
   const size_t axes = window.size.size();
-  const Shape shape = result_shape(x, w->shape[0], window);
-  if (x->size() == 0 || element_count(shape) == 0)
+  const Sizes shape = result_shape(x, w->shape[0], window);
+  if (x->empty() || element_count(shape) == 0)
     return plus_bias(filled(shape, 0, x->type), bias, axes);
   if (groups == 1 && suits_stem(x, w, window))
     return plus_bias(convolve_stem(x, w, window), bias, axes);
   if (groups == 1 && x->shape[1] % 8 != 0 && tiles(window))
     return convolve_patches(x, w, bias, window);
   const DType type = x->type;
-  Contraction contraction{.flops = flops_of(x, w, element_count(window.output)),
+  Contraction contraction{.call = {Call::Kind::Convolution},
+                          .flops = flops_of(x, w, element_count(window.output)),
+                          .groups = groups,
                           .depthwise = w->shape[1] == 1 && groups > 1};
   const bool dense = groups == 1 && axes <= 2 && shape[1] * bit_width(type) % 128 == 0;
   if (const auto quantized_values = dense || contraction.depthwise
@@ -187,20 +227,16 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
   // Tensor cores read 16 bytes of channels at once, or 8 in the kernels for a network's stem.
   if (const int64_t piece = contraction.scale ? 16 : 8; groups == 1 && x->shape[1] % piece != 0) {
     const int64_t wanted =
-        x->shape[1] <= 4 && piece == 8 ? 4 : ceil_div(x->shape[1], piece) * piece;
+        x->shape[1] <= 4 && piece == 8 ? 4 : ceil_div(x->shape[1].pinned(), piece) * piece;
     x = with_channels(x, wanted);
     w = with_channels(w, wanted);
   }
-  const int64_t inputs = w->shape[1];
+  const int64_t inputs = w->shape[1].pinned();
   // Few of cuDNN's kernels pad one side more than the other.
-  if (inputs > 1 && !contraction.scale &&
-      !std::equal(window.pads.begin(), window.pads.begin() + axes, window.pads.begin() + axes)) {
-    std::vector<int64_t> pads(2 * axes + 4);
-    for (size_t i = 0; i < 2 * axes; ++i)
-      pads[i + (i < axes ? 2 : 4)] = std::exchange(window.pads[i], 0);
-    x = zero_padded(x, pads);
-  }
-  contraction.call = call_of(Call::Kind::Convolution, window);
+  if (inputs > 1 && !contraction.scale && is_constant(x->shape) &&
+      !same(between(window.pads, 0, axes), between(window.pads, axes, 2 * axes)))
+    x = take_padding(x, window);
+  contraction.window = window;
   contraction.operands = {x, w};
   // A depthwise kernel reads neighbouring channels together, and wants its weights so too.
   Order taps_first = row_major(axes + 2);
@@ -208,20 +244,26 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
   const ArrayPtr depthwise = contraction.depthwise ? stored_copy(w, taps_first) : nullptr;
   if (depthwise) contraction.operands.push_back(depthwise);
   const int64_t length = element_count(window.size) * inputs;
-  contraction.sum = [=, outputs = shape[1] / groups](KernelWriter& writer, const Contraction& self,
-                                                     const Coordinates& at) {
+  const Term pixel = [=, outputs = shape[1] / groups](KernelWriter& writer, const Contraction& self,
+                                                      const Coordinates& at, const Index& step) {
+    const Coordinates tap = unflatten(step / inputs, window.size);
+    Coordinates from{at[0], at[1] / outputs * inputs + step % inputs};
+    for (size_t i = 0; i < axes; ++i)
+      from.push_back(at[i + 2] * window.strides[i] + tap[i] * window.dilations[i] - window.pads[i]);
+    const ArrayPtr& image = self.operands[0];
+    return Access{image, from, writer.within(from, image->shape)};
+  };
+  const Term weight = [=](KernelWriter&, const Contraction& self, const Coordinates& at,
+                          const Index& step) {
+    Coordinates from = unflatten(step / inputs, window.size);
+    from.insert(from.begin(), {at[1], step % inputs});
+    return Access{self.operands.back(), from};
+  };
+  if (!depthwise) contraction.gemm = as_gemm(shape, groups, length, pixel, weight);
+  contraction.sum = [=](KernelWriter& writer, const Contraction& self, const Coordinates& at) {
     const auto term = [&](const Index& step) {
-      const Coordinates tap = unflatten(step / inputs, window.size);
-      Coordinates from{at[0], at[1] / outputs * inputs + step % inputs};
-      Coordinates weight{at[1], step % inputs};
-      for (size_t i = 0; i < axes; ++i) {
-        from.push_back(at[i + 2] * window.strides[i] + tap[i] * window.dilations[i] -
-                       window.pads[i]);
-        weight.push_back(tap[i]);
-      }
-      const ArrayPtr& image = self.operands[0];
-      return as(writer.at_if(writer.within(from, image->shape), image, from, 0), self.sum_type()) *
-             writer.at(self.operands.back(), weight);
+      const Scalar value = as(load(writer, pixel(writer, self, at, step)), self.sum_type());
+      return value * load(writer, weight(writer, self, at, step));
     };
     if (!depthwise) return writer.reduce(Reducer::Sum, self.sum_type(), length, term);
     const int64_t width = window.size.back();
@@ -238,35 +280,47 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
 ArrayPtr convolve_transposed(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
                              const Window& window, int64_t groups) {
   const size_t axes = window.size.size();
-  const int64_t inputs = w->shape[0] / groups;
-  const int64_t outputs = w->shape[1];
-  const Shape shape = result_shape(x, outputs * groups, window);
-  if (x->size() == 0 || element_count(shape) == 0)
+  const int64_t inputs = w->shape[0].pinned() / groups;
+  const int64_t outputs = w->shape[1].pinned();
+  const Sizes shape = result_shape(x, outputs * groups, window);
+  if (x->empty() || element_count(shape) == 0)
     return plus_bias(filled(shape, 0, x->type), bias, axes);
-  const int64_t places = x->size() / x->shape[0] / x->shape[1];
+  const Size places = element_count(between(x->shape, 2, axes + 2));
   if (groups == 1 && tiles(window) &&
-      element_count(window.output) == places * element_count(window.size))
+      surely(element_count(window.output) == places * element_count(window.size)))
     return spread_patches(x, w, bias, window);
-  Contraction contraction{.call = call_of(Call::Kind::TransposedConvolution, window),
+
+  const Term pixel = [=](KernelWriter& writer, const Contraction& self, const Coordinates& at,
+                         const Index& step) {
+    const Coordinates tap = unflatten(step / inputs, window.size);
+    Coordinates from{at[0], at[1] / outputs * inputs + step % inputs};
+    Scalar hit(1, DType::Bool);
+    for (size_t i = 0; i < axes; ++i) {
+      const Index spread = at[i + 2] + window.pads[i] - tap[i] * window.dilations[i];
+      hit = hit && writer.within(spread % window.strides[i], 1);
+      from.push_back(spread / window.strides[i]);
+    }
+    const ArrayPtr& image = self.operands[0];
+    return Access{image, from, hit && writer.within(from, image->shape)};
+  };
+  const Term weight = [=](KernelWriter&, const Contraction& self, const Coordinates& at,
+                          const Index& step) {
+    Coordinates from = unflatten(step / inputs, window.size);
+    from.insert(from.begin(), {at[1] / outputs * inputs + step % inputs, at[1] % outputs});
+    return Access{self.operands[1], from};
+  };
+  const int64_t length = element_count(window.size) * inputs;
+  Contraction contraction{.call = {Call::Kind::TransposedConvolution},
                           .operands = {x, w},
-                          .flops = flops_of(x, w, places)};
+                          .flops = flops_of(x, w, places),
+                          .window = window,
+                          .groups = groups,
+                          .gemm = as_gemm(shape, groups, length, pixel, weight)};
   contraction.sum = [=](KernelWriter& writer, const Contraction& self, const Coordinates& at) {
-    return writer.fold(
-        Reducer::Sum, self.call.type, element_count(window.size) * inputs, [&](const Index& step) {
-          const Coordinates tap = unflatten(step / inputs, window.size);
-          Coordinates from{at[0], at[1] / outputs * inputs + step % inputs};
-          Coordinates weight{from[1], at[1] % outputs};
-          Scalar hit(1, DType::Bool);
-          for (size_t i = 0; i < axes; ++i) {
-            const Index spread = at[i + 2] + window.pads[i] - tap[i] * window.dilations[i];
-            hit = hit && writer.within(spread % window.strides[i], 1);
-            from.push_back(spread / window.strides[i]);
-            weight.push_back(tap[i]);
-          }
-          const ArrayPtr& image = self.operands[0];
-          return writer.at_if(hit && writer.within(from, image->shape), image, from, 0) *
-                 writer.at(self.operands[1], weight);
-        });
+    return writer.fold(Reducer::Sum, self.call.type, length, [&](const Index& step) {
+      const Scalar value = load(writer, pixel(writer, self, at, step));
+      return value * load(writer, weight(writer, self, at, step));
+    });
   };
   return plus_bias(
       contraction_array(x->type, shape, channels_last(axes + 2), contraction, std::nullopt), bias,

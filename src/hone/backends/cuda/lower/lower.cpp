@@ -6,7 +6,6 @@
 
 #include "hone/backends/cuda/lower/guards.hpp"
 #include "hone/backends/cuda/lower/ops/op.hpp"
-#include "hone/backends/cuda/passes/schedule.hpp"
 #include "hone/backends/cuda/rewrite/rewrites.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
@@ -151,7 +150,9 @@ class Lowering {
     const auto body = [&](bool taken) {
       return run(*op.node.bodies.at(taken ? "then_branch" : "else_branch"));
     };
-    if (const auto condition = uniform_value(op[0])) return body(*condition != 0);
+    // One that follows from sizes splits the bucket.
+    if (const auto condition = host_values(op[0]); condition && condition->size() == 1)
+      return body(pinned(condition->front()) != 0);
     const ArrayPtr outer = taken_;
     const auto body_if = [&](bool taken) {
       const Arrays conditions{reshape(op[0], {}),
@@ -164,7 +165,7 @@ class Lowering {
     const Arrays others = body_if(false);
     taken_ = outer;
     for (size_t i = 0; i < results.size(); ++i) {
-      if (results[i]->shape != others.at(i)->shape)
+      if (!agree(results[i]->shape, others.at(i)->shape))
         throw unsupported("the shape of its result depends on data");
       results[i] = map(results[i]->type, {reshape(op[0], {}), results[i], others[i]},
                        [](const Scalars& v) { return select(v[0], v[1], v[2]); });
@@ -178,7 +179,7 @@ class Lowering {
   std::unordered_map<const Value*, ArrayPtr> arrays_;
 };
 
-std::map<std::string, ArrayPtr> output_arrays(const Model& model, const ShapeMap& shapes,
+std::map<std::string, ArrayPtr> output_arrays(const Model& model, const SizeMap& shapes,
                                               const Target& target, const GuardSites& guard_sites) {
   Lowering lowering(target, guard_sites);
   for (const Value* input : model.graph->inputs()) {
@@ -207,13 +208,22 @@ Prepared prepare_for_lowering(const Model& model, bool approximate) {
   return prepared;
 }
 
-Program lower(const Model& prepared, const ShapeMap& shapes, bool generic, const Target& target) {
+std::map<std::string, ArrayPtr> lower(const Model& prepared, const SizeMap& shapes,
+                                      const Target& target, const GuardSites& guard_sites) {
   try {
-    const GuardSites guard_sites(prepared);
-    return schedule(output_arrays(prepared, shapes, target, guard_sites), guard_sites, target,
-                    generic);
+    return output_arrays(prepared, shapes, target, guard_sites);
   } catch (const Lowering::Refusal& refusal) {
     throw unsupported_error("cuda", {refusal.node});
+  }
+}
+
+bool takes_shapes(const Model& prepared, const ShapeMap& shapes) {
+  try {
+    return std::ranges::none_of(
+        lower(prepared, {shapes.begin(), shapes.end()}, {}, GuardSites(prepared)),
+        [](const auto& output) { return output.second->empty(); });
+  } catch (const Error& error) {
+    return error.code() != ErrorCode::BadInput;
   }
 }
 
@@ -257,9 +267,9 @@ std::vector<UnsupportedNode> find_unsupported(const Model& prepared) {
   std::vector<UnsupportedNode> found = find_gaps(prepared);
   if (!found.empty()) return found;
   // The rest shows only with shapes, so free dimensions get sizes that most models take.
-  ShapeMap shapes;
+  SizeMap shapes;
   for (const TensorSpec& input : prepared.inputs()) {
-    Shape& shape = shapes[input.name];
+    Sizes& shape = shapes[input.name];
     for (const Dim& dim : input.dims.value_or(Dims(2)))
       shape.push_back(dim.fixed() ? dim.size : (shape.empty() ? 1 : 224));
   }

@@ -1,8 +1,9 @@
 #pragma once
 
-// From a model and the shapes of its inputs to a program.
+// From a model and the shapes of its inputs to arrays.
 
 #include "hone/backends/cuda/ir/program.hpp"
+#include "hone/backends/cuda/lower/guards.hpp"
 #include "hone/graph/model.hpp"
 #include "hone/runtime/backend.hpp"
 
@@ -16,9 +17,14 @@ struct Prepared {
 };
 Prepared prepare_for_lowering(const Model& model, bool approximate);
 
-/// The kernels of a generic program take their sizes as arguments. Errors name the node.
-Program lower(const Model& prepared, const ShapeMap& shapes, bool generic = false,
-              const Target& target = {});
+/// The arrays of the outputs, by name. Attention, epilogues and Q/DQ nodes are fused on the way, as
+/// each node's rule sees what its operands are. Errors name the node.
+std::map<std::string, ArrayPtr> lower(const Model& prepared, const SizeMap& shapes,
+                                      const Target& target, const GuardSites& guard_sites);
+
+/// False if some node's shapes do not fit, or an output is empty. It needs only opset 13 of the
+/// model.
+bool takes_shapes(const Model& prepared, const ShapeMap& shapes);
 
 /// The contractions whose operands the graph quantises, and which `program` multiplies as floats.
 std::vector<std::string> contractions_in_floats(const Model& prepared, const Program& program);

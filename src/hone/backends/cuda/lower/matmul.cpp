@@ -8,15 +8,15 @@
 namespace hone::compiler {
 namespace {
 
-Shape batch_of(const ArrayPtr& x) { return {x->shape.begin(), x->shape.end() - 2}; }
+Sizes batch_of(const ArrayPtr& x) { return {x->shape.begin(), x->shape.end() - 2}; }
 
-Shape joined(Shape shape, std::initializer_list<int64_t> more) {
+Sizes joined(Sizes shape, std::initializer_list<Size> more) {
   shape.insert(shape.end(), more);
   return shape;
 }
 
 ArrayPtr without_axis(const ArrayPtr& x, int64_t from_end) {
-  Shape shape = x->shape;
+  Sizes shape = x->shape;
   shape.erase(shape.end() - from_end);
   return reshape(x, shape);
 }
@@ -31,30 +31,46 @@ ArrayPtr matmul(ArrayPtr a, ArrayPtr b) {
   if (a->rank() == 0 || b->rank() == 0) throw refusal();
   if (b->rank() == 1) return without_axis(matmul(a, reshape(b, {b->size(), 1})), 1);
   if (a->rank() == 1) return without_axis(matmul(reshape(a, {1, a->size()}), b), 2);
-  const int64_t m = a->shape.end()[-2];
-  const int64_t k = a->shape.back();
-  const int64_t n = b->shape.back();
-  if (b->shape.end()[-2] != k) throw refusal();
-  const Shape batch = broadcast_shape(batch_of(a), batch_of(b));
-  const Shape shape = joined(batch, {m, n});
-  if (k == 0 || element_count(shape) == 0) return filled(shape, 0, a->type);
+  const Size m = a->shape.end()[-2];
+  const Size k = b->shape.end()[-2];
+  const Size n = b->shape.back();
+  if (a->shape.back() != k) throw refusal();
+  const Sizes batch = broadcast_shape(batch_of(a), batch_of(b));
+  const Sizes shape = joined(batch, {m, n});
+  if (a->empty() || b->empty()) return filled(shape, 0, a->type);
 
-  const bool shared = b->size() == k * n;
+  const bool shared = surely(element_count(batch_of(b)) == 1);
   a = expand(a, joined(batch, {m, k}));
   Contraction contraction{.call = {Call::Kind::Matmul},
-                          .flops = 2.0 * static_cast<double>(element_count(shape) * k),
+                          .flops = 2 * element_count(shape) * k,
                           .factors = {a, expand(b, joined(batch, {k, n}))}};
   if (ArrayPtr attention = fuse_attention(a, contraction.factors[1])) return attention;
-  const Shape flat =
-      shared ? Shape{1, element_count(batch) * m, n} : Shape{element_count(batch), m, n};
+  const Sizes flat =
+      shared ? Sizes{1, element_count(batch) * m, n} : Sizes{element_count(batch), m, n};
   contraction.operands = {reshape(a, {flat[0], flat[1], k}),
                           reshape(shared ? b : contraction.factors[1], {flat[0], k, n})};
-  const bool whole_pieces = shared && k % 16 == 0 && n * bit_width(a->type) % 128 == 0;
+  const bool whole_pieces = shared && is_constant({k, n}) && k.hint() % 16 == 0 &&
+                            n.hint() * bit_width(a->type) % 128 == 0;
   if (const auto quantized_values =
           whole_pieces ? take_quantized_operands(contraction, contraction.operands[0],
                                                  contraction.operands[1], 2)
                        : std::nullopt)
     contraction.operands = {quantized_values->first, quantized_values->second};
+  contraction.gemm = {
+      .batches = flat[0],
+      .rows = flat[1],
+      .columns = n,
+      .depth = k,
+      .left = [](KernelWriter&, const Contraction& self, const Index& matrix, const Index& row,
+                 const Index& i) { return Access{self.operands[0], {matrix, row, i}}; },
+      .right = [](KernelWriter&, const Contraction& self, const Index& matrix, const Index& column,
+                  const Index& i) { return Access{self.operands[1], {matrix, i, column}}; },
+      .place =
+          [=](const Index& matrix, const Index& row, const Index& column) {
+            Coordinates at = unflatten(matrix * flat[1] + row, joined(batch, {m}));
+            at.push_back(column);
+            return at;
+          }};
   contraction.sum = [=](KernelWriter& writer, const Contraction& self, const Coordinates& at) {
     const Coordinates c = unflatten(flatten(at, shape), flat);
     return writer.reduce(Reducer::Sum, self.sum_type(), k, [&](const Index& i) {

@@ -18,15 +18,16 @@ ArrayPtr times(const ArrayPtr& a, const ArrayPtr& b) {
 ArrayPtr along(const ArrayPtr& x, const std::vector<size_t>& axes) {
   const auto strided = x->fixed ? as_strided(x) : std::nullopt;
   if (!strided) return nullptr;
-  const bool varies = std::ranges::count(strided->strides, 0) < x->rank();
-  Shape shape(x->shape.size(), 1);
+  const bool varies = !same(strided->strides, Sizes(x->shape.size()));
+  Sizes shape(x->shape.size(), 1);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (std::ranges::count(axes, axis) > 0) {
       shape[axis] = varies ? x->shape[axis] : 1;
-    } else if (strided->strides[axis] != 0) {
+    } else if (!surely(strided->strides[axis] == 0)) {
       return nullptr;
     }
   }
+  if (!is_constant(shape)) return nullptr;
   return reshape(view(x, shape, [](const Coordinates& at) { return at; }), {element_count(shape)});
 }
 
@@ -116,7 +117,7 @@ ArrayPtr push_down(const ArrayPtr& x, Arrays factors, DType type) {
 }  // namespace
 
 std::optional<QuantizedOperand> as_quantized(const ArrayPtr& x, std::optional<size_t> axis) {
-  std::optional<QuantizedOperand> quantized = x->size() > 0 ? find_quantized(x) : std::nullopt;
+  std::optional<QuantizedOperand> quantized = x->empty() ? std::nullopt : find_quantized(x);
   if (!quantized) return std::nullopt;
   quantized->scale = along(quantized->scale, axis ? std::vector{*axis} : std::vector<size_t>());
   if (!quantized->scale) return std::nullopt;
@@ -128,7 +129,7 @@ std::optional<std::pair<ArrayPtr, ArrayPtr>> take_quantized_operands(Contraction
                                                                      const ArrayPtr& x,
                                                                      const ArrayPtr& w,
                                                                      size_t channel_axis) {
-  const int64_t channels = w->shape[channel_axis];
+  const Size channels = w->shape[channel_axis];
   // The most INT8 multiply-adds that a 32-bit accumulator is sure to hold.
   if (!w->fixed || w->size() / channels >= 1 << 17) return std::nullopt;
   const auto weights = as_quantized(w, channel_axis);
@@ -141,7 +142,7 @@ std::optional<std::pair<ArrayPtr, ArrayPtr>> take_quantized_operands(Contraction
 }
 
 ArrayPtr quantize_in_epilogue(const ArrayPtr& x, const ArrayPtr& output_scale, DType type) {
-  return x->size() > 0 ? push_down(x, {expand(output_scale, x->shape)}, type) : nullptr;
+  return x->empty() ? nullptr : push_down(x, {expand(output_scale, x->shape)}, type);
 }
 
 ArrayPtr parameter(const ArrayPtr& x) {

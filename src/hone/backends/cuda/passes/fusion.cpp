@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kLongestChain = 64;
 
 // Each array after its sources. `enter` may change an array's sources before they are visited.
-std::vector<Array*> sorted(const Arrays& outputs, const std::function<void(Array&)>& enter) {
+std::vector<Array*> walk(const Arrays& outputs, const std::function<void(Array&)>& enter) {
   std::vector<Array*> order;
   std::unordered_set<Array*> seen;
   std::vector<std::pair<Array*, size_t>> path;
@@ -58,19 +58,27 @@ ArrayPtr quantized_root(const ArrayPtr& quantized_values) {
   } while (!root->stored);
   const bool plain = root->element && (!root->contraction || root->contraction->stem) &&
                      !root->scatter && !root->custom && !is_8bit_operand(root->type);
-  return plain && root->order == quantized_values->order && root->size() > 0 ? root : nullptr;
+  return plain && root->order == quantized_values->order && !root->empty() ? root : nullptr;
 }
 
 }  // namespace
 
-Twins choose_stored(const Arrays& outputs) {
-  const std::vector<Array*> order = sorted(outputs, [](Array& array) {
+std::vector<Array*> sorted(const Arrays& outputs) {
+  return walk(outputs, [](Array&) {});
+}
+
+void choose_layouts(const Arrays& outputs) {
+  walk(outputs, [](Array& array) {
     if (array.contraction) place_operands(array);
   });
+}
+
+void materialize(const Arrays& outputs) {
+  const std::vector<Array*> order = sorted(outputs);
   std::unordered_map<const Array*, Readers> readers;
   for (Array* array : std::views::reverse(order)) {
     Readers own = readers[array];
-    const bool free = array->locate || array->cheap || (array->fixed && array->size() == 1);
+    const bool free = array->locate || array->cheap || (array->fixed && array->is_single());
     if (!free && (own.several || own.distance > kLongestChain || (array->fixed && own.every_run)))
       array->stored = true;
     if (array->stored) own = {array, false, !array->fixed, 0};
@@ -82,8 +90,11 @@ Twins choose_stored(const Arrays& outputs) {
       theirs.distance = std::max(theirs.distance, own.distance + (free ? 0 : 1));
     }
   }
+}
+
+Twins pair_quantized_copies(const Arrays& outputs) {
   Twins twins;
-  for (const Array* array : order) {
+  for (const Array* array : sorted(outputs)) {
     for (const ArrayPtr& quantized_values : array->sources) {
       if (const ArrayPtr root = quantized_root(quantized_values))
         twins.try_emplace(root, quantized_values);

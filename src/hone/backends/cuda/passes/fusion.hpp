@@ -7,8 +7,13 @@ namespace hone::compiler {
 /// For a stored array, its quantized copy, which the same kernel is to write as a second output.
 using Twins = std::map<ArrayPtr, ArrayPtr>;
 
-/// Decides what reaches memory: the operands of contractions, and whatever two kernels would else
-/// both compute.
-Twins choose_stored(const Arrays& outputs);
+/// Each array after its sources.
+std::vector<Array*> sorted(const Arrays& outputs);
+
+/// Gives the operands of contractions the layouts that their kernels read, by copies if need be.
+void choose_layouts(const Arrays& outputs);
+/// Decides what else reaches memory: whatever two kernels would else both compute.
+void materialize(const Arrays& outputs);
+Twins pair_quantized_copies(const Arrays& outputs);
 
 }  // namespace hone::compiler

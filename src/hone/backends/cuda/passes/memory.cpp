@@ -2,19 +2,39 @@
 
 #include <algorithm>
 
+#include <set>
 #include "hone/base/bytes.hpp"
 
 namespace hone::compiler {
 namespace {
 
-constexpr size_t kAlignment = 256;
+constexpr int64_t kAlignment = 256;
 
-// A buffer, or after them a step's workspace. Only scratch has a size.
+Size aligned(const Size& bytes) { return ceil_div(bytes, kAlignment) * kAlignment; }
+
+size_t host_of(const Program& program, size_t buffer) {
+  const auto& alias = program.buffers[buffer].alias;
+  return alias ? alias->host : buffer;
+}
+
+bool is_in_arena(const Buffer& buffer) {
+  return !buffer.alias &&
+         (buffer.role == Buffer::Role::Scratch || buffer.role == Buffer::Role::PerShape);
+}
+
+struct Use {
+  size_t step, buffer;
+  bool writes;
+};
+
+// A buffer with its aliases, or after the buffers a step's workspace. Only those in the arena have
+// a size.
 struct Block {
+  Size bytes;
   size_t size = 0;
   size_t offset = 0;
   std::vector<size_t> users;  // steps, in order
-  std::vector<size_t> writers;
+  std::vector<Use> uses;
 
   bool lives_with(const Block& other) const {
     return users.front() <= other.users.back() && other.users.front() <= users.back();
@@ -24,19 +44,28 @@ struct Block {
   }
 };
 
-std::vector<Block> find_blocks(const Program& program, const std::vector<size_t>& workspaces) {
+std::vector<Block> find_blocks(const Program& program, const Sizes& workspaces) {
   std::vector<Block> blocks;
   for (const Buffer& buffer : program.buffers)
-    blocks.push_back(
-        {buffer.role == Buffer::Role::Scratch ? round_up(buffer.bytes(), kAlignment) : 0});
+    blocks.push_back({is_in_arena(buffer) ? buffer.bytes() : 0});
   for (size_t i = 0; i < program.steps.size(); ++i) {
-    const Step& step = program.steps[i];
-    for (const size_t buffer : step.reads) blocks[buffer].users.push_back(i);
-    for (const size_t buffer : step.written()) {
-      blocks[buffer].users.push_back(i);
-      blocks[buffer].writers.push_back(i);
-    }
-    blocks.push_back({round_up(workspaces[i], kAlignment), 0, {i}, {i}});
+    const auto add = [&](size_t buffer, bool writes) {
+      Block& block = blocks[host_of(program, buffer)];
+      block.users.push_back(i);
+      block.uses.push_back({i, buffer, writes});
+    };
+    for (const size_t buffer : program.steps[i].reads) add(buffer, false);
+    for (const size_t buffer : program.steps[i].written()) add(buffer, true);
+    blocks.push_back({.bytes = workspaces[i], .users = {i}, .uses = {{i, 0, true}}});
+  }
+  // Per-shape buffers outlive a run.
+  for (size_t i = 0; i < program.buffers.size(); ++i) {
+    if (program.buffers[i].role == Buffer::Role::PerShape)
+      blocks[i].users = {0, std::max<size_t>(program.steps.size(), 1) - 1};
+  }
+  for (Block& block : blocks) {
+    if (!surely(block.bytes == 0))
+      block.size = aligned(std::max<int64_t>(block.bytes.hint(), 1)).hint();
   }
   return blocks;
 }
@@ -60,37 +89,62 @@ size_t place_in_order(const std::vector<Block*>& order) {
 
 // No one order is best for all models, so it tries the largest, the longest-lived and the earliest
 // first.
-std::vector<Block*> place(std::vector<Block>& blocks) {
-  std::vector<std::vector<Block*>> orders(1);
-  for (Block& block : blocks) {
-    if (block.size > 0) orders[0].push_back(&block);
-  }
-  std::ranges::stable_sort(orders[0], std::greater(), &Block::size);
+void place_tightly(const std::vector<Block*>& by_size) {
+  std::vector<std::vector<Block*>> orders{by_size};
   orders.resize(3, std::vector(orders[0]));
   std::ranges::stable_sort(orders[1], std::greater(), [](const Block* b) {
     return b->size * (b->users.back() - b->users.front() + 1);
   });
   std::ranges::stable_sort(orders[2], {}, [](const Block* b) { return b->users.front(); });
-  const std::vector<Block*>& best = *std::ranges::min_element(orders, {}, place_in_order);
-  place_in_order(best);
-  return best;
+  place_in_order(*std::ranges::min_element(orders, {}, place_in_order));
 }
 
-// A step waits for those that wrote what it uses, and for all users of the memory that it takes
-// over.
-std::vector<std::vector<size_t>> find_waits(const std::vector<Block>& blocks,
-                                            const std::vector<Block*>& placed, size_t steps) {
+// Where sizes vary, blocks share slots, each as large as its largest block. Which blocks overlap,
+// and so the CUDA graph's edges, are then the same at every shape. Returns where each slot starts,
+// then the end.
+Sizes place_in_slots(const std::vector<Block*>& by_size) {
+  for (Block* block : by_size) block->size = 1;
+  Sizes sizes(place_in_order(by_size));
+  std::set<std::pair<size_t, std::string>> seen;
+  for (const Block* block : by_size) {
+    if (seen.emplace(block->offset, block->bytes.text()).second)
+      sizes[block->offset] = max_of(sizes[block->offset], block->bytes);
+  }
+  Sizes starts{0};
+  for (const Size& size : sizes) starts.push_back(starts.back() + aligned(size));
+  return starts;
+}
+
+bool are_apart(const Buffer& a, const Buffer& b) {
+  return a.alias && b.alias &&
+         (surely(a.alias->offset + a.bytes() <= b.alias->offset) ||
+          surely(b.alias->offset + b.bytes() <= a.alias->offset));
+}
+
+// A step waits for those that wrote a range which it uses, or used one that it writes, and for all
+// users of the memory that it takes over.
+std::vector<std::vector<size_t>> find_waits(const Program& program,
+                                            const std::vector<Block>& blocks,
+                                            const std::vector<Block*>& placed) {
+  const size_t steps = program.steps.size();
   std::vector needs(steps, std::vector<bool>(steps));
   for (const Block& block : blocks) {
-    for (const size_t user : block.users) {
-      for (const size_t writer : block.writers)
-        needs[user][writer] = needs[user][writer] || writer < user;
+    for (const Use& write : block.uses) {
+      if (!write.writes) continue;
+      for (const Use& other : block.uses) {
+        if (other.step != write.step &&
+            !are_apart(program.buffers[write.buffer], program.buffers[other.buffer]))
+          needs[std::max(write.step, other.step)][std::min(write.step, other.step)] = true;
+      }
     }
   }
   for (const Block* later : placed) {
     for (const Block* earlier : placed) {
       if (earlier->users.back() >= later->users.front() || !later->overlaps(*earlier)) continue;
-      for (const size_t user : earlier->users) needs[later->users.front()][user] = true;
+      for (const Use& use : later->uses) {
+        for (const size_t user : earlier->users)
+          needs[use.step][user] = needs[use.step][user] || use.writes;
+      }
     }
   }
   std::vector<std::vector<size_t>> waits(steps);
@@ -109,19 +163,73 @@ std::vector<std::vector<size_t>> find_waits(const std::vector<Block>& blocks,
 
 }  // namespace
 
-MemoryPlan plan_memory(const Program& program, const std::vector<size_t>& workspaces) {
+MemoryPlan plan_memory(const Program& program, const Sizes& workspaces) {
   std::vector<Block> blocks = find_blocks(program, workspaces);
-  const std::vector<Block*> placed = place(blocks);
-  MemoryPlan plan{.waits = find_waits(blocks, placed, program.steps.size())};
-  std::vector<size_t> live(program.steps.size());
-  for (const Block* block : placed) {
-    plan.size = std::max(plan.size, block->offset + block->size);
-    for (size_t step = block->users.front(); step <= block->users.back(); ++step)
-      plan.peak = std::max(plan.peak, live[step] += block->size);
+  std::vector<Block*> placed;
+  MemoryPlan plan;
+  std::vector<size_t> live(program.steps.size() + 1);
+  for (Block& block : blocks) {
+    if (block.size == 0 || block.users.empty()) continue;
+    placed.push_back(&block);
+    for (size_t step = block.users.front(); step <= block.users.back(); ++step)
+      plan.peak = std::max(plan.peak, live[step] += block.size);
   }
-  for (size_t i = 0; i < blocks.size(); ++i)
-    (i < program.buffers.size() ? plan.offsets : plan.workspaces).push_back(blocks[i].offset);
+  std::ranges::stable_sort(placed, std::greater(), &Block::size);
+
+  Sizes slots;
+  if (std::ranges::all_of(placed,
+                          [](const Block* block) { return block->bytes.constant().has_value(); })) {
+    place_tightly(placed);
+    for (const Block* block : placed)
+      plan.size = max_of(plan.size, static_cast<int64_t>(block->offset + block->size));
+  } else {
+    slots = place_in_slots(placed);
+    plan.size = slots.back();
+  }
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    const size_t offset = blocks[i].offset;
+    (i < program.buffers.size() ? plan.offsets : plan.workspaces)
+        .push_back(slots.empty() ? static_cast<int64_t>(offset) : slots[offset]);
+  }
+  plan.waits = find_waits(program, blocks, placed);
   return plan;
+}
+
+std::vector<void*> buffer_addresses(const Program& program, const MemoryPlan& plan, Point& point,
+                                    void* arena,
+                                    const std::function<void*(size_t buffer)>& outside) {
+  std::vector<void*> all(program.buffers.size());
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (program.buffers[i].alias) continue;
+    all[i] = is_in_arena(program.buffers[i]) ? static_cast<char*>(arena) + plan.offsets[i].at(point)
+                                             : outside(i);
+  }
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (const auto& alias = program.buffers[i].alias)
+      all[i] = static_cast<char*>(all[alias->host]) + alias->offset.at(point);
+  }
+  return all;
+}
+
+bool may_overwrite(const Program& program, const MemoryPlan& plan, const std::string& input,
+                   const std::string& output) {
+  const auto has = [&](const std::vector<size_t>& buffers, Buffer::Role role,
+                       const std::string& name) {
+    return std::ranges::any_of(buffers, [&](size_t i) {
+      const Buffer& buffer = program.buffers[host_of(program, i)];
+      return buffer.role == role && buffer.name == name;
+    });
+  };
+  for (size_t writer = 0; writer < program.steps.size(); ++writer) {
+    if (!has(program.steps[writer].written(), Buffer::Role::Output, output)) continue;
+    std::vector<bool> ended(program.steps.size());
+    for (size_t step = program.steps.size(); step-- > 0;) {
+      if (!ended[step] && has(program.steps[step].reads, Buffer::Role::Input, input)) return false;
+      if (step != writer && !ended[step]) continue;
+      for (const size_t before : plan.waits[step]) ended[before] = true;
+    }
+  }
+  return true;
 }
 
 }  // namespace hone::compiler

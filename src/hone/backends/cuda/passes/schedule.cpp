@@ -5,10 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "hone/backends/cuda/codegen/generate.hpp"
-#include "hone/backends/cuda/ir/contraction.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
-#include "hone/backends/cuda/passes/fusion.hpp"
+#include "hone/backends/cuda/kernels/families.hpp"
 #include "hone/base/hash.hpp"
 
 namespace hone::compiler {
@@ -18,54 +16,43 @@ std::string weight_name(const Array& constant) {
   return constant.name.empty() ? "#" + hash_bytes(constant.constant->bytes()) : "=" + constant.name;
 }
 
-double bytes_of(const ArrayPtr& x) { return static_cast<double>(byte_size(x->type, x->shape)); }
+Size bytes_of(const ArrayPtr& x) { return x->size() * (bit_width(x->type) / 8); }
+
+bool has_constant_layout(const ArrayPtr& x) {
+  const Strided strided = as_strided(x).value();
+  return is_constant(x->shape) && is_constant(strided.strides) && strided.offset.constant();
+}
 
 // A constant as it is, or in another order.
 std::optional<Buffer> as_weight(const Array& array) {
   Buffer buffer{Buffer::Role::Weight, "", array.type, array.shape};
   const auto strided = array.copies ? as_strided(array.sources[0]) : std::nullopt;
   const Array& base = strided ? *strided->base : array;
-  if (!base.constant) return std::nullopt;
+  if (!base.constant || (strided && !has_constant_layout(array.sources[0]))) return std::nullopt;
   buffer.name = weight_name(base);
   buffer.weight.tensor = *base.constant;
   if (!strided) return buffer;
-  buffer.weight.offset = strided->offset;
+  buffer.weight.offset = strided->offset.pinned();
   buffer.weight.sizes = {1};
   buffer.weight.strides = {0};
   for (const size_t axis : array.order) {
     if (array.shape[axis] == 1) continue;
-    buffer.weight.sizes.push_back(array.shape[axis]);
-    buffer.weight.strides.push_back(strided->strides[axis]);
+    buffer.weight.sizes.push_back(array.shape[axis].pinned());
+    buffer.weight.strides.push_back(strided->strides[axis].pinned());
   }
   buffer.name +=
-      fmt::format("{}{}+{}", buffer.weight.sizes, buffer.weight.strides, strided->offset);
+      fmt::format("{}{}+{}", buffer.weight.sizes, buffer.weight.strides, buffer.weight.offset);
   return buffer;
 }
 
 class Scheduler {
  public:
-  Scheduler(const Target& target, bool generic) : target_(target), generic_(generic) {}
-
-  // An output that is all of a stored array, in the right order, needs no copy.
-  ArrayPtr claim(const std::string& name, const ArrayPtr& output,
-                 const std::optional<GuardSite>& guard_site) {
-    const Order order = row_major(output->shape.size());
-    ArrayPtr array =
-        output->fixed ? stored_copy(output, order) : as_strided(packed(output, order)).value().base;
-    if (!array->element || array->size() != output->size() || outputs_.contains(array.get()))
-      array = stored_copy(output, order);
-    array->fixed = false;  // the caller's memory is written on every run
-    outputs_[array.get()] = name;
-    if (guard_site && !array->contraction && !array->scatter && !array->custom) {
-      array->guard_site = guard_site;
-      program_.guarded_outputs.insert(name);
-    }
-    program_.output_shapes[name] = output->shape;
-    return array;
+  explicit Scheduler(Compilation& compilation)
+      : target_(compilation.target), twins_(compilation.twins), program_(compilation.program) {
+    for (const auto& [name, array] : compilation.outputs) outputs_[array.get()] = name;
   }
 
-  Program run(const Arrays& outputs) {
-    twins_ = choose_stored(outputs);
+  void run(const Arrays& outputs) {
     std::map<ArrayPtr, ArrayPtr> roots;
     for (const auto& [root, twin] : twins_) roots[twin] = root;
     // Without recursion, as models are deep: an array waits on the stack for those that it reads.
@@ -93,7 +80,6 @@ class Scheduler {
         pending.insert(pending.end(), reads.begin(), reads.end());
       }
     }
-    return std::move(program_);
   }
 
  private:
@@ -128,40 +114,84 @@ class Scheduler {
   }
 
   std::vector<Draft> draft_steps(const ArrayPtr& array) const {
-    if (array->size() == 0 || array->custom) return {};
+    if (array->empty() || array->custom) return {};
     std::vector<Draft> drafts;
     drafts.push_back(draft_kernel(array, twin_of(array)));
     if (array->scatter) drafts.push_back(draft_scatter(array));
     return drafts;
   }
 
-  Kernel finished(Draft draft, const Step& step) const {
-    for (const ArrayPtr& read : draft.reads) draft.kernel.buffers.push_back(buffers_.at(read));
-    if (step.also_writes) draft.kernel.buffers.push_back(*step.also_writes);
-    draft.kernel.buffers.push_back(step.writes);
-    // What runs only once need not be fast, and is better not compiled for each layer.
-    const bool generic = generic_ || program_.buffers[step.writes].role == Buffer::Role::Prepared;
-    settle_numbers(draft.kernel,
-                   draft.arguments.value_or(generic ? Arguments::All : Arguments::None));
-    return draft.kernel;
+  // It holds no reference to the scheduler, as candidates are written long after that is gone.
+  std::function<Kernel(Draft)> finisher(const Step& step, const Arrays& reads) const {
+    std::map<const Array*, size_t> buffers;
+    for (const ArrayPtr& read : reads) buffers[read.get()] = buffers_.at(read);
+    // What does not run every time need not be fast, and is better not compiled for each layer.
+    const Buffer::Role role = program_.buffers[step.writes].role;
+    const bool generic =
+        target_.generic || role == Buffer::Role::Prepared || role == Buffer::Role::PerShape;
+    return [buffers, generic, twin = step.also_writes, result = step.writes,
+            bucket = program_.bucket.get()](Draft draft) {
+      for (const ArrayPtr& read : draft.reads)
+        draft.kernel.buffers.push_back(buffers.at(read.get()));
+      if (twin) draft.kernel.buffers.push_back(*twin);
+      draft.kernel.buffers.push_back(result);
+      settle_numbers(draft.kernel,
+                     draft.arguments.value_or(generic ? Arguments::All : Arguments::None), *bucket);
+      return draft.kernel;
+    };
   }
 
   Operand operand(const ArrayPtr& x, const Shape& shape) const {
     const Strided strided = as_strided(reshape(x, shape)).value();
-    return {buffers_.at(strided.base), strided.offset, shape, strided.strides, x->type};
+    return {buffers_.at(strided.base), strided.offset.pinned(), shape, pinned(strided.strides),
+            x->type};
   }
 
-  size_t add_result(const ArrayPtr& array) {
-    const auto output = outputs_.find(array.get());
-    const Buffer::Role role = array->fixed ? Buffer::Role::Prepared : Buffer::Role::Scratch;
-    return add_buffer(array,
-                      output != outputs_.end()
-                          ? Buffer{Buffer::Role::Output, output->second, array->type, array->shape}
-                          : Buffer{role, array->name, array->type, array->shape});
+  // Whether a size that varies has a part in what the kernel writes.
+  bool depends_on_shape(const Draft& draft) const {
+    return !draft.kernel.blocks.constant() ||
+           draft.kernel.source.find({kNumberStart, kSizeMark}) != std::string::npos ||
+           std::ranges::any_of(draft.reads, [&](const ArrayPtr& read) {
+             return program_.buffers[buffers_.at(read)].role == Buffer::Role::PerShape;
+           });
+  }
+
+  size_t add_result(const ArrayPtr& array, const std::vector<Draft>& drafts = {}) {
+    Buffer buffer{Buffer::Role::Scratch, array->name, array->type, array->shape};
+    if (const auto output = outputs_.find(array.get()); output != outputs_.end()) {
+      buffer.role = Buffer::Role::Output;
+      buffer.name = output->second;
+    } else if (array->fixed) {
+      const bool varies =
+          !is_constant(array->shape) ||
+          std::ranges::any_of(drafts, [&](const Draft& draft) { return depends_on_shape(draft); });
+      buffer.role = varies ? Buffer::Role::PerShape : Buffer::Role::Prepared;
+    }
+    return add_buffer(array, buffer);
+  }
+
+  // A Concat along the outermost axis of stored arrays, or the copy that a scatter starts with.
+  std::vector<std::pair<size_t, Size>> copies_of(const Array& array) const {
+    if (array.guard_site || (!array.scatter && !array.concat_axis)) return {};
+    for (size_t i = 0; array.concat_axis && array.order[i] != *array.concat_axis; ++i) {
+      if (!surely(array.shape[array.order[i]] == 1)) return {};
+    }
+    std::vector<std::pair<size_t, Size>> copies;
+    Size offset;
+    for (const ArrayPtr& part : array.scatter ? Arrays{array.sources[0]} : array.sources) {
+      const auto strided = as_strided(part);
+      if (!strided || !buffers_.contains(strided->base) ||
+          !is_packed(*strided, part->shape, array.order) ||
+          !surely(strided->base->size() == part->size()))
+        return {};
+      copies.emplace_back(buffers_.at(strided->base),
+                          std::exchange(offset, offset + bytes_of(part)));
+    }
+    return copies;
   }
 
   void add_steps(const ArrayPtr& array, const std::vector<Draft>& drafts) {
-    const size_t buffer = add_result(array);
+    const size_t buffer = add_result(array, drafts);
     const ArrayPtr twin = twin_of(array);
     for (const Draft& draft : drafts) {
       Step step{.name = array->name,
@@ -170,16 +200,19 @@ class Scheduler {
                 .writes = buffer,
                 .also_writes = twin ? std::optional(add_result(twin)) : std::nullopt,
                 .bytes = draft.bytes_read + bytes_of(array) + (twin ? bytes_of(twin) : 0)};
-      step.kernel = finished(draft, step);
-      std::set<size_t> reads;
-      for (const ArrayPtr& read : draft.reads) reads.insert(buffers_.at(read));
-      if (array->contraction) {
-        describe_contraction(array, step);
-        for (const ArrayPtr& x : library_operands(*array->contraction))
-          reads.insert(operand(x, x->shape).buffer);
-      }
-      step.reads = {reads.begin(), reads.end()};
-      (array->fixed ? program_.preparation : program_.steps).push_back(std::move(step));
+      Arrays reads = draft.reads;
+      for (const ArrayPtr& x :
+           array->contraction ? library_operands(*array->contraction) : Arrays())
+        reads.push_back(as_strided(x).value().base);
+      std::set<size_t> numbers;
+      for (const ArrayPtr& read : reads) numbers.insert(buffers_.at(read));
+      step.reads = {numbers.begin(), numbers.end()};
+      step.kernel = finisher(step, reads)(draft);
+      if (array->contraction) describe_contraction(array, reads, step);
+      if (!twin && &draft == drafts.data()) step.copies = copies_of(*array);
+      const bool per_shape = program_.buffers[buffer].role == Buffer::Role::PerShape;
+      (per_shape ? program_.per_shape : (array->fixed ? program_.preparation : program_.steps))
+          .push_back(std::move(step));
     }
   }
 
@@ -190,78 +223,88 @@ class Scheduler {
     for (const ArrayPtr& source : array.sources) {
       const Strided strided = as_strided(source).value();
       step.reads.push_back(buffers_.at(strided.base));
-      work.inputs.push_back({step.reads.back(), strided.offset, source->shape, {}, source->type});
+      work.inputs.push_back({step.reads.back(), strided.offset, source->shape, source->type});
       step.bytes += bytes_of(source);
     }
-    for (const CustomTensor& result : custom.results) {
-      ArrayPtr output = custom.outputs[work.outputs.size()].lock();
-      if (!output) output = input_array(array.name, result.type, result.shape);  // none reads it
-      work.outputs.push_back({add_result(output), 0, result.shape, {}, result.type});
+    for (size_t i = 0; i < custom.shapes.size(); ++i) {
+      ArrayPtr output = custom.outputs[i].lock();
+      if (!output)
+        output = input_array(array.name, custom.types[i], custom.shapes[i]);  // none reads it
+      work.outputs.push_back({add_result(output), 0, output->shape, output->type});
       step.bytes += bytes_of(output);
     }
-    work.workspace = custom.call.workspace(CustomWork::tensors(work.inputs), custom.results);
+    const auto workspace = [work](Point& point) {
+      return static_cast<int64_t>(work.call.workspace(CustomWork::tensors(work.inputs, point),
+                                                      CustomWork::tensors(work.outputs, point)));
+    };
+    Point hints = program_.bucket->hints();
+    work.workspace = step.bytes.constant()
+                         ? workspace(hints)
+                         : program_.bucket->computed(
+                               fmt::format("workspace {}", program_.steps.size()), workspace);
     step.writes = work.outputs[0].buffer;
     step.custom = std::move(work);
     program_.steps.push_back(std::move(step));
   }
 
-  void describe_contraction(const ArrayPtr& array, Step& step) {
+  void describe_contraction(const ArrayPtr& array, const Arrays& reads, Step& step) {
     const Contraction& contraction = *array->contraction;
     constexpr const char* kKinds[] = {"convolution", "transposed convolution", "matrix product",
                                       "attention"};
-    const bool attends = contraction.call.kind == Call::Kind::Attention;
     step.kind = kKinds[static_cast<int>(contraction.call.kind)];
     step.type = contraction.call.type;
     step.flops = contraction.flops;
     step.origin = contraction.origin;
     // A filter that is smaller than its steps leaves most of the image unread.
     if (contraction.call.kind == Call::Kind::Convolution && !contraction.stem) {
-      const Shape& filter = contraction.operands[1]->shape;
-      double share = 1;
-      for (size_t i = 2; i < filter.size(); ++i)
-        share *= std::min(
-            static_cast<double>(filter[i]) / static_cast<double>(contraction.call.strides[i - 2]),
-            1.0);
-      step.bytes -= (1 - share) * bytes_of(contraction.operands[0]);
+      const Window& window = contraction.window;
+      Size read = bytes_of(contraction.operands[0]);
+      for (size_t i = 0; i < window.size.size(); ++i)
+        read = read * std::min(window.size[i], window.strides[i]) / window.strides[i];
+      step.bytes += read - bytes_of(contraction.operands[0]);
     }
-    for (Draft& draft : draft_candidates(array))
-      step.candidates.push_back(finished(std::move(draft), step));
-    // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.
-    const bool real = array->type == DType::Float32 || is_half(array->type);
-    if (contraction.stem || !contraction.plain ||
-        (is_uniform(*array) ? !real : attends || contraction.depthwise))
-      return;
-    step.call = call_of(array);
-    if (is_uniform(*array) && (contraction.bias || contraction.residual || contraction.activate))
-      step.finish = finishing_kernel(array, step);
+
+    if (suits_libraries(array) && program_.buffers[step.writes].role != Buffer::Role::PerShape) {
+      step.call = call_of(array);
+      if (is_uniform(*array) && (contraction.bias || contraction.residual || contraction.activate))
+        step.finish = finishing_kernel(array, step);
+    }
+    Problem problem =
+        problem_of({array, twin_of(array), target_, step.call.has_value(), finisher(step, reads)});
+    if (step.call || !problem.extents.empty()) step.problem = std::move(problem);
   }
 
-  std::vector<Draft> draft_candidates(const ArrayPtr& array) const {
-    if (array->contraction->stem) return draft_stem(array, twin_of(array), target_, !generic_);
-    if (array->contraction->call.kind != Call::Kind::Attention)
-      return draft_tiles(array, target_, generic_);
-    std::vector<Draft> drafts = draft_attention(array, !generic_);
-    if (!generic_)
-      std::ranges::move(draft_short_attention(array, target_), std::back_inserter(drafts));
-    return drafts;
+  // They plan for each shape, which a run must not wait for.
+  static bool suits_libraries(const ArrayPtr& array) {
+    const Contraction& contraction = *array->contraction;
+    const bool attends = contraction.call.kind == Call::Kind::Attention;
+    const bool real = array->type == DType::Float32 || is_half(array->type);
+    // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.
+    return !contraction.stem && contraction.plain &&
+           (is_uniform(*array) ? real : !attends && !contraction.depthwise) &&
+           is_constant(array->shape) && is_constant(contraction.window.pads) &&
+           std::ranges::all_of(library_operands(contraction), has_constant_layout);
   }
 
   Call call_of(const ArrayPtr& array) const {
     const Contraction& contraction = *array->contraction;
     const Arrays& operands = contraction.operands;
     Call call = contraction.call;
+    call.strides = contraction.window.strides;
+    call.dilations = contraction.window.dilations;
+    call.pads = pinned(contraction.window.pads);
     for (size_t i = 0; i < (call.kind == Call::Kind::Attention ? 3 : 2); ++i)
-      call.inputs.push_back(operand(operands[i], operands[i]->shape));
+      call.inputs.push_back(operand(operands[i], pinned(operands[i]->shape)));
     const bool matrices = call.kind == Call::Kind::Matmul;
     const Shape shape =
-        matrices ? Shape{operands[0]->shape[0], operands[0]->shape[1], operands[1]->shape[2]}
-                 : array->shape;
+        pinned(matrices ? Sizes{operands[0]->shape[0], operands[0]->shape[1], operands[1]->shape[2]}
+                        : array->shape);
     call.output = operand(array, shape);
     if (contraction.residual) call.residual = operand(contraction.residual, shape);
     const auto by_channel = [&](const ArrayPtr& x) -> std::optional<Operand> {
       if (!x) return std::nullopt;
       Shape channels(shape.size(), 1);
-      channels[matrices ? 2 : 1] = x->size();
+      channels[matrices ? 2 : 1] = x->size().pinned();
       return operand(x, channels);
     };
     call.channel_scale = by_channel(contraction.scale);
@@ -275,33 +318,49 @@ class Scheduler {
     const ArrayPtr bare = input_array("", array->type, array->shape);
     bare->order = array->order;
     buffers_[bare] = step.writes;
-    return finished(draft_kernel(computed(array->type, array->shape, {bare},
-                                          [&](KernelWriter& writer, const Coordinates& at) {
-                                            return finish(writer, *array->contraction, at,
-                                                          writer.at(bare, at));
-                                          })),
-                    step);
+    const Draft draft = draft_kernel(computed(
+        array->type, array->shape, {bare}, [&](KernelWriter& writer, const Coordinates& at) {
+          return finish(writer, *array->contraction, at, writer.at(bare, at));
+        }));
+    return finisher(step, draft.reads)(draft);
   }
 
   const Target& target_;
-  bool generic_;
-  Twins twins_;
-  Program program_;
+  const Twins& twins_;
+  Program& program_;
   std::map<const Array*, std::string> outputs_;
   std::map<ArrayPtr, size_t> buffers_;
 };
 
 }  // namespace
 
-Program schedule(const std::map<std::string, ArrayPtr>& outputs, const GuardSites& guard_sites,
-                 const Target& target, bool generic) {
-  Scheduler scheduler(target, generic);
-  Arrays claimed;
-  for (const auto& [name, array] : outputs)
-    claimed.push_back(scheduler.claim(name, array, guard_sites.on_output(name)));
-  Program program = scheduler.run(claimed);
-  program.guards = guard_sites.guards();
-  return program;
+Arrays Compilation::roots() const {
+  Arrays all;
+  for (const auto& [name, array] : outputs) all.push_back(array);
+  return all;
 }
+
+void claim_outputs(Compilation& compilation) {
+  std::set<const Array*> claimed;
+  for (auto& [name, output] : compilation.outputs) {
+    const Order order = row_major(output->shape.size());
+    ArrayPtr array =
+        output->fixed ? stored_copy(output, order) : as_strided(packed(output, order)).value().base;
+    if (!array->element || !surely(array->size() == output->size()) ||
+        claimed.contains(array.get()))
+      array = stored_copy(output, order);
+    array->fixed = false;  // the caller's memory is written on every run
+    claimed.insert(array.get());
+    const auto guard_site = compilation.guard_sites.on_output(name);
+    if (guard_site && !array->contraction && !array->scatter && !array->custom) {
+      array->guard_site = guard_site;
+      compilation.program.guarded_outputs.insert(name);
+    }
+    compilation.program.output_shapes[name] = output->shape;
+    output = array;
+  }
+}
+
+void schedule(Compilation& compilation) { Scheduler(compilation).run(compilation.roots()); }
 
 }  // namespace hone::compiler

@@ -5,11 +5,25 @@
 #include "hone/backends/cuda/ir/array.hpp"
 #include "hone/backends/cuda/ir/program.hpp"
 #include "hone/backends/cuda/lower/guards.hpp"
+#include "hone/backends/cuda/passes/fusion.hpp"
 
 namespace hone::compiler {
 
-/// Decides which arrays are stored, and gives the steps that compute the outputs.
-Program schedule(const std::map<std::string, ArrayPtr>& outputs, const GuardSites& guard_sites,
-                 const Target& target, bool generic);
+/// The model's outputs on their way from arrays to a program.
+struct Compilation {
+  Target target;
+  GuardSites guard_sites;
+  /// By name; after claim_outputs(), the stored arrays that are the caller's memory.
+  std::map<std::string, ArrayPtr> outputs;
+  Twins twins;
+  Program program;
+
+  Arrays roots() const;
+};
+
+/// An output that is all of a stored array, in the right order, needs no copy.
+void claim_outputs(Compilation& compilation);
+/// Makes a step of each stored array: its plain kernel and, for a contraction, its tuning problem.
+void schedule(Compilation& compilation);
 
 }  // namespace hone::compiler

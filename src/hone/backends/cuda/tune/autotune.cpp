@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <numeric>
 #include "hone/base/counters.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/parallel.hpp"
@@ -11,6 +12,10 @@ namespace hone::cuda {
 namespace {
 
 constexpr size_t kFinalists = 5;
+// From the first on, Hone's own kernels step in where no library's is left. From the second on, the
+// plain kernel is not timed against them.
+constexpr int64_t kHeavyFlops = 20'000'000;
+constexpr int64_t kPlainFlops = 2'000'000'000;
 // Within a model, a method that takes longer than this alone never turns out the better one.
 constexpr double kFinalistRatio = 1.4;
 
@@ -30,35 +35,43 @@ class CandidateTimer {
       : bench_(bench),
         step_(*problem.step),
         dependent_launch_(resources.is_hopper_or_newer()),
-        workspace_(resources.device->allocate(
-            std::ranges::max(candidates, {}, &Method::workspace).workspace())),
+        kernels_(resources.kernels),
+        point_(problem.values),
         addresses_(problem.plan->program().buffers.size()) {
+    int64_t workspace = 0;
+    for (const Method& method : candidates)
+      workspace = std::max(workspace, method.workspace(step_).at(point_));
+    workspace_ = resources.device->allocate(workspace);
+    const auto tensor_of = [&](size_t number) {
+      const compiler::Buffer& buffer = problem.plan->program().buffers[number];
+      return Elements{buffer.type, element_count(shape_at(buffer.shape, point_))};
+    };
     for (const size_t read : step_.reads) {
       addresses_[read] = problem.plan->resident(read);
       if (addresses_[read] == nullptr)
-        addresses_[read] =
-            inputs_.emplace_back(bench.noise(problem.plan->program().buffers[read])).data();
+        addresses_[read] = inputs_.emplace_back(bench.noise(tensor_of(read))).data();
     }
     for (const auto& written : {std::optional(step_.writes), step_.also_writes}) {
       if (!written) continue;
-      const compiler::Buffer& buffer = problem.plan->program().buffers[*written];
+      const Elements buffer = tensor_of(*written);
       results_.push_back(
-          {*written, &buffer, tolerance(step_.type, buffer.type, resources.search.tf32),
+          {*written, buffer, tolerance(step_.type, buffer.type, resources.search.tf32),
            resources.device->allocate(buffer.bytes()), resources.device->allocate(buffer.bytes())});
       addresses_[*written] = results_.back().expected.data();
     }
-    run(candidates[0]);
+    bind(candidates[0]).run(bench.native());
     for (const Result& result : results_) addresses_[result.number] = result.actual.data();
   }
 
   // Nothing for a method that fails or is wrong.
   std::optional<double> time(const Method& method, double best) {
     try {
-      if (!is_right(method)) return std::nullopt;
-      const double once = bench_.time([&] { run(method); });
+      method.record(kernels_, step_, /*strict=*/true);
+      const BoundStep bound = bind(method);
+      if (!is_right(method, bound)) return std::nullopt;
+      const double once = bench_.time([&] { bound.run(bench_.native()); });
       if (once > 3 * best + 0.05) return once;
-      return bench_.time_repeated([&] { run(method); },
-                                  std::clamp(static_cast<int>(0.2 / once), 1, 8));
+      return bench_.time_repeated(bound, std::clamp(static_cast<int>(0.2 / once), 1, 8));
     } catch (const Error& error) {
       bench_.stream().synchronize();  // throws if the GPU cannot go on
       log_debug("  {} does not run: {}", method.label(), error.summary());
@@ -66,32 +79,36 @@ class CandidateTimer {
     }
   }
 
+  bool can_time(const Method& method) { return method.takes(point_); }
+
  private:
   struct Result {
     size_t number;
-    const compiler::Buffer* buffer;
+    Elements buffer;
     double limit;
     Buffer expected, actual;
   };
 
-  bool is_right(const Method& method) {
+  bool is_right(const Method& method, const BoundStep& bound) {
     for (const Result& result : results_) bench_.poison(result.actual);
-    run(method);
+    bound.run(bench_.native());
     return std::ranges::all_of(results_, [&](const Result& result) {
       const double error =
-          bench_.error(*result.buffer, result.actual.data(), result.expected.data());
+          bench_.error(result.buffer, result.actual.data(), result.expected.data());
       if (!(error <= result.limit)) log_debug("  {} is wrong: error {:.2g}", method.label(), error);
       return error <= result.limit;
     });
   }
 
-  void run(const Method& method) {
-    method.run(step_, {bench_.native(), addresses_, workspace_.data(), dependent_launch_});
+  BoundStep bind(const Method& method) {
+    return method.bind(step_, {point_, addresses_, workspace_.data(), dependent_launch_});
   }
 
   Bench& bench_;
   const Step& step_;
   bool dependent_launch_;
+  Kernels& kernels_;
+  Point point_;
   Buffer workspace_;
   std::vector<Result> results_;
   std::vector<Buffer> inputs_;
@@ -103,12 +120,19 @@ std::vector<Method> time_candidates(EngineResources& resources, Bench& bench,
                                     const std::vector<Method>& candidates) {
   add_to_counter(Counter::LayersAutotuned);
   log_debug("timing {} methods for '{}': {}", candidates.size(), problem.step->name,
-            problem.step->call ? problem.step->call->signature() : problem.step->kind);
+            problem.step->call ? problem.step->call->signature()
+                               : fmt::format("{} at {}", problem.step->problem.value().kind,
+                                             to_string(problem.rung)));
   CandidateTimer timer(resources, bench, problem, candidates);
   std::multimap<double, const Method*> times;
+  Point point(problem.values);
   // The plain kernel comes last: it is mostly slow, and by then one run is enough to tell so.
   for (size_t i = 1; i <= candidates.size(); ++i) {
     const Method& method = candidates[i % candidates.size()];
+    // Even one run of it would take most of the time of a large problem, and lose.
+    const bool hopeless = method.is_plain() && !times.empty() && candidates[1].is_generated() &&
+                          problem.step->flops.at(point) > kPlainFlops;
+    if (hopeless || !timer.can_time(method)) continue;
     if (const auto time = timer.time(method, times.empty() ? 1e9 : times.begin()->first))
       times.emplace(*time, &method);
     else if (method.is_generated())
@@ -129,30 +153,42 @@ std::vector<Method> time_candidates(EngineResources& resources, Bench& bench,
 std::vector<std::vector<Method>> build_candidates(EngineResources& resources,
                                                   const std::vector<TuningProblem>& problems) {
   std::vector<std::vector<std::function<Method()>>> makers(problems.size());
+  std::vector<size_t> own(problems.size());  // how many of the makers are not a library's
   parallel_for(problems.size(), [&](size_t i) {
     resources.device->activate();
     const Step& step = *problems[i].step;
-    makers[i] = {[&] { return Method::generated(resources.kernels, step); }};
-    for (size_t candidate = 0; candidate < step.candidates.size(); ++candidate)
+    makers[i] = {[&] { return Method::plain(resources.kernels, step); }};
+    bool pipeline = false;
+    for (const compiler::Candidate& candidate : step.problem.value().candidates(problems[i].rung)) {
+      if (candidate.reserve && !problems[i].reserves) continue;
+      pipeline |= candidate.label.starts_with("pipeline");
       makers[i].emplace_back(
-          [&, candidate] { return Method::generated(resources.kernels, step, candidate); });
-    std::ranges::move(Method::from_libraries(resources.kernels, step, resources.search),
-                      std::back_inserter(makers[i]));
+          [&, candidate] { return Method::generated(resources.kernels, candidate); });
+    }
+    own[i] = makers[i].size();
+    if (!problems[i].reserves)
+      std::ranges::move(Method::from_libraries(resources.kernels, step, resources.search, pipeline),
+                        std::back_inserter(makers[i]));
   });
   std::vector<std::pair<size_t, size_t>> jobs;
   for (size_t problem = 0; problem < problems.size(); ++problem) {
     for (size_t i = 0; i < makers[problem].size(); ++i) jobs.emplace_back(problem, i);
   }
+  // Neighbours often share a kernel, and would wait for each other while it compiles.
+  std::vector<size_t> order(jobs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [](size_t job) { return job * 0x9e3779b97f4a7c15ULL; });
   std::vector<std::optional<Method>> built(jobs.size());
   Progress progress("Compiling", jobs.size());
   std::mutex mutex;
-  parallel_for(jobs.size(), [&](size_t job) {
+  parallel_for(jobs.size(), [&](size_t turn) {
+    const size_t job = order[turn];
     const auto [problem, i] = jobs[job];
     resources.device->activate();
     try {
       built[job] = makers[problem][i]();
     } catch (const Error& error) {
-      if (i <= problems[problem].step->candidates.size()) throw;  // ours must compile
+      if (i < own[problem]) throw;  // ours must compile
       log_message(LogLevel::Trace, error.summary());
     }
     const std::scoped_lock lock(mutex);
@@ -176,6 +212,23 @@ std::vector<std::vector<Method>> autotune(EngineResources& resources, Bench& ben
     progress.advance();
   }
   log_debug("with their timing it was {:.1f} s", clock.seconds());
+
+  // The plain kernel must not be what runs a heavy layer.
+  std::vector<TuningProblem> again;
+  std::vector<size_t> places;
+  for (size_t i = 0; i < problems.size(); ++i) {
+    const TuningProblem& problem = problems[i];
+    if (problem.reserves || !candidates[i][0].is_plain() ||
+        problem.step->flops.hint() < kHeavyFlops ||
+        std::ranges::none_of(problem.step->problem.value().candidates(problem.rung),
+                             &compiler::Candidate::reserve))
+      continue;
+    again.emplace_back(problem).reserves = true;
+    places.push_back(i);
+  }
+  if (again.empty()) return candidates;
+  auto better = autotune(resources, bench, again);
+  for (size_t i = 0; i < places.size(); ++i) candidates[places[i]] = std::move(better[i]);
   return candidates;
 }
 

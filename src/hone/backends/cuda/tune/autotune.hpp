@@ -5,10 +5,15 @@
 
 namespace hone::cuda {
 
-/// A step to find the fastest method for, with the plan that holds its weights.
+/// A step to find the fastest method for at one rung, with the plan that holds its weights.
 struct TuningProblem {
   const Plan* plan;
   const Step* step;
+  Shape rung;
+  /// Those of the plan's dimensions to time it at.
+  Shape values;
+  /// Whether the candidates that are held in reserve compete, in place of the libraries.
+  bool reserves = false;
 };
 
 /// Builds every method for each step, on all cores. The first is the step's plain kernel. One that

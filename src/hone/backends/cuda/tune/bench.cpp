@@ -47,8 +47,8 @@ KERNEL(256) {
   }
 })";
 
-Kernel kernel_over(const compiler::Buffer& buffer, const char* text, int32_t seed) {
-  const int64_t count = element_count(buffer.shape);
+Kernel kernel_over(const Elements& buffer, const char* text, int32_t seed) {
+  const int64_t count = buffer.count;
   return {.source = fmt::format(
               "using T = {};\nconstexpr float kReach = {};{}{}", compiler::type_name(buffer.type),
               compiler::is_8bit_operand(buffer.type) ? 32 : (is_float(buffer.type) ? 1 : 0),
@@ -67,10 +67,11 @@ void Bench::run(const Kernel& kernel, std::vector<void*> buffers) {
   if (!function) function = resources_.kernels.load(kernel);
   Kernel bound = kernel;
   for (size_t i = 0; i < buffers.size(); ++i) bound.buffers.push_back(i);
-  function->launch(bound, {native(), buffers});
+  Point point;
+  function->bind(bound, {point, buffers}).run(native());
 }
 
-Buffer Bench::noise(const compiler::Buffer& buffer) {
+Buffer Bench::noise(const Elements& buffer) {
   Buffer memory = resources_.device->allocate(buffer.bytes());
   run(kernel_over(buffer, kNoise, ++seed_), {memory.data()});
   return memory;
@@ -80,7 +81,7 @@ void Bench::poison(const Buffer& memory) {
   check(cudaMemsetAsync(memory.data(), 0xff, memory.size, native()), "filling memory");
 }
 
-double Bench::error(const compiler::Buffer& buffer, void* actual, void* expected) {
+double Bench::error(const Elements& buffer, void* actual, void* expected) {
   std::array<float, 4> found{};
   if (!totals_.memory) totals_ = resources_.device->allocate(sizeof found);
   stream_->copy(totals_.data(), found.data(), sizeof found);
@@ -94,7 +95,7 @@ double Bench::error(const compiler::Buffer& buffer, void* actual, void* expected
 }
 
 bool Bench::equal(const Buffer& actual, const Buffer& expected) {
-  const compiler::Buffer bytes{.type = DType::Int8, .shape = {static_cast<int64_t>(expected.size)}};
+  const Elements bytes{DType::Int8, static_cast<int64_t>(expected.size)};
   return error(bytes, actual.data(), expected.data()) == 0;
 }
 
@@ -106,13 +107,13 @@ double Bench::time(const std::function<void()>& work) {
 }
 
 // Each run is queued behind another, so that the time to launch it is hidden.
-double Bench::median(const Stream::Replay& replay, int count) {
+double Bench::median(const std::function<void()>& work, int count) {
   std::vector<std::unique_ptr<Timer>> timers;
   for (int i = 0; i < count; ++i) timers.push_back(stream_->create_timer());
-  replay(*stream_);
+  work();
   for (const auto& timer : timers) {
     timer->start();
-    replay(*stream_);
+    work();
     timer->stop();
   }
   std::vector<double> times;
@@ -121,11 +122,9 @@ double Bench::median(const Stream::Replay& replay, int count) {
   return times[times.size() / 2];
 }
 
-double Bench::time_repeated(const std::function<void()>& work, int repeats) {
-  const Stream::Replay replay = record(*stream_, [&] {
-    for (int i = 0; i < repeats; ++i) work();
-  });
-  return median(replay, 3) / repeats;
+double Bench::time_repeated(const BoundStep& step, int repeats) {
+  StepGraph graph(std::vector(repeats, step));
+  return median([&] { graph.launch(native()); }, 3) / repeats;
 }
 
 }  // namespace hone::cuda

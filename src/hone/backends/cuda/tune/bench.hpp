@@ -1,8 +1,17 @@
 #pragma once
 
+#include "hone/backends/cuda/exec/graph.hpp"
 #include "hone/backends/cuda/exec/resources.hpp"
 
 namespace hone::cuda {
+
+/// A tensor whose shape does not matter.
+struct Elements {
+  DType type;
+  int64_t count;
+
+  size_t bytes() const { return byte_size(type, {count}); }
+};
 
 /// What tuning does on the GPU: make inputs, compare results and time. For one thread.
 class Bench {
@@ -16,19 +25,19 @@ class Bench {
   cudaStream_t native() const { return cuda::native(*stream_); }
 
   /// Floats between -1 and 1, and quantized values between -32 and 32; other types are 0 or 1.
-  Buffer noise(const compiler::Buffer& buffer);
+  Buffer noise(const Elements& buffer);
   /// Fills the memory with NaN.
   void poison(const Buffer& memory);
   /// How far `actual` is from `expected`, as a share of the latter's size. NaN if one is missing.
-  double error(const compiler::Buffer& buffer, void* actual, void* expected);
+  double error(const Elements& buffer, void* actual, void* expected);
   /// Whether they hold the same bytes.
   bool equal(const Buffer& actual, const Buffer& expected);
 
   /// The time of one run, and the median of `count` of them, in milliseconds.
   double time(const std::function<void()>& work);
-  double median(const Stream::Replay& replay, int count);
+  double median(const std::function<void()>& work, int count);
   /// The time of one run among `repeats` in a row, in a graph.
-  double time_repeated(const std::function<void()>& work, int repeats);
+  double time_repeated(const BoundStep& step, int repeats);
 
  private:
   void run(const Kernel& kernel, std::vector<void*> buffers);

@@ -6,22 +6,24 @@
 
 namespace hone::cuda {
 
-GraphTuner::GraphTuner(EngineResources& resources, Bench& bench, const Plan& first)
+GraphTuner::GraphTuner(EngineResources& resources, Bench& bench, const Plan& first,
+                       const Point& point)
     : resources_(resources),
       bench_(bench),
-      current_(record(first)),
-      runs_(std::clamp(static_cast<int>(4 / bench.median(current_, 1)), 3, 15)) {}
+      values_(point.dimensions()),
+      current_(trial_of(first)),
+      runs_(std::clamp(static_cast<int>(4 / time(current_, 1)), 3, 15)) {}
 
 bool GraphTuner::improved(const Plan& plan, const std::string& change) {
-  Stream::Replay next = record(plan);
+  Trial next = trial_of(plan);
   // Each is timed twice, in turns, as the clock drifts with the GPU's heat.
   for (int round = 0; round < 2; ++round) {
-    const double with = bench_.median(next, runs_);
-    const double without = bench_.median(current_, runs_);
+    const double with = time(next, runs_);
+    const double without = time(current_, runs_);
     log_debug("the model takes {:.4f} ms with {}, and {:.4f} without", with, change, without);
     if (with > 0.998 * without) return false;
   }
-  if (has_race(plan, next)) {
+  if (has_race(plan)) {
     log_warning("the results change from run to run with {}, so the engine does without it",
                 change);
     return false;
@@ -30,26 +32,28 @@ bool GraphTuner::improved(const Plan& plan, const std::string& change) {
   return true;
 }
 
-bool GraphTuner::has_race(const Plan& plan, const Stream::Replay& graph) {
+bool GraphTuner::has_race(const Plan& plan) {
   struct Output {
     Buffer actual, expected;
   };
-  const std::vector<void*> buffers = addresses(plan);
+  Trial trial = trial_of(plan);
   std::vector<Output> outputs;
   for (const compiler::Buffer& buffer : plan.program().buffers) {
-    if (buffer.role == compiler::Buffer::Role::Output && buffer.bytes() > 0)
-      outputs.push_back({tensors_.at(&buffer), resources_.device->allocate(buffer.bytes())});
+    const int64_t bytes = buffer.bytes().at(trial.placement.point);
+    if (buffer.role == compiler::Buffer::Role::Output && bytes > 0)
+      outputs.push_back({tensors_.at(&buffer), resources_.device->allocate(bytes)});
   }
   // Else a step that reads too soon might find the right values of the run before.
   const auto poison = [&] {
     bench_.poison(arenas_.back());
     for (const Output& output : outputs) bench_.poison(output.actual);
+    plan.enqueue_per_shape(trial.placement, bench_.native());
   };
   const auto step_by_step = [&] {
     poison();
-    for (size_t step = 0; step < plan.methods().size(); ++step) {
+    for (size_t step = 0; step < plan.ladders().size(); ++step) {
       bench_.stream().synchronize();
-      plan.enqueue_step(step, bench_.stream(), buffers, arenas_.back().data());
+      plan.bind(step, trial.placement).run(bench_.native());
     }
   };
   const auto differs = [&](const Output& output) {
@@ -65,7 +69,7 @@ bool GraphTuner::has_race(const Plan& plan, const Stream::Replay& graph) {
 
   for (int run = 0; run < runs_; ++run) {
     poison();
-    graph(bench_.stream());
+    trial.graph.launch(bench_.native());
     if (std::ranges::any_of(outputs, differs)) return true;
   }
   bench_.stream().synchronize();
@@ -74,24 +78,31 @@ bool GraphTuner::has_race(const Plan& plan, const Stream::Replay& graph) {
 
 double GraphTuner::time_step(const Plan& plan, size_t step) {
   constexpr int kRepeats = 4;
-  const std::vector<void*> buffers = addresses(plan);
-  return bench_.time_repeated(
-      [&] { plan.enqueue_step(step, bench_.stream(), buffers, arenas_.back().data()); }, kRepeats);
+  Placement placement = place(plan);
+  return bench_.time_repeated(plan.bind(step, placement), kRepeats);
 }
 
-std::vector<void*> GraphTuner::addresses(const Plan& plan) {
-  if (arenas_.empty() || arenas_.back().size < plan.memory().size)
-    arenas_.push_back(resources_.device->allocate(plan.memory().size));
-  return plan.addresses(arenas_.back().data(), [&](const compiler::Buffer& buffer) {
+Placement GraphTuner::place(const Plan& plan) {
+  Point point(values_);
+  if (arenas_.empty() || arenas_.back().size < plan.arena_bytes(point))
+    arenas_.push_back(resources_.device->allocate(plan.arena_bytes(point)));
+  return plan.place(point, arenas_.back().data(), [&](const compiler::Buffer& buffer, Point& at) {
     Buffer& memory = tensors_[&buffer];
-    if (!memory.memory) memory = bench_.noise(buffer);
+    if (!memory.memory)
+      memory = bench_.noise({buffer.type, element_count(shape_at(buffer.shape, at))});
     return memory.data();
   });
 }
 
-Stream::Replay GraphTuner::record(const Plan& plan) {
-  const std::vector<void*> buffers = addresses(plan);
-  return plan.record(bench_.stream(), buffers, arenas_.back().data());
+GraphTuner::Trial GraphTuner::trial_of(const Plan& plan) {
+  Placement placement = place(plan);
+  StepGraph graph = plan.graph(placement);
+  return {plan.ladders(), &plan, std::move(placement), std::move(graph)};
+}
+
+double GraphTuner::time(Trial& trial, int runs) {
+  trial.plan->enqueue_per_shape(trial.placement, bench_.native());
+  return bench_.median([&] { trial.graph.launch(bench_.native()); }, runs);
 }
 
 }  // namespace hone::cuda

@@ -12,7 +12,7 @@ double multiplication_rate(EngineResources& resources, Bench& bench, DType type)
   std::vector<Buffer> memory;
   std::vector<void*> addresses;
   const auto matrix = [&](bool transposed) {
-    addresses.push_back(memory.emplace_back(bench.noise({.type = type, .shape = shape})).data());
+    addresses.push_back(memory.emplace_back(bench.noise({type, kSide * kSide})).data());
     return Operand{addresses.size() - 1,
                    0,
                    shape,
@@ -21,9 +21,8 @@ double multiplication_rate(EngineResources& resources, Bench& bench, DType type)
   };
   const Call call{Call::Kind::Matmul, type, {matrix(false), matrix(true)}, matrix(false)};
   const Routine routine = cublas_candidates(call, {.tf32 = resources.search.tf32}).at(0)();
-  const auto replay =
-      record(bench.stream(), [&] { routine.run(call, {bench.native(), addresses}); });
-  return 2.0 * kSide * kSide * kSide / bench.median(replay, 3);
+  const auto multiply = [&] { routine.run(call, {bench.native(), addresses}); };
+  return 2.0 * kSide * kSide * kSide / bench.median(multiply, 3);
 }
 
 // Of a block that is several times the size of the cache.
@@ -53,9 +52,9 @@ Roofline::Roofline(EngineResources& resources) {
   single_flops = multiplication_rate(resources, bench, DType::Float32);
 }
 
-double Roofline::time_to_multiply(double flops, DType type) const {
+double Roofline::time_to_multiply(int64_t flops, DType type) const {
   const int bits = bit_width(type);
-  return flops / (bits > 16 ? single_flops : half_flops * 16 / bits);
+  return static_cast<double>(flops) / (bits > 16 ? single_flops : half_flops * 16 / bits);
 }
 
 }  // namespace hone::cuda

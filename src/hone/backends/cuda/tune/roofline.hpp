@@ -11,8 +11,8 @@ struct Roofline {
   explicit Roofline(EngineResources& resources);
 
   /// The least milliseconds. 8 bits count as twice as fast as 16.
-  double time_to_move(double count) const { return count / bytes; }
-  double time_to_multiply(double flops, DType type) const;
+  double time_to_move(int64_t count) const { return static_cast<double>(count) / bytes; }
+  double time_to_multiply(int64_t flops, DType type) const;
 
   double bytes = 0;
   double half_flops = 0;

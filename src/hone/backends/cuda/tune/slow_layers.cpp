@@ -19,8 +19,8 @@ struct Kind {
 // one that is slower than even that could be is worth the time to tune a second form.
 bool could_gain(const Roofline& roofline, const Step& step, double milliseconds) {
   constexpr double kLaunches = 0.008;
-  const double moving = roofline.time_to_move(step.bytes);
-  const double multiplying = roofline.time_to_multiply(step.flops, DType::Float16);
+  const double moving = roofline.time_to_move(step.bytes.pinned());
+  const double multiplying = roofline.time_to_multiply(step.flops.pinned(), DType::Float16);
   return milliseconds > kLaunches + moving + std::max(2 * moving, multiplying);
 }
 
@@ -51,27 +51,28 @@ std::string try_kinds(EngineResources& resources, const Plan& plan,
 
 }  // namespace
 
-std::shared_ptr<Plan> run_slow_layers_in_floats(EngineResources& resources,
-                                                const std::shared_ptr<Plan>& plan,
-                                                const Replan& replan) {
-  const std::vector<Step>& steps = plan->program().steps;
+std::set<std::string> find_slow_layers(EngineResources& resources, const Plan& plan,
+                                       const Replan& replan) {
+  const std::vector<Step>& steps = plan.program().steps;
   std::map<std::string, Kind> kinds;
   Hasher all;
   for (size_t i = 0; i < steps.size(); ++i) {
     if (steps[i].origin.empty()) continue;
-    const std::string key = key_of(steps[i], resources.search);
+    const auto& problem = steps[i].problem;
+    const std::string key = problem ? key_of(steps[i], pinned(problem->extents), resources.search)
+                                    : hash_bytes(steps[i].kernel.source);
     kinds.try_emplace(key, Kind{i}).first->second.origins.insert(steps[i].origin);
     all.add(key);
   }
-  if (kinds.empty()) return plan;
+  if (kinds.empty()) return {};
   const std::string chosen = resources.tuning_cache.find_or_make(
-      "wide " + all.hex(), [&] { return try_kinds(resources, *plan, kinds, replan); });
+      "wide " + all.hex(), [&] { return try_kinds(resources, plan, kinds, replan); });
   std::set<std::string> in_floats;
   for (const auto& [key, kind] : kinds) {
     if (chosen.find(key) != std::string::npos)
       in_floats.insert(kind.origins.begin(), kind.origins.end());
   }
-  return in_floats.empty() ? plan : replan(in_floats);
+  return in_floats;
 }
 
 }  // namespace hone::cuda

@@ -4,10 +4,19 @@
 
 namespace hone::cuda {
 
-/// Gives each plan its methods and its launch options: from the tuning cache where it has them,
-/// else by autotuning. Returns how many distinct steps were autotuned.
-size_t tune(EngineResources& resources, const std::vector<std::shared_ptr<Plan>>& plans);
-/// A plan that can run at once, with nothing measured.
-std::shared_ptr<Plan> untuned_plan(EngineResources& resources, Program program);
+/// A plan, with values of its dimensions that stand for all its shapes. The first are its hints.
+struct Tunable {
+  Plan* plan;
+  std::vector<Shape> samples{Shape()};
+};
+
+/// Gives each plan its launch options and, for each rung that its samples reach, its methods: from
+/// the tuning cache where it has them, else by autotuning. Returns how many problems were
+/// autotuned.
+size_t tune(EngineResources& resources, const std::vector<Tunable>& plans);
+
+/// A plan that can run at once, with nothing measured. Taking kernels from the `libraries` captures
+/// a stream.
+std::shared_ptr<Plan> untuned_plan(EngineResources& resources, Program program, bool libraries);
 
 }  // namespace hone::cuda

@@ -10,7 +10,7 @@
 #include "hopper.cuh"
 
 struct Heads {
-  int samples, heads, queries;
+  int samples, heads, queries, keys;
   int stages;
 };
 
@@ -37,14 +37,14 @@ DEVICE void weigh_rows(float (&s)[Count][4], float (&inverses)[2], Exponent expo
   }
 }
 
-// With `Plain`, logits are the scores times the positive `scale`. `score` and `mix` are one wgmma
-// each.
-template <int Groups, int Tiles, int Keys, int Width, bool Plain, bool ZeroNan, class T, class Out,
-          class Score, class Mix, class Logit, class Gain>
+// There are from `LeastKeys` to `Padded` keys, a multiple of 16. With `Plain`, logits are the
+// scores times the positive `scale`. `score` and `mix` are one wgmma each.
+template <int Groups, int Tiles, int LeastKeys, int Padded, int Width, bool Plain, bool ZeroNan,
+          class T, class Out, class Score, class Mix, class Logit, class Gain>
 DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, float scale,
                          Score score, Mix mix, Logit logit, Gain gain) {
-  constexpr int kSpan = 2 * Width, kPadded = (Keys + 15) / 16 * 16;
-  constexpr int kQueryBytes = 64 * Tiles * kSpan, kKeyBytes = kPadded * kSpan,
+  constexpr int kSpan = 2 * Width;
+  constexpr int kQueryBytes = 64 * Tiles * kSpan, kKeyBytes = Padded * kSpan,
                 kStage = kQueryBytes + 2 * kKeyBytes;
   using Own = Epilogue<Width, 1, 0, Out, NoResidual>;
   const int warp = warp_number(), lane = threadIdx.x % 32;
@@ -88,14 +88,14 @@ DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, fl
     const int rows[2] = {smaller(first + lane / 4, h.queries - 1),
                          smaller(first + lane / 4 + 8, h.queries - 1)};
     // Brings masks and gains into the cache while the keys are on their way.
-    if (!Plain) touch(logit(sample, head, rows[0], smaller(8 * lane, Keys - 1), 0));
+    if (!Plain) touch(logit(sample, head, rows[0], smaller(8 * lane, h.keys - 1), 0));
     touch(gain(head, lane * Width / 32));
 
     const u32 base = stages + stage * kStage;
     const u64 q = wgmma_descriptor<kSpan>(base + tile % Tiles * 64 * kSpan),
               k = wgmma_descriptor<kSpan>(base + kQueryBytes),
               v = wgmma_descriptor<kSpan>(base + kQueryBytes + kKeyBytes);
-    float s[kPadded / 8][4];
+    float s[Padded / 8][4];
     (keys_in + stage).wait(parity);
     wgmma_fence();
     UNROLL for (int d = 0; d < kSpan / 16; d += 2) score(s, q + d, k + d, d);
@@ -105,28 +105,28 @@ DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, fl
 
     float inverses[2] = {};
     if (first < h.queries) {
-      UNROLL for (int i = 0; i < kPadded / 2; ++i) {
+      UNROLL for (int i = 0; i < Padded / 2; ++i) {
         const int key = i / 4 * 8 + lane % 4 * 2 + i % 2;
-        const bool sure = i / 4 * 8 + 8 <= Keys;
+        const bool sure = i / 4 * 8 + 8 <= LeastKeys;
         float& x = s[i / 4][i % 4];
         if (!Plain)
-          x = logit(sample, head, rows[i / 2 % 2], sure ? key : smaller(key, Keys - 1), x);
-        if (!sure && key >= Keys) x = -infinity();
+          x = logit(sample, head, rows[i / 2 % 2], sure ? key : smaller(key, h.keys - 1), x);
+        if (!sure && key >= h.keys) x = -infinity();
       }
       // A mask can be so large that only the difference may be scaled.
       weigh_rows<ZeroNan>(s, inverses, [&](float x, float peak) {
         return Plain ? x * (scale * kLog2E) - peak * (scale * kLog2E) : (x - peak) * kLog2E;
       });
     }
-    u32 weights[kPadded / 16][4];
-    UNROLL for (int i = 0; i < kPadded / 4; ++i) weights[i / 4][i % 4] =
+    u32 weights[Padded / 16][4];
+    UNROLL for (int i = 0; i < Padded / 4; ++i) weights[i / 4][i % 4] =
         narrow_pair(T(), s[i / 2][i % 2 * 2], s[i / 2][i % 2 * 2 + 1]);
 
     float sums[1][Width / 8][4];
     (values_in + stage).wait(parity);
     pin(weights);
     wgmma_fence();
-    UNROLL for (int j = 0; j < kPadded / 16; ++j) mix(sums[0], weights[j], v + j * kSpan, j);
+    UNROLL for (int j = 0; j < Padded / 16; ++j) mix(sums[0], weights[j], v + j * kSpan, j);
     wgmma_commit();
     wgmma_wait<0>();
     pin(sums[0]);

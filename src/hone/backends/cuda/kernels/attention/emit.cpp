@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "hone/backends/cuda/codegen/generate.hpp"
-#include "hone/backends/cuda/ir/contraction.hpp"
+#include <fmt/ranges.h>
+#include <bit>
 #include "hone/backends/cuda/ir/views.hpp"
+#include "hone/backends/cuda/kernels/attention/emit_sm90.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -12,13 +13,13 @@ namespace {
 // Each warp takes `tiles` times 16 queries.
 Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
   const Contraction& contraction = *array->contraction;
-  const int64_t heads = array->shape[1];
-  const int64_t queries = array->shape[2];
-  const int64_t keys = contraction.operands[1]->shape[2];
-  const int64_t depth = contraction.operands[0]->shape[3];
-  const int64_t width = array->shape[3];
+  const Size heads = array->shape[1];
+  const Size queries = array->shape[2];
+  const Size keys = contraction.operands[1]->shape[2];
+  const int64_t depth = contraction.operands[0]->shape[3].pinned();
+  const int64_t width = array->shape[3].pinned();
   const int64_t rows = 16 * warps * tiles;
-  const Shape grid{array->shape[0], heads, ceil_div(queries, rows)};
+  const Sizes grid{array->shape[0], heads, ceil_div(queries, rows)};
 
   KernelWriter writer({});
   writer.line("const int block = blockIdx.x;");
@@ -51,34 +52,73 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
   // As attention.cuh lays it out: the queries, and two stages of 64 keys and values.
   const auto pitch = [](int64_t size) { return ceil_div(size, 16) * 16 + 8; };
   const int64_t elements = rows * std::max(pitch(depth), pitch(width)) +
-                           (keys > 64 ? 128 : 64) * (pitch(depth) + pitch(width));
+                           (surely(keys <= 64) ? 64 : 128) * (pitch(depth) + pitch(width));
   return declare(writer, array->type,
                  {.blocks = element_count(grid),
                   .threads = static_cast<int>(32 * warps),
-                  .shared_bytes = static_cast<size_t>(2 * elements),
-                  .label = fmt::format("attention {}x{}", warps, 16 * tiles)},
+                  .shared_bytes = 2 * elements},
                  {"attention.cuh"});
+}
+
+std::vector<Candidate> flash_candidates(const Request& request, int64_t queries) {
+  const ArrayPtr& array = request.array;
+  std::vector<Candidate> all;
+  const auto add = [&](int64_t warps, int64_t tiles) {
+    const std::string label = fmt::format("attention {}x{}", warps, 16 * tiles);
+    if (std::ranges::count(all, label, &Candidate::label) == 0)
+      all.push_back(request.candidate(label, [=] { return draft_tiled(array, warps, tiles); }));
+  };
+  add(4, 1);
+  if (request.is_untuned()) return all;
+  const bool wide = array->shape[3] > 64 || request.contraction().operands[0]->shape[3] > 64;
+  for (int64_t tiles = 1; tiles <= (wide ? 1 : 2); ++tiles) {
+    // The blocks of a head take equal shares, so that few warps idle. For queries that vary, powers
+    // of two keep the kernels few.
+    const int64_t needed = ceil_div(queries, 16 * tiles);
+    for (const int64_t most : {2, 4, 8}) {
+      const int64_t warps = ceil_div(needed, ceil_div(needed, most));
+      add(array->shape[2].constant()
+              ? warps
+              : static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(warps))),
+          tiles);
+    }
+  }
+  return all;
+}
+
+// Heads go up by factors of 4, until the plain kernel would be too slow to check against.
+Shape ladder(const Sizes& extents, const Shape& values) {
+  const auto length = [&](size_t i) {
+    if (extents[i].constant()) return values[i];
+    if (values[i] <= kMostShortKeys) return ceil_div(values[i], kKeyStep) * kKeyStep;
+    return rung_of_rows(values[i], 1024);
+  };
+  Shape rung{1, length(1), length(2)};
+  while (rung[0] < values[0] && element_count(rung) < 1 << 24) rung[0] *= 4;
+  return rung;
 }
 
 }  // namespace
 
-std::vector<Draft> draft_attention(const ArrayPtr& array, bool all) {
-  std::vector<Draft> drafts;
-  drafts.push_back(draft_tiled(array, 4, 1));
-  if (!all) return drafts;
-  const bool wide = std::max(array->shape[3], array->contraction->operands[0]->shape[3]) > 64;
-  for (const int64_t tiles : {1, 2}) {
-    // The blocks of a head take equal shares, so that few warps idle.
-    const int64_t needed = ceil_div(array->shape[2], 16 * tiles);
-    for (const int64_t most : {2, 4, 8}) {
-      if (tiles == 2 && wide) continue;
-      Draft next = draft_tiled(array, ceil_div(needed, ceil_div(needed, most)), tiles);
-      if (std::ranges::none_of(drafts,
-                               [&](const Draft& d) { return d.kernel.label == next.kernel.label; }))
-        drafts.push_back(std::move(next));
-    }
-  }
-  return drafts;
+std::optional<Problem> attention_problem(const Request& request) {
+  const Contraction& contraction = request.contraction();
+  if (contraction.call.kind != Call::Kind::Attention) return std::nullopt;
+  const Sizes& shape = request.array->shape;
+  const Sizes extents{shape[0] * shape[1], shape[2], contraction.operands[1]->shape[2]};
+  const bool has_short = !request.is_untuned() && suits_short_attention(request);
+  std::vector<int64_t> mask_bits;
+  for (const ArrayPtr& mask : contraction.masks) mask_bits.push_back(bit_width(mask->type));
+  return Problem{fmt::format("attention {} to {} plain {} masks {} short {}",
+                             contraction.operands[0]->shape[3].text(), shape[3].text(),
+                             contraction.plain, mask_bits, has_short),
+                 extents, [=](const Shape& values) { return ladder(extents, values); },
+                 [=](const Shape& rung) {
+                   std::vector<Candidate> all = flash_candidates(request, rung[1]);
+                   if (has_short)
+                     std::ranges::move(short_attention_candidates(request, rung),
+                                       std::back_inserter(all));
+                   return all;
+                 }};
 }
 
 }  // namespace hone::compiler

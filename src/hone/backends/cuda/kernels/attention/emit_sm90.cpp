@@ -2,61 +2,48 @@
 
 #include <algorithm>
 
-#include "hone/backends/cuda/codegen/generate.hpp"
+#include <fmt/ranges.h>
 #include "hone/backends/cuda/codegen/hopper.hpp"
-#include "hone/backends/cuda/ir/contraction.hpp"
+#include "hone/backends/cuda/kernels/attention/emit_sm90.hpp"
 
 namespace hone::compiler {
 namespace {
 
-constexpr int64_t kMostKeys = 256;
 constexpr int64_t kMostStages = 8;
 
 // See attention_sm90.cuh.
 struct Division {
   int64_t groups, tiles;
-  int64_t stages = 0, blocks = 0, shared_bytes = 0;
+  int64_t least_keys, most_keys;
+  Size stages, blocks, shared_bytes;
+
+  int64_t padded_keys() const { return ceil_div(most_keys, 16) * 16; }
 };
 
-int64_t padded_keys(const Contraction& contraction) {
-  return ceil_div(contraction.operands[1]->shape[2], 16) * 16;
-}
-
-bool suits(const Array& array) {
-  const Arrays& qkv = array.contraction->operands;
-  const int64_t width = array.shape[3];
-  const auto is_apart = [](const ArrayPtr& x) {
-    const std::vector<int64_t> strides = as_strided(x).value().strides;
-    return std::ranges::equal(x->shape, strides,
-                              [](int64_t size, int64_t stride) { return size == 1 || stride > 0; });
-  };
-  return (width == 32 || width == 64) && qkv[0]->shape[3] == width &&
-         qkv[1]->shape[2] <= kMostKeys && array.size() < 1LL << 31 &&
-         std::ranges::all_of(qkv, is_apart);
-}
-
-bool complete(Division& d, const Array& array, const Target& target) {
-  const int64_t keys = padded_keys(*array.contraction);
-  const int64_t items = array.shape[0] * array.shape[1] * ceil_div(array.shape[2], 64 * d.tiles);
-  const int64_t stage = (64 * d.tiles + 2 * keys) * 2 * array.shape[3] + 16;
+// Sets the grid and the ring for so many heads and queries. False if that division is pointless.
+bool complete(Division& d, const Size& heads, const Size& queries, int64_t width,
+              const Target& target) {
+  const Size items = heads * ceil_div(queries, 64 * d.tiles);
+  const int64_t stage = (64 * d.tiles + 2 * d.padded_keys()) * 2 * width + 16;
   const int64_t fixed = 4 * d.groups * 16 * 144 + 32;
   // Small CTAs share an SM, and take one item each.
   const bool walks = d.groups > 2;
-  d.blocks = walks ? std::min<int64_t>(items, target.sm_count) : items;
-  const int64_t rounds = ceil_div(items, d.blocks);
-  d.stages =
-      std::min({rounds, kMostStages, (static_cast<int64_t>(target.shared_bytes) - fixed) / stage});
+  d.blocks = walks ? min_of(items, target.sm_count) : items;
+  const Size rounds = walks ? ceil_div(items, d.blocks) : 1;
+  int64_t most = std::min(kMostStages, (static_cast<int64_t>(target.shared_bytes) - fixed) / stage);
   // A warpgroup must use a stage on every lap of the ring, as an mbarrier tells only the parity of
   // its phase.
-  while (d.stages > 0 && d.stages < rounds && d.tiles < d.groups &&
-         d.stages * d.tiles % d.groups != 0)
-    --d.stages;
+  while (most > 0 && !surely(rounds <= most) && d.tiles < d.groups &&
+         most * d.tiles % d.groups != 0)
+    --most;
+  d.stages = min_of(rounds, most);
   d.shared_bytes = fixed + d.stages * stage;
   // Four warpgroups have 128 registers for each thread.
-  return d.stages > 0 && rounds * d.tiles >= d.groups && (d.groups < 4 || keys <= 160);
+  return most > 0 && rounds.hint() * d.tiles >= d.groups &&
+         (d.groups < 4 || d.padded_keys() <= 160);
 }
 
-void write_lambdas(KernelWriter& writer, const Array& array) {
+void write_lambdas(KernelWriter& writer, const Array& array, int64_t padded_keys) {
   const Contraction& contraction = *array.contraction;
   const auto along = [&](const char* name, size_t axis) {
     return Index::variable(name, array.shape[axis]);
@@ -71,51 +58,77 @@ void write_lambdas(KernelWriter& writer, const Array& array) {
                         along("head", 1) * array.shape[3] + along("feature", 3))
         .text();
   });
-  write_instruction(writer, "score", contraction.call.type, padded_keys(contraction));
-  write_instruction(writer, "mix", contraction.call.type, array.shape[3],
+  write_instruction(writer, "score", contraction.call.type, padded_keys);
+  write_instruction(writer, "mix", contraction.call.type, array.shape[3].pinned(),
                     Operands::RegistersByRows);
 }
 
-Draft draft_divided(const ArrayPtr& array, const Division& d) {
+Draft draft_divided(const ArrayPtr& array, Division d, const Target& target) {
   const Contraction& contraction = *array->contraction;
-  const int64_t width = array->shape[3];
+  const int64_t width = array->shape[3].pinned();
+  const Size keys = contraction.operands[1]->shape[2];
+  complete(d, array->shape[0] * array->shape[1], array->shape[2], width, target);
   KernelWriter writer({});
   Kernel kernel{
       .blocks = d.blocks,
       .threads = static_cast<int>(128 * d.groups),
-      .shared_bytes = static_cast<size_t>(d.shared_bytes),
-      .label = fmt::format("short attention, {} warpgroups on {} queries", d.groups, 64 * d.tiles)};
+      .shared_bytes = d.shared_bytes,
+      .limits = {keys - d.least_keys, d.most_keys - keys, d.stages - 1, INT32_MAX - array->size()}};
   for (const ArrayPtr& x : contraction.operands) {
     TensorMap map =
-        map_of(writer, x, 2 * width, kernel.maps.empty() ? 64 * d.tiles : padded_keys(contraction));
-    const std::vector<int64_t> strides = as_strided(x).value().strides;
+        map_of(writer, x, 2 * width, kernel.maps.empty() ? 64 * d.tiles : d.padded_keys());
+    const Sizes strides = as_strided(x).value().strides;
     map.sizes = {2 * width, x->shape[2], x->shape[1], x->shape[0]};
-    for (const size_t axis : {2, 1, 0})
-      map.strides.push_back(std::max<int64_t>(2 * strides[axis], 16));
+    for (const size_t axis : {2, 1, 0}) map.strides.push_back(max_of(2 * strides[axis], 16));
     kernel.maps.push_back(map);
   }
-  write_lambdas(writer, *array);
-  writer.line(fmt::format(
-      "attend_short<{}, {}, {}, {}, {}, {}, {}>(a.maps, a.out, {{{}, {}, {}, {}}}, {}, score, mix, "
-      "logit, gain);",
-      d.groups, d.tiles, contraction.operands[1]->shape[2], width,
-      contraction.plain && contraction.call.scale > 0, contraction.zeroes_nan,
-      type_name(contraction.call.type), array->shape[0], array->shape[1], array->shape[2], d.stages,
-      Scalar(contraction.call.scale, DType::Float32).text()));
+  write_lambdas(writer, *array, d.padded_keys());
+  std::vector<std::string> heads;
+  for (const Size& size : {array->shape[0], array->shape[1], array->shape[2], keys, d.stages})
+    heads.push_back(fmt::format("int({})", marked(size)));
+  writer.line(
+      fmt::format("attend_short<{}, {}, {}, {}, {}, {}, {}, {}>(a.maps, a.out, {{{}}}, {}, score, "
+                  "mix, logit, gain);",
+                  d.groups, d.tiles, d.least_keys, d.padded_keys(), width,
+                  contraction.plain && contraction.call.scale > 0, contraction.zeroes_nan,
+                  type_name(contraction.call.type), fmt::join(heads, ", "),
+                  Scalar(contraction.call.scale, DType::Float32).text()));
   return declare(writer, array->type, kernel, {"attention_sm90.cuh"});
 }
 
 }  // namespace
 
-std::vector<Draft> draft_short_attention(const ArrayPtr& array, const Target& target) {
-  if (!target.has_tma_and_wgmma() || !suits(*array)) return {};
-  const int64_t needed = ceil_div(array->shape[2], 64);
-  const int64_t tiles = ceil_div(needed, ceil_div(needed, 4));
-  std::vector<Draft> drafts;
-  for (Division d : {Division{1, 1}, {2, 2}, {3, tiles}, {4, tiles}}) {
-    if (d.tiles <= needed && complete(d, *array, target)) drafts.push_back(draft_divided(array, d));
+bool suits_short_attention(const Request& request) {
+  const Arrays& qkv = request.contraction().operands;
+  const Size& width = request.array->shape[3];
+  const auto is_apart = [](const ArrayPtr& x) {
+    return std::ranges::equal(x->shape, as_strided(x).value().strides,
+                              [](const Size& size, const Size& stride) {
+                                return surely(size == 1) || surely(stride > 0);
+                              });
+  };
+  return request.target.has_tma_and_wgmma() && (width == 32 || width == 64) &&
+         qkv[0]->shape[3] == width && std::ranges::all_of(qkv, is_apart);
+}
+
+std::vector<Candidate> short_attention_candidates(const Request& request, const Shape& rung) {
+  if (rung[2] > kMostShortKeys) return {};
+  const ArrayPtr& array = request.array;
+  const bool varies = !request.contraction().operands[1]->shape[2].constant();
+  const int64_t needed = ceil_div(rung[1], 64);
+  const int64_t shared = ceil_div(needed, ceil_div(needed, 4));
+  std::vector<Candidate> all;
+  for (const auto& [groups, tiles] :
+       {std::pair<int64_t, int64_t>{1, 1}, {2, 2}, {3, shared}, {4, shared}}) {
+    Division d{groups, tiles, varies ? rung[2] - kKeyStep + 1 : rung[2], rung[2]};
+    if (tiles > needed || !complete(d, rung[0], rung[1], array->shape[3].pinned(), request.target))
+      continue;
+    all.push_back(request.candidate(
+        fmt::format("short attention, {} warpgroups on {} queries and {} keys", groups, 64 * tiles,
+                    rung[2]),
+        [array, d, target = request.target] { return draft_divided(array, d, target); }));
   }
-  return drafts;
+  return all;
 }
 
 }  // namespace hone::compiler

@@ -172,5 +172,6 @@ DEVICE void ldmatrix(unsigned (&m)[4], const void* row) {
   }
 MMA(half, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
 MMA(bfloat, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+MMA(float, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
 MMA(fp8, float, "+f", "m16n8k32.row.col.f32.e4m3.e4m3.f32")
 MMA(signed char, int, "+r", "m16n8k32.row.col.s32.s8.s8.s32")

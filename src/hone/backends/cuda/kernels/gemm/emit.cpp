@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "hone/backends/cuda/codegen/generate.hpp"
 #include "hone/backends/cuda/codegen/hopper.hpp"
-#include "hone/backends/cuda/ir/contraction.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
+#include "hone/backends/cuda/kernels/families.hpp"
 #include "hone/backends/cuda/kernels/gemm/tiling.hpp"
 
 namespace hone::compiler {
@@ -22,26 +21,29 @@ struct Geometry {
     const ArrayPtr& x = contraction.operands[0];
     const ArrayPtr& w = contraction.operands[1];
     const bool matrices = call.kind == Call::Kind::Matmul;
-    work.columns = w->shape[matrices ? 2 : 0];
-    work.rows = array.size() / work.columns;
-    pitch = work.bytes = x->shape[matrices ? 2 : 1] * size_of(x->type);
+    work.columns = w->shape[matrices ? 2 : 0].pinned();
+    rows = array.size() / work.columns;
+    work.varies = !rows.constant();
+    pitch = work.bytes = w->shape[1].pinned() * size_of(x->type);
     // cuBLASLt fuses only GELU's tanh form, and would need a second kernel for the exact one.
     work.has_libraries = is_uniform(array) && call.activation != Activation::Gelu;
     work.result_size = size_of(array.type);
     work.residual_size = contraction.residual ? size_of(contraction.residual->type) : 0;
     work.heavy_activation = call.activation > Activation::LeakyRelu;
-    image = output = {1, work.rows};
+    image = output = {1, rows};
     if (matrices) {
-      pitch = std::max(pitch, as_strided(x).value().strides[1] * size_of(x->type));
+      pitch = max_of(pitch, as_strided(x).value().strides[1] * size_of(x->type));
       return;
     }
-    const size_t axes = call.strides.size();
+    const Window& window = contraction.window;
+    const size_t axes = window.size.size();
     for (size_t i = 0, to = 2 - axes; i < axes; ++i, ++to) {
-      taps[to] = w->shape[i + 2], steps[to] = call.strides[i], gaps[to] = call.dilations[i];
-      before[to] = call.pads[i], after[to] = call.pads[i + axes];
-      windows |= taps[to] > 1 || steps[to] > 1 || before[to] + after[to] > 0;
+      taps[to] = window.size[i], steps[to] = window.strides[i], gaps[to] = window.dilations[i];
+      before[to] = window.pads[i], after[to] = window.pads[i + axes];
+      windows |= taps[to] > 1 || steps[to] > 1 || !surely(before[to] + after[to] <= 0);
       const int64_t reach = (taps[to] - 1) * gaps[to];
-      work.regular &= steps[to] <= 8 && std::max({reach, before[to], after[to]}) < 128;
+      work.regular &=
+          steps[to] <= 8 && std::max({reach, before[to].high(), after[to].high()}) < 128;
     }
     work.taps = element_count(taps);
     if (!windows) return;
@@ -49,22 +51,23 @@ struct Geometry {
     output = {axes == 2 ? array.shape[2] : 1, array.shape.back()};
   }
 
-  std::vector<int64_t> numbers() const {
-    std::vector<int64_t> all{work.rows, work.columns, work.bytes, pitch};
-    for (const Shape* pair : {&image, &output, &taps, &steps, &gaps, &before})
-      all.insert(all.end(), pair->begin(), pair->end());
+  Sizes numbers() const {
+    Sizes all{rows, work.columns, work.bytes, pitch};
+    for (const Sizes& pair : {image, output, Sizes(taps), Sizes(steps), Sizes(gaps), before})
+      all.insert(all.end(), pair.begin(), pair.end());
     return all;
   }
 
-  GemmProblem work;
-  int64_t pitch = 0;
+  GemmProblem work;  // but for its rows, which a rung gives
+  Size rows, pitch;
   bool windows = false;
-  Shape image, output, taps{1, 1}, steps{1, 1}, gaps{1, 1}, before{0, 0}, after{0, 0};
+  Shape taps{1, 1}, steps{1, 1}, gaps{1, 1};
+  Sizes image, output, before{0, 0}, after{0, 0};
 };
 
-std::string braced(const std::vector<int64_t>& numbers) {
+std::string braced(const Sizes& numbers) {
   std::vector<std::string> texts;
-  for (const int64_t number : numbers) texts.push_back(marked(number));
+  for (const Size& number : numbers) texts.push_back(fmt::format("int({})", marked(number)));
   return fmt::format("{{{}}}", fmt::join(texts, ", "));
 }
 
@@ -101,7 +104,7 @@ std::vector<TensorMap> tensor_maps(KernelWriter& writer, const Contraction& cont
                                    const Geometry& g, const Tiling& tiling) {
   const GemmProblem& work = g.work;
   TensorMap x = map_of(writer, contraction.operands[0], tiling.span, tiling.rows());
-  x.sizes = {work.bytes, work.rows};
+  x.sizes = {work.bytes, g.rows};
   x.strides = {g.pitch};
   if (g.windows) {
     x.sizes = {work.bytes, g.image[1], g.image[0], contraction.operands[0]->shape[0]};
@@ -118,13 +121,18 @@ std::vector<TensorMap> tensor_maps(KernelWriter& writer, const Contraction& cont
   return {x, w};
 }
 
-Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t) {
+Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int64_t sm_count) {
   const Contraction& contraction = *array->contraction;
+  // As Tiling has them for the rung's rows: the fewest CTAs that take no more turns than all SMs
+  // would.
+  const int64_t across = ceil_div(g.work.columns, t.columns());
+  Size down = ceil_div(g.rows, t.rows());
+  if (t.consumers > 0)
+    down = ceil_div(down, ceil_div(down, std::max<int64_t>(sm_count / across, 1)));
   KernelWriter writer({});
-  Kernel kernel{.blocks = t.blocks,
+  Kernel kernel{.blocks = down * across,
                 .threads = static_cast<int>(t.threads()),
-                .shared_bytes = static_cast<size_t>(t.shared_bytes),
-                .label = t.label()};
+                .shared_bytes = t.shared_bytes};
   write_lambdas(writer, *array, g.work.columns);
   const std::string rest =
       fmt::format("{}, a.out, {}",
@@ -143,8 +151,7 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t) {
         "describe, finish);",
         t.consumers, t.down, t.across, t.strips, t.width, t.span, type_name(contraction.call.type),
         rest,
-        braced({t.stages, t.depth, t.steps, t.resident, g.windows, t.blocks / t.persistent_ctas,
-                t.persistent_ctas})));
+        braced({t.stages, t.depth, t.steps, t.resident ? 1 : 0, g.windows ? 1 : 0, across, down})));
   }
   Draft draft =
       declare(writer, array->type, kernel, {t.consumers == 0 ? "gemm.cuh" : "gemm_sm90.cuh"});
@@ -156,21 +163,41 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t) {
 
 }  // namespace
 
-std::vector<Draft> draft_tiles(const ArrayPtr& array, const Target& target, bool generic) {
-  const Contraction& contraction = *array->contraction;
-  if (!suits_tiles(*array, array->type)) return {};
-  if (contraction.call.kind == Call::Kind::Matmul &&
-      !has_aligned_rows(as_strided(contraction.operands[0]).value(), contraction.operands[0]))
-    return {};
-  const Geometry geometry(*array);
+std::optional<Problem> gemm_problem(const Request& request) {
+  const ArrayPtr& array = request.array;
+  const Contraction& contraction = request.contraction();
+  const ArrayPtr& x = contraction.operands[0];
+  if (!suits_tiles(*array, array->type) ||
+      (contraction.call.kind == Call::Kind::Matmul && !has_aligned_rows(as_strided(x).value(), x)))
+    return std::nullopt;
+
+  Geometry g(*array);
+  g.work.has_libraries &= request.has_call;
   // In 16 bits the libraries need no compiling, and only a pipeline can beat them.
-  if (is_uniform(*array) &&
-      (generic || target.effort < 2 || !target.has_tma_and_wgmma() || !geometry.work.regular))
-    return {};
-  std::vector<Draft> drafts;
-  for (const Tiling& tiling : choose_tilings(geometry.work, target, generic))
-    drafts.push_back(draft_tiled(array, geometry, tiling));
-  return drafts;
+  const Target& target = request.target;
+  const bool reserve =
+      request.has_call && is_uniform(*array) &&
+      (target.generic || target.effort < 2 || !target.has_tma_and_wgmma() || !g.work.regular);
+  const int64_t most =
+      most_rows(2 * g.work.columns * g.work.taps * g.work.bytes / size_of(x->type),
+                g.work.bytes + g.work.columns * (g.work.result_size + g.work.residual_size));
+  const auto candidates = [=](const Shape& rung) {
+    GemmProblem work = g.work;
+    work.rows = rung[0];
+    std::vector<Candidate> all;
+    for (const Tiling& tiling : choose_tilings(work, request.target, request.is_untuned())) {
+      const auto draft = [array, g, tiling, sm_count = request.target.sm_count] {
+        return draft_tiled(array, g, tiling, sm_count);
+      };
+      all.push_back(request.candidate(tiling.label(), draft, reserve));
+    }
+    return all;
+  };
+  return Problem{fmt::format("gemm N {} K {} x {} steps {} gaps {} regular {}", g.work.columns,
+                             g.taps, g.work.bytes, g.steps, g.gaps, g.work.regular),
+                 {g.rows},
+                 [most](const Shape& rows) { return Shape{rung_of_rows(rows[0], most)}; },
+                 candidates};
 }
 
 }  // namespace hone::compiler

@@ -13,7 +13,7 @@ namespace {
 
 // The first five fields of a Tiling: consumers, down, across, strips and width. These are template
 // arguments, so each row is a kernel to compile; the other fields are set at run time. The first
-// two rows serve shapes that were not tuned.
+// two rows serve programs that are not tuned.
 using Tile = std::array<int64_t, 5>;
 constexpr Tile kTiles[] = {
     {1, 1, 2, 1, 32},  {2, 2, 1, 1, 128}, {1, 1, 1, 1, 16},  {1, 1, 1, 1, 32},  {1, 1, 2, 1, 16},
@@ -66,8 +66,7 @@ bool complete(Tiling& t, const GemmProblem& work, const Target& target, int64_t 
 // - `load`, the traffic to L2, at 64 bytes a clock: both operands unless the weights are resident,
 //   the results and the residual.
 // - `finish`, the epilogue: 7 to 11 instructions for each result, on the SM's 128 lanes, with
-// stalls
-//   that more warpgroups hide better.
+//   stalls that more warpgroups hide better.
 // One consumer runs its epilogue after its main loop, so the two add up. With several, one's
 // epilogue runs beside another's main loop, and the busiest resource sets the pace. Each wave of
 // CTAs also pays for its launch and for filling its first stage.
@@ -125,14 +124,16 @@ std::vector<Tiling> pipelined(const GemmProblem& work, const Target& target, boo
   constexpr size_t kMostTiles[] = {1, 3, 6, std::size(kTiles)};
   constexpr size_t kMostVariants[] = {1, 3, 6, 16};
   int effort = generic ? 0 : target.effort;
-  if (work.has_libraries && effort == 2) effort = 1;
+  if ((work.has_libraries || work.varies) && effort == 2) effort = 1;
+  const size_t most_tiles =
+      kMostTiles[effort] + (work.varies && target.effort == 2 && !generic ? 1 : 0);
   std::vector<std::vector<Tiling>> kinds;
   for (const Tile& tile : std::span(kTiles).first(generic ? 2 : std::size(kTiles))) {
     if (auto all = variants(tile, work, target); !all.empty()) kinds.push_back(std::move(all));
   }
   std::ranges::stable_sort(kinds, {},
                            [&](const auto& all) { return estimate(work, target, all[0]); });
-  kinds.resize(std::min(kinds.size(), kMostTiles[effort]));
+  kinds.resize(std::min(kinds.size(), most_tiles));
   std::vector<Tiling> chosen;
   for (const std::vector<Tiling>& all : kinds)
     chosen.insert(chosen.end(), all.begin(),
@@ -151,7 +152,7 @@ std::vector<Tiling> portable(const GemmProblem& work, const Target& target, bool
     const bool wanted = generic ? columns == 64 && (fills || strips == 1) : fills || columns == 32;
     if (wanted && t.shared_bytes <= static_cast<int64_t>(target.shared_bytes)) found.push_back(t);
   }
-  found.resize(generic || target.effort == 0 ? 1 : found.size());
+  found.resize(generic ? 1 : found.size());
   return found;
 }
 

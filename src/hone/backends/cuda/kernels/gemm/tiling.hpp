@@ -16,6 +16,8 @@ struct GemmProblem {
   bool heavy_activation = false;
   /// Whether the libraries have kernels for it that need no compiling.
   bool has_libraries = false;
+  /// Whether M is a rung of a ladder, all of which are to be tuned.
+  bool varies = false;
   /// Whether the TMA's im2col mode can follow its windows.
   bool regular = true;
 };
@@ -48,8 +50,8 @@ struct Tiling {
   std::string label() const;
 };
 
-/// The most promising first. A generic program, which serves shapes that were not tuned, gets one,
-/// from a short list so that few kernels are compiled.
+/// The most promising first. A program that is not tuned gets one, from a short list so that few
+/// kernels are compiled. Each is right for any number of rows.
 std::vector<Tiling> choose_tilings(const GemmProblem& work, const Target& target, bool generic);
 
 }  // namespace hone::compiler

@@ -2,23 +2,24 @@
 
 #include <algorithm>
 
-#include "hone/backends/cuda/codegen/generate.hpp"
+#include <bit>
 #include "hone/backends/cuda/codegen/hopper.hpp"
-#include "hone/backends/cuda/ir/contraction.hpp"
+#include "hone/backends/cuda/kernels/families.hpp"
 
 namespace hone::compiler {
 namespace {
 
 std::string window_type(const Window& window) {
   return fmt::format("Window<{}, {}, {}, {}>", fmt::join(window.size, ", "),
-                     fmt::join(window.strides, ", "), window.pads[0], window.pads[1]);
+                     fmt::join(window.strides, ", "), window.pads[0].pinned(),
+                     window.pads[1].pinned());
 }
 
-std::string extent(const Shape& shape) {
-  return fmt::format("{{{}, {}}}", marked(shape.end()[-2]), marked(shape.back()));
+std::string extent(const Sizes& shape) {
+  return fmt::format("{{int({}), int({})}}", marked(shape.end()[-2]), marked(shape.back()));
 }
 
-Coordinates place_in(const Shape& shape, const Index& channel) {
+Coordinates place_in(const Sizes& shape, const Index& channel) {
   return {Index::variable("sample", shape[0]), channel, Index::variable("y", shape[2]),
           Index::variable("x", shape[3])};
 }
@@ -34,7 +35,7 @@ class Writer {
 
   std::string sizes() {
     const Strided weights = as_strided(contraction_.operands[1]).value();
-    return fmt::format("{} + {}, {}, {}, {}", writer.pointer(weights.base), weights.offset,
+    return fmt::format("{} + {}, {}, {}, {}", writer.pointer(weights.base), weights.offset.pinned(),
                        extent(contraction_.operands[0]->shape),
                        extent(contraction_.stem.value().filter.output), extent(array_->shape));
   }
@@ -98,12 +99,12 @@ Draft draft_tiled(const ArrayPtr& array, const ArrayPtr& twin, const Shape& tile
                   int64_t most_blocks) {
   const Stem& stem = array->contraction->stem.value();
   const Window pool = stem.pool.value_or(Window{{1, 1}, {1, 1}, {1, 1}, {0, 0, 0, 0}});
-  const int64_t channels = array->shape[1];
+  const int64_t channels = array->shape[1].pinned();
   const int64_t groups = ceil_div(channels, 32);
   const int64_t warps = 4 / groups * groups;
-  const int64_t tiles =
+  const Size tiles =
       array->shape[0] * ceil_div(array->shape[2], tile[0]) * ceil_div(array->shape[3], tile[1]);
-  const int64_t blocks = std::min(tiles, most_blocks);
+  const Size blocks = min_of(tiles, most_blocks);
 
   Writer writer(array, twin);
   writer.writer.line(
@@ -118,20 +119,17 @@ Draft draft_tiled(const ArrayPtr& array, const ArrayPtr& twin, const Shape& tile
   const Shape sums = needed(pool, tile);
   const int64_t bytes = 32 * ceil_div(element_count(sums), 16) * (channels + 8) +
                         8 * element_count(needed(stem.filter, sums));
-  return writer.finished({.blocks = blocks,
-                          .threads = static_cast<int>(32 * warps),
-                          .shared_bytes = static_cast<size_t>(bytes),
-                          .label = fmt::format("stem {} in {} blocks", to_string(tile), blocks)},
-                         "stem.cuh");
+  return writer.finished(
+      {.blocks = blocks, .threads = static_cast<int>(32 * warps), .shared_bytes = bytes},
+      "stem.cuh");
 }
 
-Draft draft_strided(const ArrayPtr& array, const ArrayPtr& twin, int64_t rows,
+Draft draft_strided(const ArrayPtr& array, const ArrayPtr& twin, int64_t rows, int64_t columns,
                     const Target& target) {
   const Stem& stem = array->contraction->stem.value();
   const Window& filter = stem.filter;
-  const int64_t across = ceil_div(array->shape[3], 31);
-  const int64_t columns = ceil_div(array->shape[3], across);
-  const int64_t bands = array->shape[0] * ceil_div(array->shape[2], rows) * across;
+  const Size bands =
+      array->shape[0] * ceil_div(array->shape[2], rows) * ceil_div(array->shape[3], columns);
   const int64_t sums = 8 * (columns / 4 + 1);
 
   Writer writer(array, twin);
@@ -139,44 +137,71 @@ Draft draft_strided(const ArrayPtr& array, const ArrayPtr& twin, int64_t rows,
                     Operands::Registers);
   writer.writer.line(fmt::format(
       "convolve_strided_stem<{}, {}, {}, {}, {}>({}, {}, multiply, pixel, bias, activate, put);",
-      window_type(filter), window_type(stem.pool.value()), rows, columns, array->shape[1],
+      window_type(filter), window_type(stem.pool.value()), rows, columns, array->shape[1].pinned(),
       writer.sizes(), marked(bands)));
   const int64_t patch = (2 * rows * filter.strides[0] + filter.size[0]) *
                         (2 * sums + 4 * ceil_div(filter.size[1], 4) - 2);
   // compute-sanitizer takes the overlapping windows to lie apart, and so to reach this much
   // further.
   const int64_t slack = 16 * sums;
-  return writer.finished({.blocks = std::min<int64_t>(bands, int64_t{3} * target.sm_count),
+  return writer.finished({.blocks = min_of(bands, int64_t{3} * target.sm_count),
                           .threads = 128,
-                          .shared_bytes = static_cast<size_t>(8 * patch + slack),
-                          .label = fmt::format("strided stem {}x{}", rows, columns)},
+                          .shared_bytes = 8 * patch + slack},
                          "stem_sm90.cuh");
 }
 
-}  // namespace
-
-std::vector<Draft> draft_stem(const ArrayPtr& array, const ArrayPtr& twin, const Target& target,
-                              bool all) {
-  const auto& [filter, pool] = array->contraction->stem.value();
+// The rung is the number of results in one channel, and the width of one sample's.
+std::vector<Candidate> candidates(const Request& request, const Shape& rung) {
+  const Stem& stem = request.contraction().stem.value();
+  const auto& pool = stem.pool;
   const bool halves = pool && element_count(pool->strides) > 1;
   // 7 results of a pool of 3 need 15 sums, and 15 x 15 nearly fill their strips of 16.
   const std::vector<Shape> tiles =
       halves ? std::vector<Shape>{{7, 7}, {4, 7}} : std::vector<Shape>{{8, 16}, {16, 16}};
-  std::vector<Draft> drafts;
+  std::vector<Candidate> all;
   for (const Shape& tile : tiles) {
-    for (const int64_t for_each_processor : {12, 3}) {
-      Draft next = draft_tiled(array, twin, tile, for_each_processor * target.sm_count);
-      if (drafts.empty() || drafts.back().kernel.label != next.kernel.label)
-        drafts.push_back(std::move(next));
-      if (!all) return drafts;
+    for (const int64_t per_sm : {12, 3}) {
+      all.push_back(request.candidate(
+          fmt::format("stem {}, {} CTAs for each SM", to_string(tile), per_sm), [=] {
+            return draft_tiled(request.array, request.twin, tile, per_sm * request.target.sm_count);
+          }));
+      if (request.is_untuned()) return all;
     }
   }
-  if (target.has_tma_and_wgmma() && filter.strides[1] == 2 && array->shape[1] <= 64 && pool &&
-      pool->size == Shape{3, 3} && pool->strides == Shape{2, 2}) {
-    for (const int64_t rows : {1, 2, 4, 7})
-      drafts.push_back(draft_strided(array, twin, rows, target));
+  if (!request.target.has_tma_and_wgmma() || stem.filter.strides[1] != 2 ||
+      request.array->shape[1] > 64 || !pool || pool->size != Shape{3, 3} ||
+      pool->strides != Shape{2, 2})
+    return all;
+  // The width is cut into equal bands of up to 31 columns.
+  const Shape widths = request.array->shape[3].constant()
+                           ? Shape{ceil_div(rung[1], ceil_div(rung[1], 31))}
+                           : Shape{15, 27};
+  for (const int64_t columns : widths) {
+    for (const int64_t rows : {1, 2, 4, 7}) {
+      all.push_back(request.candidate(fmt::format("strided stem {}x{}", rows, columns), [=] {
+        return draft_strided(request.array, request.twin, rows, columns, request.target);
+      }));
+    }
   }
-  return drafts;
+  return all;
+}
+
+}  // namespace
+
+std::optional<Problem> stem_problem(const Request& request) {
+  const auto& stem = request.contraction().stem;
+  if (!stem) return std::nullopt;
+  const Sizes& shape = request.array->shape;
+  const ArrayPtr& image = request.contraction().operands[0];
+  const auto ladder = [varies = !shape[3].constant()](const Shape& values) {
+    const auto results = static_cast<uint64_t>(std::clamp<int64_t>(values[0], 1 << 10, 1 << 19));
+    return Shape{static_cast<int64_t>(std::bit_ceil(results)), varies ? 0 : values[1]};
+  };
+  return Problem{fmt::format("stem {} to {} {} {}", image->shape[1].text(), shape[1].text(),
+                             window_type(stem->filter), stem->pool ? window_type(*stem->pool) : ""),
+                 {shape[0] * shape[2] * shape[3], shape[3]},
+                 ladder,
+                 [request](const Shape& rung) { return candidates(request, rung); }};
 }
 
 }  // namespace hone::compiler

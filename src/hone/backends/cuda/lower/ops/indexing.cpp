@@ -18,9 +18,9 @@ class Positions {
       : indices_(op[1]), guard_site_(op.guard_site), taken_(op.taken) {}
 
   // A negative one counts from the end.
-  Index at(KernelWriter& writer, const Coordinates& at, int64_t size) const {
+  Index at(KernelWriter& writer, const Coordinates& at, const Size& size) const {
     const Scalar given = writer.at(indices_, at);
-    const auto end = static_cast<double>(size);
+    const Scalar end = number(size);
     const Scalar position = writer.name(select(given < 0, given + end, given));
     const Scalar outside = position < 0 || !(position < end);
     if (guard_site_)
@@ -40,26 +40,41 @@ Arrays sources_of(const Op& op) {
   return sources;
 }
 
-ArrayPtr gathered(const Op& op, const Shape& shape, const Place& place) {
+ArrayPtr gathered(const Op& op, const Sizes& shape, const Place& place) {
   const ArrayPtr& x = op[0];
   ArrayPtr result = computed(
       x->type, shape, sources_of(op),
       [=](KernelWriter& writer, const Coordinates& at) { return writer.at(x, place(writer, at)); });
-  if (result->size() > x->size() && !x->fixed) settled(x);
+  if (result->size().hint() > x->size().hint() && !x->fixed) settled(x);
   return result;
+}
+
+// A table of positions, read by a range, limits the length of a sequence. The last index tells so
+// before anything runs, and so shows which shapes the model takes.
+void check_last_index(const Op& op, const Size& size) {
+  const ArrayPtr& indices = op[1];
+  if (!indices->fixed || indices->empty() || op.taken) return;
+  Coordinates last;
+  for (const Size& length : indices->shape) last.emplace_back(length - 1);
+  const Scalar value = KernelWriter::for_folding(/*may_pin=*/false).at(indices, last);
+  if (const auto index = to_size(value); index && *index >= size)
+    throw misfit(
+        fmt::format("the index {} lies outside an axis of {}", index->text(), size.text()));
 }
 
 Results gather(const Op& op) {
   const ArrayPtr& x = op[0];
   const ArrayPtr& indices = op[1];
   const size_t axis = op.axis(0);
-  const int64_t size = x->shape[axis];
-  Shape shape = x->shape;
+  const Size size = x->shape[axis];
+  Sizes shape = x->shape;
   shape.insert(shape.erase(shape.begin() + axis), indices->shape.begin(), indices->shape.end());
-  if (const auto only = indices->size() == 1 ? uniform_value(indices) : std::nullopt) {
-    require(*only >= -size && *only < size, "the position lies outside the axis");
-    return reshape(slice(x, axis, (static_cast<int64_t>(*only) + size) % size, 1), shape);
+  if (const auto only = indices->is_single() ? uniform_value(indices) : std::nullopt) {
+    const Size index = to_size({*only, DType::Int64}).value();
+    require(index >= -size && index < size, "the position lies outside the axis");
+    return reshape(slice(x, axis, index < 0 ? index + size : index, 1), shape);
   }
+  check_last_index(op, size);
   return gathered(op, shape, [=, read = Positions(op)](KernelWriter& writer, Coordinates at) {
     const auto first = at.begin() + axis;
     const Index i = read.at(writer, {first, first + indices->rank()}, size);
@@ -83,15 +98,15 @@ Place along_axis(const Op& op) {
 }
 
 // The last axis of the positions names the axes of the data that follow `batch` shared ones.
-std::pair<Shape, Place> by_tuples(const Op& op, int64_t batch) {
-  const Shape data = op[0]->shape;
+std::pair<Sizes, Place> by_tuples(const Op& op, int64_t batch) {
+  const Sizes data = op[0]->shape;
   const ArrayPtr& indices = op[1];
   const int64_t outer = indices->rank() - 1;
   require(batch >= 0 && outer >= batch && batch + indices->shape.back() <= op[0]->rank() &&
               std::equal(data.begin(), data.begin() + batch, indices->shape.begin()),
           "the positions do not fit the data");
-  const int64_t named = indices->shape.back();
-  Shape shape(indices->shape.begin(), indices->shape.end() - 1);
+  const int64_t named = indices->shape.back().pinned();
+  Sizes shape(indices->shape.begin(), indices->shape.end() - 1);
   shape.insert(shape.end(), data.begin() + batch + named, data.end());
   return {shape, [=, read = Positions(op)](KernelWriter& writer, const Coordinates& at) {
             Coordinates from(at.begin(), at.begin() + batch);
@@ -106,14 +121,14 @@ std::pair<Shape, Place> by_tuples(const Op& op, int64_t batch) {
           }};
 }
 
-ArrayPtr scattered(const Op& op, const Shape& shape, const Place& place) {
+ArrayPtr scattered(const Op& op, const Sizes& shape, const Place& place) {
   constexpr Named<Reducer> kReducers[] = {{"add", Reducer::Sum},
                                           {"mul", Reducer::Product},
                                           {"max", Reducer::Max},
                                           {"min", Reducer::Min}};
-  require(op[2]->shape == shape, "the updates do not fit the positions");
+  require(agree(op[2]->shape, shape), "the updates do not fit the positions");
   const ArrayPtr& x = op[0];
-  if (op[2]->size() == 0 || x->size() == 0) return x;
+  if (op[2]->empty() || x->empty()) return x;
   ArrayPtr result =
       computed(x->type, x->shape, sources_of(op),
                [x](KernelWriter& writer, const Coordinates& at) { return writer.at(x, at); });
@@ -128,8 +143,8 @@ ArrayPtr scattered(const Op& op, const Shape& shape, const Place& place) {
 
 Results one_hot(const Op& op) {
   require(op[1]->size() == 1 && op[2]->size() == 2, "it needs one depth and two values");
-  const int64_t depth = op.integers(1)[0];
-  Shape shape = op[0]->shape;
+  const Size depth = op.sizes(1)[0];
+  Sizes shape = op[0]->shape;
   const size_t axis = axis_in(op.integer("axis", -1), op[0]->rank() + 1);
   shape.insert(shape.begin() + axis, 1);
   const ArrayPtr wanted = reshape(cast_array(op[0], DType::Int64), shape);
@@ -138,8 +153,7 @@ Results one_hot(const Op& op) {
   return map(values->type,
              {wanted, positions(shape, axis), slice(values, 0, 0, 1), slice(values, 0, 1, 1)},
              [=](const Scalars& v) {
-               return select(equal(v[0], v[1]) || equal(v[0] + static_cast<double>(depth), v[1]),
-                             v[3], v[2]);
+               return select(equal(v[0], v[1]) || equal(v[0] + number(depth), v[1]), v[3], v[2]);
              });
 }
 

@@ -38,7 +38,7 @@ struct Equation {
       terms.push_back(spelled(term, hidden));
       require(terms.back().size() == input->shape.size(), "the equation does not fit the inputs");
       for (size_t i = 0; i < input->shape.size(); ++i) {
-        int64_t& size = sizes.try_emplace(terms.back()[i], 1).first->second;
+        Size& size = sizes.try_emplace(terms.back()[i], 1).first->second;
         size = broadcast_shape({size}, {input->shape[i]})[0];
       }
     }
@@ -57,8 +57,8 @@ struct Equation {
                : term.replace(dots, 3, kDigits.substr(kDigits.size() - hidden));
   }
 
-  Shape shape(const std::string& labels) const {
-    Shape found;
+  Sizes shape(const std::string& labels) const {
+    Sizes found;
     for (const char label : labels) found.push_back(sizes.at(label));
     return found;
   }
@@ -68,7 +68,7 @@ struct Equation {
     return view(x, shape(wanted), [=, from = x->shape](const Coordinates& at) {
       Coordinates source;
       for (size_t i = 0; i < own.size(); ++i)
-        source.push_back(from[i] == 1 ? 0 : at[wanted.find(own[i])]);
+        source.push_back(surely(from[i] == 1) ? 0 : at[wanted.find(own[i])]);
       return source;
     });
   }
@@ -76,7 +76,7 @@ struct Equation {
   static constexpr std::string_view kDigits = "0123456789";
   std::vector<std::string> terms;
   std::string result;
-  std::map<char, int64_t> sizes;
+  std::map<char, Size> sizes;
 };
 
 // From left to right, each pair as one batched matmul.
@@ -144,7 +144,7 @@ Results attention(const Op& op) {
   const ArrayPtr q = heads_of(op[0], op.integer("q_num_heads", 0));
   ArrayPtr k = heads_of(op[1], op.integer("kv_num_heads", 0));
   ArrayPtr v = heads_of(op[2], op.integer("kv_num_heads", 0));
-  const int64_t fresh = k->shape[2];
+  const Size fresh = k->shape[2];
   if (op.optional(4)) {
     k = concat({heads_of(op[4], 0), k}, 2);
     v = concat({heads_of(op[5], 0), v}, 2);
@@ -158,20 +158,22 @@ Results attention(const Op& op) {
                   return at;
                 });
   };
-  ArrayPtr scores = scaled(matmul(q, transpose(for_each_head(k))),
-                           op.real("scale", 1 / std::sqrt(static_cast<float>(q->shape[3]))));
+  ArrayPtr scores =
+      scaled(matmul(q, transpose(for_each_head(k))),
+             op.real("scale", 1 / std::sqrt(static_cast<float>(q->shape[3].pinned()))));
   if (const double cap = op.real("softcap", 0); cap > 0)
     scores = map(scores->type, {scores},
                  [=](const Scalars& x) { return cap * call("tanh", {x[0] * (1 / cap)}); });
   if (ArrayPtr mask = op.optional(3)) {
     const bool boolean = mask->type == DType::Bool;
-    Shape pads(2 * mask->shape.size());
-    if (!pads.empty() && mask->shape.back() > 1) pads.back() = k->shape[2] - mask->shape.back();
+    Sizes pads(2 * mask->shape.size());
+    if (!pads.empty() && mask->shape.back() != k->shape[2] && mask->shape.back() > 1)
+      pads.back() = k->shape[2] - mask->shape.back();
     mask = pad(mask, pads, filled({}, lowest(mask->type), mask->type));
     scores = boolean ? masked(scores, mask) : added(scores, mask);
   }
   if (op.flag("is_causal")) {
-    const auto past = static_cast<double>(k->shape[2] - fresh);
+    const Scalar past = number(k->shape[2] - fresh);
     scores =
         map(scores->type, {scores, positions(scores->shape, 2), positions(scores->shape, 3)},
             [=](const Scalars& x) { return select(x[2] <= x[1] + past, x[0], lowest(x[0].type)); });

@@ -13,16 +13,17 @@ size_t Op::axis(int64_t fallback) const {
   return axis_in(integer("axis", fallback), (*this)[0]->rank());
 }
 
-std::vector<Number> Op::numbers(size_t index) const {
-  if (!optional(index) || inputs[index]->size() == 0) return {};
-  const auto values = known_values(inputs[index]);
-  if (!values) throw shape_from_data(*node.input(index));
-  return *values;
+Scalars Op::values(size_t index) const {
+  if (!optional(index) || inputs[index]->empty()) return {};
+  const auto found = host_values(inputs[index]);
+  if (!found) throw shape_from_data(*node.input(index));
+  return *found;
 }
 
-Shape Op::integers(size_t index) const {
-  const std::vector<Number> values = numbers(index);
-  return {values.begin(), values.end()};
+Sizes Op::sizes(size_t index) const {
+  Sizes all;
+  for (const Scalar& value : values(index)) all.push_back(to_size(value).value());
+  return all;
 }
 
 Shape Op::integers(const std::string& name, size_t index) const {
@@ -51,12 +52,12 @@ std::vector<size_t> axes_in(const Shape& axes, int64_t rank) {
   return result;
 }
 
-int64_t count_between(const Shape& shape, size_t begin, size_t end) {
-  return element_count({shape.begin() + begin, shape.begin() + end});
+Size count_between(const Sizes& shape, size_t begin, size_t end) {
+  return element_count(between(shape, begin, end));
 }
 
-ArrayPtr positions(const Shape& shape, size_t axis) {
-  Shape own(shape.size(), 1);
+ArrayPtr positions(const Sizes& shape, size_t axis) {
+  Sizes own(shape.size(), 1);
   own[axis] = shape[axis];
   ArrayPtr result =
       computed(DType::Int64, own, {},

@@ -43,9 +43,11 @@ struct Op {
   size_t axis(int64_t fallback) const;
 
   /// The values of an input that decides a shape; empty if it is left out. Throws if they depend
-  /// on the model's inputs.
-  std::vector<Number> numbers(size_t index) const;
-  Shape integers(size_t index) const;
+  /// on the model's data.
+  Scalars values(size_t index) const;
+  Sizes sizes(size_t index) const;
+  /// The same for what cannot vary within a program, such as axes.
+  Shape integers(size_t index) const { return pinned(sizes(index)); }
   /// The same for what older opsets have as an attribute.
   Shape integers(const std::string& name, size_t index) const;
 };
@@ -81,9 +83,9 @@ void require_saturation(const Op& op, DType type);
 size_t axis_in(int64_t axis, int64_t rank);
 std::vector<size_t> axes_in(const Shape& axes, int64_t rank);
 /// The product of the sizes of the axes from `begin` up to `end`.
-int64_t count_between(const Shape& shape, size_t begin, size_t end);
+Size count_between(const Sizes& shape, size_t begin, size_t end);
 /// Each element is its own position along `axis`.
-ArrayPtr positions(const Shape& shape, size_t axis);
+ArrayPtr positions(const Sizes& shape, size_t axis);
 
 /// From the attributes of a convolution or a pool.
 Window sliding_window(const Op& op, const Shape& size);

@@ -61,7 +61,7 @@ Scalar elu(X x, double alpha) { return select(x < 0, alpha * call("expm1", {x}),
 
 // The one value of `other`, if it is known and leaves the shape of `x` as it is.
 std::optional<Number> scalar_beside(const ArrayPtr& x, const ArrayPtr& other) {
-  return broadcast_shape(x->shape, other->shape) == x->shape ? uniform_value(other) : std::nullopt;
+  return broadcasts_to(other->shape, x->shape) ? uniform_value(other) : std::nullopt;
 }
 
 Results add(const Op& op) {
@@ -126,7 +126,7 @@ Results clip(const Op& op) {
 
 Results where(const Op& op) {
   if (const auto condition = uniform_value(op[0])) {
-    const Shape shape = broadcast_shape(op[0]->shape, broadcast_shape(op[1]->shape, op[2]->shape));
+    const Sizes shape = broadcast_shape(op[0]->shape, broadcast_shape(op[1]->shape, op[2]->shape));
     return expand(op[*condition != 0 ? 1 : 2], shape);
   }
   ArrayPtr result =

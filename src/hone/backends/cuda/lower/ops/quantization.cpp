@@ -12,17 +12,17 @@ namespace {
 // A scale or zero point in a shape that broadcasts to the first input's.
 ArrayPtr spread(const Op& op, const ArrayPtr& x) {
   const int64_t block = op.integer("block_size", 0);
-  if (x->size() == 1) return reshape(x, {});
+  if (x->is_single()) return reshape(x, {});
   const size_t axis = op.axis(1);
   if (block == 0) {
     require(x->size() == op[0]->shape[axis], "it needs one scale, or one for each channel");
-    Shape shape(op[0]->shape.size() - axis, 1);
+    Sizes shape(op[0]->shape.size() - axis, 1);
     shape[0] = x->size();
     return reshape(x, shape);
   }
-  Shape blocks = op[0]->shape;
+  Sizes blocks = op[0]->shape;
   blocks[axis] = ceil_div(blocks[axis], std::max<int64_t>(block, 1));
-  require(block > 0 && x->shape == blocks, "it needs one scale for each block");
+  require(block > 0 && agree(x->shape, blocks), "it needs one scale for each block");
   return view(x, op[0]->shape, [=](Coordinates at) {
     at[axis] = at[axis] / block;
     return at;

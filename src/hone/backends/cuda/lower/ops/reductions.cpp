@@ -33,10 +33,11 @@ ArrayPtr sum(const ArrayPtr& x, const Axes& axes) { return reduce(x, Reducer::Su
 
 ArrayPtr mean(const ArrayPtr& x, const Axes& axes) {
   const ArrayPtr total = sum(x, axes);
-  const auto count = static_cast<double>(
-      x->size() / std::max<int64_t>(total->size(), 1));  // NOLINT(bugprone-integer-division): exact
-  return wide({total},
-              [=](V v) { return is_float(v[0].type) ? v[0] * (1 / count) : v[0] / count; });
+  const Size count = total->empty() ? 1 : x->size() / total->size();
+  return wide({total}, [=](V v) {
+    return is_float(v[0].type) && count.constant() ? v[0] * (1 / number(count))
+                                                   : v[0] / number(count);
+  });
 }
 
 // For functions that only floats have.
@@ -51,7 +52,7 @@ ArrayPtr log_sum_exp(const ArrayPtr& given, const Axes& axes) {
 }
 
 ArrayPtr with_kept_axes(const Op& op, const ArrayPtr& reduced, const Axes& axes) {
-  Shape shape;
+  Sizes shape;
   for (size_t axis = 0; axis < reduced->shape.size(); ++axis) {
     if (op.flag("keepdims", true) || std::ranges::count(axes, axis) == 0)
       shape.push_back(reduced->shape[axis]);
@@ -125,7 +126,7 @@ Arrays standardize(const Op& op, const ArrayPtr& x, const Axes& axes, const Arra
 
 ArrayPtr per_channel(const ArrayPtr& values, const ArrayPtr& x) {
   require(x->rank() >= 2, "it needs a channel axis");
-  Shape shape(x->shape.size() - 1, 1);
+  Sizes shape(x->shape.size() - 1, 1);
   shape[0] = x->shape[1];
   return reshape(values, shape);
 }
@@ -140,11 +141,11 @@ Results batch_norm(const Op& op) {
 Results group_norm(const Op& op) {
   const int64_t groups = op.integer("num_groups", 0);
   require(op[0]->rank() >= 2 && groups > 0, "it needs channels and groups");
-  Shape shape = op[0]->shape;
-  shape[1] /= groups;
+  Sizes shape = op[0]->shape;
+  shape[1] = shape[1] / groups;
   shape.insert(shape.begin() + 1, groups);
   // Before opset 21 there is one gain for each group.
-  Shape gains(shape.size() - 1, 1);
+  Sizes gains(shape.size() - 1, 1);
   gains[0] = groups;
   gains[1] = op[1]->size() / groups;
   const ArrayPtr x = reshape(op[0], shape);

@@ -3,138 +3,145 @@
 #include <algorithm>
 #include <cmath>
 
+#include <numeric>
 #include "hone/backends/cuda/lower/ops/op.hpp"
 
 namespace hone::compiler {
 namespace {
 
-// Keys' cubic, for distances up to 1 and from 1 to 2. T is a double or a Scalar.
-template <typename T>
-T cubic_near(const T& d, double a) {
-  return ((a + 2) * d - (a + 3)) * d * d + 1;
-}
-template <typename T>
-T cubic_far(const T& d, double a) {
-  return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a;
-}
+// Keys' cubic, for distances up to 1 and from 1 to 2.
+Scalar cubic_near(const Scalar& d, double a) { return ((a + 2) * d - (a + 3)) * d * d + 1; }
+Scalar cubic_far(const Scalar& d, double a) { return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a; }
+
+Scalar single(const Size& size) { return as(number(size), DType::Float32); }
 
 struct Stretch {
   size_t axis;
-  int64_t from;
-  int64_t to;
-  float scale;
+  Size from, to;
+  Scalar scale;  // in FP32
 };
 
 std::vector<Stretch> stretches(const Op& op) {
-  const Shape& shape = op[0]->shape;
+  const Sizes& shape = op[0]->shape;
   const Shape named = op.node.get("axes", Shape());
   const std::vector<size_t> axes =
       named.empty() ? row_major(shape.size()) : axes_in(named, op[0]->rank());
-  const Shape sizes = op.integers(3);
-  std::vector<Number> scales = op.numbers(2);
+  const Sizes sizes = op.sizes(3);
+  Scalars scales = sizes.empty() ? op.values(2) : Scalars();
   require((sizes.empty() ? scales.size() : sizes.size()) == axes.size(),
           "there must be a scale or a size for each axis");
-  const std::string policy = op.text("keep_aspect_ratio_policy", "stretch");
-  if (!sizes.empty()) scales.clear();
   for (size_t i = 0; i < sizes.size(); ++i)
-    scales.push_back(static_cast<float>(sizes[i]) / static_cast<float>(shape[axes[i]]));
+    scales.push_back(single(sizes[i]) / single(shape[axes[i]]));
+  const std::string policy = op.text("keep_aspect_ratio_policy", "stretch");
   if (!sizes.empty() && policy != "stretch")
-    std::ranges::fill(scales,
-                      policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
+    std::ranges::fill(scales, std::accumulate(scales.begin(), scales.end(), scales[0],
+                                              policy == "not_larger" ? smaller : larger));
+
   std::vector<Stretch> result;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const auto scale = static_cast<float>(scales[i]);
-    const float length = scale * static_cast<float>(shape[axes[i]]);
-    require(length >= 0 && length < 0x1p31F, "a scale is out of range");
-    const int64_t to = sizes.empty() ? static_cast<int64_t>(length)
-                                     : (policy == "stretch" ? sizes[i] : std::lround(length));
-    if (to != shape[axes[i]] || scale != 1) result.push_back({axes[i], shape[axes[i]], to, scale});
+    const Size& from = shape[axes[i]];
+    const Scalar scale = as(scales[i], DType::Float32);
+    if (scale.known == 1 && (sizes.empty() || surely(sizes[i] == from))) continue;
+    const Scalar length = scale * single(from);
+    const Size to =
+        !sizes.empty() && policy == "stretch"
+            ? sizes[i]
+            : to_size(sizes.empty() ? length : as(length, DType::Float64) + 0.5).value();
+    require(to >= 0 && to <= INT32_MAX && (0 <= scale).known != 0, "a scale is out of range");
+    result.push_back({axes[i], from, to, scale});
   }
   return result;
 }
 
 // In FP32, as ONNX Runtime has it: with the nearest element, a tie can go either way.
-float source_position(const std::string& mode, const Stretch& s, float i) {
-  const auto from = static_cast<float>(s.from);
-  const auto to = static_cast<float>(s.to);
+Scalar source_position(const std::string& mode, const Stretch& s, const Scalar& i) {
+  const Scalar from = single(s.from);
+  const Scalar to = single(s.to);
   if (mode == "asymmetric") return i / s.scale;
-  if (mode == "align_corners") return s.to == 1 ? 0 : i * (from - 1) / (to - 1);
-  if (mode == "pytorch_half_pixel" && s.to == 1) return 0;
-  if (mode == "tf_half_pixel_for_nn") return (i + 0.5F) / s.scale;
-  if (mode == "tf_crop_and_resize") throw unsupported("it crops");
-  const float shift = mode == "half_pixel_symmetric" ? from / 2 * (1 - to / (s.scale * from)) : 0;
-  return shift + (i + 0.5F) / s.scale - 0.5F;
+  if (mode == "align_corners") return select(equal(to, 1), 0, i * (from - 1) / (to - 1));
+  if (mode == "tf_half_pixel_for_nn") return (i + 0.5) / s.scale;
+  // The product is rounded on its own, and not fused with the sum.
+  const Scalar shift =
+      mode == "half_pixel_symmetric"
+          ? as(as(from / 2, DType::Float64) * (1 - to / (s.scale * from)), DType::Float32)
+          : Scalar(0, DType::Float32);
+  const Scalar x = shift + (i + 0.5) / s.scale - 0.5;
+  return mode == "pytorch_half_pixel" ? select(equal(to, 1), 0, x) : x;
 }
 
-float nearest(const std::string& mode, float x) {
-  if (mode == "floor") return std::floor(x);
-  if (mode == "ceil") return std::ceil(x);
-  return mode == "round_prefer_ceil" ? std::floor(x + 0.5F) : std::ceil(x - 0.5F);
+Scalar nearest(const std::string& mode, const Scalar& x) {
+  if (mode == "floor" || mode == "ceil") return call(mode, {x});
+  return mode == "round_prefer_ceil" ? call("floor", {x + 0.5}) : call("ceil", {x - 0.5});
 }
 
-// For each result, the elements that it is made of and their weights; no weights for a copy.
+// For each result along the axis, the elements that it is made of and their weights; no weights for
+// a copy. They follow from the sizes, so they are worked out once for each shape.
 struct Taps {
-  int64_t count = 1;
-  std::vector<int32_t> places;
-  std::vector<float> weights;
+  ArrayPtr places, weights;
 };
 
 Taps find_taps(const Op& op, const Stretch& s) {
   const std::string mode = op.text("mode", "nearest");
-  const double a = op.real("cubic_coeff_a", -0.75F);
-  const double narrowing = op.flag("antialias") ? std::min(s.scale, 1.0F) : 1;
-  const auto reach = static_cast<int64_t>(std::ceil((mode == "cubic" ? 2 : 1) / narrowing));
-  Taps taps{mode == "nearest" ? 1 : 2 * reach};
-  const auto add_place = [&](int64_t place) {
-    taps.places.push_back(static_cast<int32_t>(std::clamp<int64_t>(place, 0, s.from - 1)));
-  };
-  for (int64_t i = 0; i < s.to; ++i) {
-    const float x = source_position(op.text("coordinate_transformation_mode", "half_pixel"), s,
-                                    static_cast<float>(i));
-    if (mode == "nearest") {
-      add_place(static_cast<int64_t>(nearest(op.text("nearest_mode", "round_prefer_floor"), x)));
-      continue;
-    }
-    double total = 0;
-    for (int64_t tap = 0; tap < taps.count; ++tap) {
-      const int64_t place = static_cast<int64_t>(std::floor(x)) - reach + 1 + tap;
-      const double d = std::abs(static_cast<double>(place) - x) * narrowing;
-      double weight = mode == "cubic" ? (d <= 1 ? cubic_near(d, a) : cubic_far(std::min(d, 2.0), a))
-                                      : std::max(1 - d, 0.0);
-      if (op.flag("exclude_outside") && (place < 0 || place >= s.from)) weight = 0;
-      add_place(place);
-      taps.weights.push_back(static_cast<float>(weight));
-      total += weight;
-    }
-    for (float& weight : std::span(taps.weights).last(taps.count))
-      weight = static_cast<float>(weight / total);
-  }
-  return taps;
+  const std::string transformation = op.text("coordinate_transformation_mode", "half_pixel");
+  if (transformation == "tf_crop_and_resize") throw unsupported("it crops");
+  const Scalar narrowing = as(op.flag("antialias") ? smaller(s.scale, 1) : 1, DType::Float64);
+  const int64_t reach =
+      to_size(call("ceil", {(mode == "cubic" ? 2 : 1) / narrowing})).value().pinned();
+  const Sizes table{s.to, mode == "nearest" ? 1 : 2 * reach};
+
+  const ArrayPtr centres = map(DType::Float32, {positions(table, 0)}, [=](const Scalars& v) {
+    const Scalar i = as(v[0], DType::Float32);
+    const Scalar unchanged = equal(s.scale, 1) && equal(number(s.from), number(s.to));
+    return select(unchanged, i, source_position(transformation, s, i));
+  });
+  const ArrayPtr places = map(
+      DType::Float32, {centres, positions(table, 1)},
+      [=, rounding = op.text("nearest_mode", "round_prefer_floor")](const Scalars& v) {
+        return mode == "nearest" ? nearest(rounding, v[0])
+                                 : call("floor", {v[0]}) + v[1] + static_cast<double>(1 - reach);
+      });
+  const ArrayPtr whole_places = stored_copy(cast_array(places, DType::Int32), row_major(2));
+  if (mode == "nearest") return {whole_places};
+
+  const ArrayPtr weights =
+      map(DType::Float64, {places, centres},
+          [=, a = op.real("cubic_coeff_a", -0.75F),
+           exclude = op.flag("exclude_outside")](const Scalars& v) {
+            const Scalar d = call("magnitude", {as(v[0], DType::Float64) - v[1]}) * narrowing;
+            const Scalar weight =
+                mode == "cubic" ? select(d <= 1, cubic_near(d, a), cubic_far(smaller(d, 2), a))
+                                : larger(1 - d, 0);
+            return exclude ? select(0 <= v[0] && v[0] < number(s.from), weight, 0) : weight;
+          });
+  const ArrayPtr shares = map(DType::Float32, {weights, reduce(weights, Reducer::Sum, {1})},
+                              [](const Scalars& v) { return v[0] / v[1]; });
+  return {whole_places, stored_copy(shares, row_major(2))};
 }
 
-// The host works out the taps, so one kernel serves every mode.
+// With tables of taps, one kernel serves every mode.
 Results resize(const Op& op) {
   ArrayPtr x = settled(op[0]);
   for (const Stretch& s : stretches(op)) {
     require(s.from > 0 || s.to == 0, "an empty axis cannot be stretched");
-    const Taps taps = find_taps(op, s);
-    if (!taps.weights.empty() && !is_float(x->type)) throw unsupported("it interpolates integers");
-    const Shape table{s.to * taps.count};
-    const ArrayPtr places = constant_array(Tensor::from(DType::Int32, table, taps.places));
-    const ArrayPtr weights =
-        taps.weights.empty() ? nullptr : constant_array(Tensor::floats(table, taps.weights));
-    Shape shape = x->shape;
+    Sizes shape = x->shape;
     shape[s.axis] = s.to;
+    if (s.to == 0) {
+      x = filled(shape, 0, x->type);
+      continue;
+    }
+    const Taps taps = find_taps(op, s);
+    if (taps.weights && !is_float(x->type)) throw unsupported("it interpolates integers");
+    Arrays sources{x, taps.places, taps.weights};
+    std::erase(sources, nullptr);
     const Order order = x->order;
-    x = computed(
-        x->type, shape, {x}, [=, count = taps.count](KernelWriter& writer, const Coordinates& at) {
-          return writer.fold(Reducer::Sum, x->type, count, [&](const Index& tap) {
-            const Index entry = at[s.axis] * count + tap;
-            Coordinates from = at;
-            from[s.axis] = writer.index(writer.at(places, {entry}), s.from);
-            return weights ? writer.at(x, from) * writer.at(weights, {entry}) : writer.at(x, from);
-          });
-        });
+    x = computed(x->type, shape, sources, [=](KernelWriter& writer, const Coordinates& at) {
+      return writer.fold(Reducer::Sum, x->type, taps.places->shape[1], [&](const Index& tap) {
+        Coordinates from = at;
+        from[s.axis] = writer.index(writer.at(taps.places, {at[s.axis], tap}), s.from);
+        const Scalar value = writer.at(x, from);
+        return taps.weights ? value * writer.at(taps.weights, {at[s.axis], tap}) : value;
+      });
+    });
     x->order = order;
   }
   return x;
@@ -145,17 +152,16 @@ struct Sampling {
   std::string padding;
   bool corners;
 
-  Scalar reflected(const Scalar& x, double size) const {
+  Scalar reflected(const Scalar& x, const Scalar& size) const {
     const double low = corners ? 0 : -0.5;
-    const double span = corners ? size - 1 : size;
-    if (span == 0) return {0, x.type};
+    const Scalar span = corners ? size - 1 : size;
     const Scalar turn = call("modulo", {call("magnitude", {x - low}), 2 * span});
-    return low + span - call("magnitude", {turn - span});
+    return select(equal(span, 0), {0, x.type}, low + span - call("magnitude", {turn - span}));
   }
 
   // The positions along one axis, with their weights.
   std::vector<std::pair<Scalar, Scalar>> taps(KernelWriter& writer, const Scalar& given,
-                                              double size) const {
+                                              const Scalar& size) const {
     Scalar x = corners ? (given + 1) * 0.5 * (size - 1) : ((given + 1) * size - 1) * 0.5;
     const bool cubic = mode.ends_with("cubic");
     if (padding == "reflection" && !cubic) x = reflected(x, size);
@@ -174,7 +180,7 @@ struct Sampling {
                 const Scalar& inside) const {
     const size_t axis = from.size();
     if (axis == image->shape.size()) return writer.at_if(inside, image, from, 0);
-    const auto size = static_cast<double>(image->shape[axis]);
+    const Scalar size = as(number(image->shape[axis]), point[0].type);
     from.emplace_back();
     Scalar total;
     for (const auto& [position, weight] :
@@ -195,7 +201,7 @@ Results grid_sample(const Op& op) {
               grid->shape.back() == image->rank() - 2 && grid->shape[0] == image->shape[0],
           "the grid does not fit the input");
   if (!is_float(image->type)) throw unsupported("it interpolates integers");
-  Shape shape{image->shape[0], image->shape[1]};
+  Sizes shape{image->shape[0], image->shape[1]};
   shape.insert(shape.end(), grid->shape.begin() + 1, grid->shape.end() - 1);
   const Sampling sampling{op.text("mode", "linear"), op.text("padding_mode", "zeros"),
                           op.flag("align_corners")};
@@ -205,7 +211,7 @@ Results grid_sample(const Op& op) {
         entry.erase(entry.begin() + 1);
         entry.emplace_back();
         Scalars point;
-        for (int64_t i = 0; i < grid->shape.back(); ++i) {
+        for (int64_t i = 0; i < image->rank() - 2; ++i) {
           entry.back() = i;
           point.push_back(writer.at(grid, entry));
         }

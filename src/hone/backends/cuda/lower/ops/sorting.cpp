@@ -12,7 +12,7 @@ namespace {
 Results cumulative_sum(const Op& op) {
   require(op[1]->size() == 1, "it needs one axis");
   const size_t axis = axis_in(op.integers(1)[0], op[0]->rank());
-  const int64_t size = op[0]->shape[axis];
+  const Size size = op[0]->shape[axis];
   const int64_t direction = op.flag("reverse") ? 1 : -1;
   int64_t skip = op.flag("exclusive") ? 1 : 0;
   ArrayPtr x = op[0];
@@ -20,7 +20,7 @@ Results cumulative_sum(const Op& op) {
     x = computed(computed_as(x->type), x->shape, {settled(x)},
                  [=](KernelWriter& writer, const Coordinates& at) {
                    return writer.fold(
-                       Reducer::Sum, x->type, std::min<int64_t>(ceil_div(size, reach), 16),
+                       Reducer::Sum, x->type, std::min<int64_t>(ceil_div(size.high(), reach), 16),
                        [&](const Index& step) {
                          Coordinates from = at;
                          from[axis] = at[axis] + (step * reach + skip) * direction;
@@ -40,18 +40,17 @@ class Merge {
 
   // Finds by bisection how many of the elements in front of this one come from the left run.
   Scalar operator()(KernelWriter& writer, const Coordinates& at) const {
-    const int64_t length = runs_->shape[2];
+    const Size length = runs_->shape[2];
     const Scalar rank = writer.value(at[2]);
     const auto entry = [&](int64_t side, const Scalar& i) {
       const Coordinates from{at[0], at[1] * 2 + side, writer.index(i, length)};
-      return writer.at_if(
-          writer.within(from[1], runs_->shape[1]) && i < static_cast<double>(length), runs_, from,
-          -1);
+      return writer.at_if(writer.within(from[1], runs_->shape[1]) && i < number(length), runs_,
+                          from, -1);
     };
-    const Scalar most = smaller(rank, static_cast<double>(length));
-    Scalar taken = writer.name(larger(rank - static_cast<double>(length), 0));
-    for (auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(length))); step > 0;
-         step /= 2) {
+    const Scalar most = smaller(rank, number(length));
+    Scalar taken = writer.name(larger(rank - number(length), 0));
+    for (auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(length.high())));
+         step > 0; step /= 2) {
       const Scalar more = writer.name(taken + static_cast<double>(step));
       taken = writer.name(
           select(more <= most && leads(writer, at[0], entry(0, more - 1), entry(1, rank - more)),
@@ -78,21 +77,21 @@ class Merge {
 
 Results top_k(const Op& op) {
   const size_t axis = op.axis(-1);
-  const int64_t size = op[0]->shape[axis];
+  const Size size = op[0]->shape[axis];
   require(op[1]->size() == 1, "it needs one k");
-  const int64_t k = op.integers(1)[0];
+  const Size k = op.sizes(1)[0];
   require(k >= 0 && k <= size && size <= INT32_MAX, "k does not fit the axis");
   Order swapped = row_major(op[0]->shape.size());
   std::swap(swapped[axis], swapped.back());
   const ArrayPtr moved = transpose(settled(op[0]), swapped);
-  Shape shape = moved->shape;
+  Sizes shape = moved->shape;
   shape.back() = k;
-  const int64_t rows = count_between(shape, 0, shape.size() - 1);
+  const Size rows = count_between(shape, 0, shape.size() - 1);
   const ArrayPtr values = reshape(moved, {rows, size});
   ArrayPtr runs = cast_array(positions({rows, size, 1}, 1), DType::Int32);
   while (runs->shape[1] > 1) {
     runs =
-        computed(DType::Int32, {rows, ceil_div(runs->shape[1], 2), std::min(2 * runs->shape[2], k)},
+        computed(DType::Int32, {rows, ceil_div(runs->shape[1], 2), min_of(2 * runs->shape[2], k)},
                  {runs, values}, Merge(values, runs, op.flag("largest", true)));
     runs->order = row_major(3);
     runs->stored = true;

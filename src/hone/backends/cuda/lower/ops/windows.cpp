@@ -14,7 +14,8 @@ int64_t extent(const Window& window, size_t axis) {
 Window given_window(const Op& op, const Shape& size) {
   const size_t axes = size.size();
   Window window{size, op.node.get("strides", Shape(axes, 1)),
-                op.node.get("dilations", Shape(axes, 1)), op.node.get("pads", Shape(2 * axes))};
+                op.node.get("dilations", Shape(axes, 1)),
+                Sizes(op.node.get("pads", Shape(2 * axes)))};
   require(axes > 0 && op[0]->shape.size() == axes + 2 && window.strides.size() == axes &&
               window.dilations.size() == axes && window.pads.size() == 2 * axes,
           "the window does not fit the rank of the input");
@@ -23,8 +24,8 @@ Window given_window(const Op& op, const Shape& size) {
   return window;
 }
 
-void split_padding(Window& window, size_t axis, int64_t total, bool more_after) {
-  const int64_t lesser = total / 2;
+void split_padding(Window& window, size_t axis, const Size& total, bool more_after) {
+  const Size lesser = total / 2;
   window.pads[axis] = more_after ? lesser : total - lesser;
   window.pads[axis + window.size.size()] = total - window.pads[axis];
 }
@@ -35,18 +36,24 @@ Window sliding_window(const Op& op, const Shape& size) {
   Window window = given_window(op, size);
   const std::string mode = op.text("auto_pad", "NOTSET");
   for (size_t i = 0; i < size.size(); ++i) {
-    const int64_t length = op[0]->shape[i + 2];
+    const Size length = op[0]->shape[i + 2];
     const int64_t stride = window.strides[i];
     if (mode.starts_with("SAME")) {
-      const int64_t total = (ceil_div(length, stride) - 1) * stride + extent(window, i) - length;
-      split_padding(window, i, std::max<int64_t>(total, 0), mode == "SAME_UPPER");
+      require(length > 0, "the window is larger than the input");
+      const Size& count = window.output.emplace_back(ceil_div(length, stride));
+      const Size total = (count - 1) * stride + extent(window, i) - length;
+      // It is always below the extent; saying so gives the padding a tight range.
+      split_padding(window, i, max_of(min_of(total, extent(window, i) - 1), 0),
+                    mode == "SAME_UPPER");
+      continue;
     }
-    const int64_t room = length + window.pads[i] + window.pads[i + size.size()] - extent(window, i);
+    const Size room = length + window.pads[i] + window.pads[i + size.size()] - extent(window, i);
     const bool ceil = op.flag("ceil_mode") && mode != "VALID";
     require(room + (ceil ? stride - 1 : 0) >= 0, "the window is larger than the input");
-    int64_t count = (ceil ? ceil_div(room, stride) : room / stride) + 1;
-    if (ceil && (count - 1) * stride >= length + window.pads[i]) --count;
-    window.output.push_back(count);
+    // Rounding up must not start a window in the padding after the input.
+    window.output.push_back(
+        ceil ? min_of(ceil_div(room, stride) + 1, ceil_div(length + window.pads[i], stride))
+             : room / stride + 1);
   }
   return window;
 }
@@ -57,7 +64,8 @@ Shape filter_size(const Op& op) {
   require(op[1]->rank() > 2 && op.integer("group", 1) > 0 &&
               op[1]->shape[0] % op.integer("group", 1) == 0,
           "the weights do not fit the groups");
-  return {op[1]->shape.begin() + 2, op[1]->shape.end()};
+  const Shape shape = pinned(op[1]->shape);
+  return {shape.begin() + 2, shape.end()};
 }
 
 Results convolution(const Op& op) {
@@ -78,12 +86,12 @@ Results transposed_convolution(const Op& op) {
               (wanted.empty() || wanted.size() >= axes),
           "the input, the weights and the output's shape do not fit each other");
   for (size_t i = 0; i < axes; ++i) {
-    const int64_t length = op[0]->shape[i + 2];
-    const int64_t full = (length - 1) * window.strides[i] + extra[i] + extent(window, i);
-    int64_t count = full - window.pads[i] - window.pads[i + axes];
+    const Size length = op[0]->shape[i + 2];
+    const Size full = (length - 1) * window.strides[i] + extra[i] + extent(window, i);
+    Size count = full - window.pads[i] - window.pads[i + axes];
     if (!wanted.empty() || mode.starts_with("SAME")) {
       count = wanted.empty() ? length * window.strides[i] : wanted[wanted.size() - axes + i];
-      split_padding(window, i, std::max<int64_t>(full - count, 0), mode == "SAME_UPPER");
+      split_padding(window, i, max_of(full - count, 0), mode == "SAME_UPPER");
     }
     window.output.push_back(count);
   }
@@ -94,7 +102,7 @@ ArrayPtr pooled(
     const Op& op,
     const std::function<Scalar(KernelWriter&, const Window&, const Coordinates&)>& element) {
   const Window window = sliding_window(op, op.node.get("kernel_shape", Shape()));
-  Shape shape = op[0]->shape;
+  Sizes shape = op[0]->shape;
   std::ranges::copy(window.output, shape.begin() + 2);
   return computed(
       op[0]->type, shape, {settled(op[0])},
@@ -119,7 +127,7 @@ Results average_pool(const Op& op) {
       return over_window(writer, window, Reducer::Sum, x->type, at, tap);
     };
     const Scalar count = total([&](Coordinates from) {
-      Shape shape = x->shape;
+      Sizes shape = x->shape;
       for (size_t i = 0; with_pads && i < window.size.size(); ++i) {
         from[i + 2] = from[i + 2] + window.pads[i];
         shape[i + 2] += window.pads[i] + window.pads[i + window.size.size()];

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "hone/runtime/profile.hpp"
+
+namespace hone::compiler {
+
+/// The shapes that get a program of their own, in which cuDNN and cuBLASLt compete too: each
+/// profile's opt shapes, and those with its least and its largest batch. The largest is left out if
+/// it is over 32 times the opt batch, as it then is a bound and not a plan.
+std::vector<ShapeMap> tuned_shapes(const std::vector<Profile>& profiles);
+
+}  // namespace hone::compiler

@@ -1,0 +1,52 @@
+#include "hone/backends/cuda/passes/pipeline.hpp"
+
+#include "hone/backends/cuda/ir/print.hpp"
+#include "hone/backends/cuda/passes/alias.hpp"
+#include "hone/backends/cuda/passes/schedule.hpp"
+
+namespace hone::compiler {
+namespace {
+
+struct Pass {
+  const char* name;
+  void (*run)(Compilation&);
+  /// Whether the IR is steps after it, and no longer arrays.
+  bool gives_steps = false;
+};
+
+// All that comes after lower(). Memory is planned last, once tuning has said what workspaces the
+// steps need.
+constexpr Pass kPasses[] = {
+    {"claim_outputs", claim_outputs},
+    {"choose_layouts", [](Compilation& c) { choose_layouts(c.roots()); }},
+    {"materialize", [](Compilation& c) { materialize(c.roots()); }},
+    {"pair_quantized_copies", [](Compilation& c) { c.twins = pair_quantized_copies(c.roots()); }},
+    {"schedule", schedule, true},
+    {"alias_buffers", [](Compilation& c) { alias_buffers(c.program); }, true},
+};
+
+}  // namespace
+
+Program compile(const Model& prepared, const SizeMap& shapes, const std::shared_ptr<Bucket>& bucket,
+                const Target& target, const Observer& observer) {
+  Compilation compilation{target, GuardSites(prepared)};
+  compilation.program = {
+      .bucket = bucket, .input_shapes = shapes, .guards = compilation.guard_sites.guards()};
+  compilation.outputs = lower(prepared, shapes, target, compilation.guard_sites);
+  if (observer) observer("lower", print(sorted(compilation.roots())));
+  for (const auto& [name, run, gives_steps] : kPasses) {
+    run(compilation);
+    if (observer)
+      observer(name, gives_steps ? print(compilation.program) : print(sorted(compilation.roots())));
+  }
+  bucket->seal();
+  return std::move(compilation.program);
+}
+
+Program compile(const Model& prepared, const ShapeMap& shapes, const Target& target,
+                const Observer& observer) {
+  return compile(prepared, {shapes.begin(), shapes.end()}, std::make_shared<Bucket>(), target,
+                 observer);
+}
+
+}  // namespace hone::compiler

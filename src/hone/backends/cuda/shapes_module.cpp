@@ -1,0 +1,28 @@
+// The compiler's shape arithmetic as a module of its own, which needs no CUDA and serves every back
+// end.
+
+#include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/graph/onnx/onnx.hpp"
+#include "hone/runtime/module.hpp"
+
+namespace hone::compiler {
+namespace {
+
+ShapeCheck check_of(const Model& model) {
+  const auto own = std::make_shared<Model>(model.clone());
+  try {
+    raise_opset(*own, 13);
+  } catch (const Error&) {
+    return [](const ShapeMap&) { return true; };
+  }
+  own->graph->remove_unused();
+  return [own](const ShapeMap& shapes) { return takes_shapes(*own, shapes); };
+}
+
+}  // namespace
+}  // namespace hone::compiler
+
+const hone::Module* hone_module() {
+  static constexpr hone::Module kModule{.shape_check = hone::compiler::check_of};
+  return &kModule;
+}
