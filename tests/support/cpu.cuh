@@ -1,7 +1,8 @@
-// The names of compiler/gpu.cuh on the CPU. The threads of a block take turns as fibers,
+// The names of kernels/common/gpu.cuh on the CPU. The threads of a block take turns as fibers,
 // and hand over wherever a GPU's threads would meet.
 
 #include <math.h>
+#include <setjmp.h>
 #include <string.h>
 #include <ucontext.h>
 
@@ -98,22 +99,26 @@ struct Copy {
   unsigned group;
 };
 struct Fiber {
-  ucontext_t context;
-  bool done;
+  jmp_buf place;
+  bool started, done;
   const void* offer;
   Copy copies[256];
   unsigned copy_count, group;
   char stack[1 << 17];
 };
 static Fiber fibers[1024];
-static ucontext_t scheduler;
+static jmp_buf scheduler;
 static MBarrier block_barrier, warp_barriers[32];
 static unsigned block_size;
 
+// Unlike swapcontext(), this makes no system call.
+inline void yield() {
+  if (_setjmp(fibers[threadIdx.x].place) == 0) _longjmp(scheduler, 1);
+}
 inline void meet(MBarrier& barrier, unsigned count) {
   const unsigned round = barrier.round;
   if (++barrier.waiting == count) barrier = {0, round + 1};
-  while (barrier.round == round) swapcontext(&fibers[threadIdx.x].context, &scheduler);
+  while (barrier.round == round) yield();
 }
 inline void __syncthreads() { meet(block_barrier, block_size); }
 inline void __syncwarp() { meet(warp_barriers[threadIdx.x / 32], 32); }
@@ -174,23 +179,23 @@ void mma(T, Sum (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   constexpr int kInWord = 4 / sizeof(T);
   const int lane = threadIdx.x % 32;
   const unsigned words[] = {a[0], a[1], a[2], a[3], b0, b1};
-  exchange(words, [&](auto of) {
+  Sum elements[6 * kInWord];
+  for (int i = 0; i < 6 * kInWord; ++i) {
+    if constexpr (__is_class(T)) {
+      elements[i] = widen(reinterpret_cast<const T*>(words)[i]);
+    } else if constexpr (sizeof(T) == 4) {
+      const unsigned tf32 = words[i] & 0xffffe000;
+      memcpy(&elements[i], &tf32, sizeof tf32);
+    } else {
+      elements[i] = reinterpret_cast<const T*>(words)[i];
+    }
+  }
+  exchange(elements, [&](auto of) {
     for (int i = 0; i < 4; ++i) {
-      for (int k = 0; k < 8 * kInWord; ++k) {
-        const auto part = [&](const unsigned& word) -> Sum {
-          const T element = reinterpret_cast<const T*>(&word)[k % kInWord];
-          if constexpr (__is_class(T)) {
-            return widen(element);
-          } else if constexpr (sizeof(T) == 4) {
-            const unsigned tf32 = word & 0xffffe000;
-            return *reinterpret_cast<const float*>(&tf32);
-          } else {
-            return element;
-          }
-        };
-        const int word = k / kInWord;
-        c[i] += part(of(lane / 4 * 4 + word % 4)[i / 2 + word / 4 * 2]) *
-                part(of((lane % 4 * 2 + i % 2) * 4 + word % 4)[4 + word / 4]);
+      for (int word = 0; word < 8; ++word) {
+        const Sum* row = of(lane / 4 * 4 + word % 4) + (i / 2 + word / 4 * 2) * kInWord;
+        const Sum* column = of((lane % 4 * 2 + i % 2) * 4 + word % 4) + (4 + word / 4) * kInWord;
+        for (int k = 0; k < kInWord; ++k) c[i] += row[k] * column[k];
       }
     }
   });
@@ -199,9 +204,23 @@ void mma(T, Sum (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
 static void (*current_kernel)(const void*);
 static const void* current_arguments;
 
+// A fiber serves its thread in one block after another.
 static void run_fiber() {
-  current_kernel(current_arguments);
-  fibers[threadIdx.x].done = true;
+  for (;; yield()) {
+    current_kernel(current_arguments);
+    fibers[threadIdx.x].done = true;
+  }
+}
+
+static void resume(Fiber& fiber) {
+  if (_setjmp(scheduler) != 0) return;
+  if (fiber.started) _longjmp(fiber.place, 1);
+  fiber.started = true;
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {fiber.stack, 0, sizeof fiber.stack};
+  makecontext(&context, run_fiber, 0);
+  setcontext(&context);
 }
 
 extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsigned blocks,
@@ -214,12 +233,7 @@ extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsig
         kernel(arguments);
         continue;
       }
-      Fiber& fiber = fibers[threadIdx.x];
-      fiber.done = fiber.copy_count = 0;
-      getcontext(&fiber.context);
-      fiber.context.uc_stack = {fiber.stack, 0, sizeof fiber.stack};
-      fiber.context.uc_link = &scheduler;
-      makecontext(&fiber.context, run_fiber, 0);
+      fibers[threadIdx.x].done = fibers[threadIdx.x].copy_count = 0;
     }
     // A warp runs as far as it can before the next one starts, so a missing barrier shows.
     for (bool busy = meets; busy;) {
@@ -230,7 +244,7 @@ extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsig
           for (threadIdx.x = 32 * warp; threadIdx.x < 32 * warp + 32; ++threadIdx.x) {
             if (fibers[threadIdx.x].done) continue;
             busy = true;
-            swapcontext(&scheduler, &fibers[threadIdx.x].context);
+            resume(fibers[threadIdx.x]);
           }
         }
       }

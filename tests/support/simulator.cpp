@@ -162,6 +162,7 @@ Simulator::Simulator(const std::vector<const compiler::Program*>& programs) {
   write_file(stem + ".cpp", text);
   const std::string command = fmt::format(
       "'{0}' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -fno-strict-aliasing -fwrapv "
+      "-U_FORTIFY_SOURCE  "
       "-fsanitize=alignment -fsanitize-undefined-trap-on-error "
       "{2} '{1}.cpp' -o '{1}.so'",
       HONE_CXX, stem, environment("HONE_SIMULATOR_FLAGS").value_or(""));
@@ -208,8 +209,8 @@ TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inpu
     const std::vector<compiler::Kernel>& candidates = candidates_.at(&step);
     if (step.custom) {
       compute(*step.custom, addresses, point);
-    } else if (way == Way::Candidates && !candidates.empty()) {
-      launch(candidates[candidate % candidates.size()], addresses, point);
+    } else if (way == Way::Candidates && candidate < candidates.size()) {
+      launch(candidates[candidate], addresses, point);
     } else if (way == Way::Libraries && step.call && step.call->is_uniform() &&
                (step.call->kind == Call::Kind::Convolution ||
                 step.call->kind == Call::Kind::Matmul)) {

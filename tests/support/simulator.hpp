@@ -13,7 +13,7 @@ class Simulator {
  public:
   enum class Way {
     OwnKernels,
-    /// One of each step's candidates at the hints.
+    /// Each step's candidate with that number at the hints, if it has so many.
     Candidates,
     /// Bare calls are worked out from their description.
     Libraries,

@@ -72,9 +72,9 @@ void Context::check_inputs() const {
 
 void Context::check_overlap(const std::string& output, const void* data, size_t size) const {
   const EngineInfo& info = engine_->info();
-  for (const TensorSpec& spec : info.inputs) {
-    const DeviceTensor& input = inputs_.at(spec.name);
-    if (!overlap(data, size, input.data, byte_size(spec.type, input.shape))) continue;
+  for (size_t i = 0; i < input_memory_.size(); ++i) {
+    if (!overlap(data, size, input_memory_[i].data(), input_memory_[i].size())) continue;
+    const TensorSpec& spec = info.inputs[i];
     // Guards may read the inputs after the run.
     if ((info.guards.empty() || !options_.guarded) && may_overwrite(spec.name, output)) continue;
     throw bad_input(
@@ -86,6 +86,12 @@ void Context::check_overlap(const std::string& output, const void* data, size_t 
 }
 
 void Context::check_caller_memory(Stream& stream) {
+  input_memory_.clear();
+  for (const TensorSpec& spec : engine_->info().inputs) {
+    const DeviceTensor& input = inputs_.at(spec.name);
+    input_memory_.emplace_back(static_cast<const char*>(input.data),
+                               byte_size(spec.type, input.shape));
+  }
   const auto check = [&](const std::optional<ShapeMap>& shapes) {
     std::vector<std::pair<const TensorSpec*, CallerMemory>> bound;
     for (const TensorSpec& spec : engine_->info().outputs) {

@@ -159,6 +159,7 @@ class Context {
     return {static_cast<uint32_t*>(flags_.data()), flags_.size / sizeof(uint32_t)};
   }
 
+  std::vector<std::span<const char>> input_memory_;  // in the order of the engine's inputs
   std::map<std::string, CallerMemory> outputs_;
   bool changed_ = true;
   bool guards_queued_ = false;

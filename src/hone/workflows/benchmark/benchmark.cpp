@@ -32,15 +32,35 @@ NextInputs random_inputs(const Job& job, const Subject& subject) {
       graph != nullptr ? shape_check(*graph) : [](const ShapeMap&) { return true; };
   const Dimensions dimensions =
       find_dimensions(specs, takes, shapes_at(profile, &ShapeRange::opt)).within(profile);
-  return [=, &subject, seed = job.data.seed, random = Random(job.data.seed)]() mutable {
+  // Drawing values would take far longer than the runs, so each input is the start of one long
+  // draw.
+  const auto inputs_at = [specs, domains = subject.domains, seed = job.data.seed,
+                          drawn = std::make_shared<TensorMap>()](const ShapeMap& shapes) {
+    TensorMap inputs;
+    for (const TensorSpec& input : specs) {
+      const Shape& shape = shapes.at(input.name);
+      const int64_t count = element_count(shape);
+      Tensor& values = (*drawn)[input.name];
+      if (!is_float(input.type) ||
+          (domains.contains(input.name) && domains.at(input.name).kind == Domain::Kind::Mask)) {
+        inputs.merge(seeded_inputs({input}, shapes, domains, seed));
+        continue;
+      }
+      if (values.rank() != 1 || values.shape()[0] < count)
+        values = seeded_inputs({input}, {{input.name, {count + count / 4}}}, domains, seed)
+                     .at(input.name);
+      inputs[input.name] = values.rows(0, count).reshaped(shape);
+    }
+    return inputs;
+  };
+  return [=, random = Random(job.data.seed)]() mutable {
     for (int tries = 0; tries < 1000; ++tries) {
       Shape values;
       for (const Dimension& d : dimensions.free)
         values.push_back(
             d.least + d.step * static_cast<int64_t>(random.below((d.most - d.least) / d.step + 1)));
       const ShapeMap shapes = dimensions.shapes(values);
-      if (holds(profile, shapes) && takes(shapes))
-        return seeded_inputs(specs, shapes, subject.domains, seed);
+      if (holds(profile, shapes) && takes(shapes)) return inputs_at(shapes);
     }
     throw bad_input("the model takes none of 1000 random shapes from its profile",
                     fmt::format("give {}", "data"_option));

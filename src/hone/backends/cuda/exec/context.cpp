@@ -91,19 +91,20 @@ class CudaContext final : public Context {
     update(bound_.front(), std::move(placement));
   }
 
-  // At the same shape, only steps with a new address are bound again.
+  // Only steps with a new size or address are bound again.
   void update(Bound& bound, Placement next) {
     const Placement last = std::exchange(bound.placement, std::move(next));
     Placement& placement = bound.placement;
-    const bool all = !std::exchange(bound.is_current, false) || last.arena != placement.arena ||
-                     last.point.dimensions() != placement.point.dimensions();
-    per_shape_is_stale_ |= all;
+    const bool all = !std::exchange(bound.is_current, false) || last.arena != placement.arena;
+    const bool resized = last.point.dimensions() != placement.point.dimensions();
+    per_shape_is_stale_ |= all || resized;
     const auto has_moved = [&](size_t buffer) {
       return last.buffers[buffer] != placement.buffers[buffer];
     };
     const std::vector<Step>& steps = bound.plan->program().steps;
     for (size_t i = 0; i < steps.size(); ++i) {
-      if (all || std::ranges::any_of(steps[i].reads, has_moved) ||
+      if (all || (resized && bound.plan->varies(i)) ||
+          std::ranges::any_of(steps[i].reads, has_moved) ||
           std::ranges::any_of(steps[i].written(), has_moved))
         bound.graph.update(i, bound.plan->bind(i, placement));
     }

@@ -73,6 +73,10 @@ Plan::Plan(EngineResources& resources, Program program)
 
   own_bytes_ = run_preparation(resources, program_, resident_);
   per_shape_ = methods_at_once(resources, program_, program_.per_shape);
+  // The plain kernel takes every size that a candidate does.
+  for (const Step& step : program_.steps)
+    varies_.push_back(step.custom || !step.kernel.blocks.constant() ||
+                      !is_constant(step.kernel.numbers) || !step.bytes.constant());
 }
 
 void Plan::set_ladders(EngineResources& resources, std::vector<Ladder> ladders) {

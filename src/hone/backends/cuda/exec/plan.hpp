@@ -42,6 +42,8 @@ class Plan {
   const Method& method_at(size_t step, Point& point) const;
   const compiler::MemoryPlan& memory() const { return memory_; }
   size_t arena_bytes(Point& point) const { return memory_.size.at(point); }
+  /// Whether the step has to be bound again for another shape, even at the same addresses.
+  bool varies(size_t step) const { return varies_[step]; }
   /// Null unless it is a weight or prepared.
   void* resident(size_t buffer) const { return resident_[buffer].get(); }
 
@@ -62,6 +64,7 @@ class Plan {
   std::vector<std::shared_ptr<void>> resident_;
   size_t own_bytes_ = 0;
   std::vector<Method> per_shape_;
+  std::vector<bool> varies_;
   std::vector<Ladder> ladders_;
   compiler::Sizes workspaces_;
   compiler::MemoryPlan memory_;

@@ -89,28 +89,30 @@ size_t place_in_order(const std::vector<Block*>& order) {
 
 // No one order is best for all models, so it tries the largest, the longest-lived and the earliest
 // first.
-void place_tightly(const std::vector<Block*>& by_size) {
+size_t place_tightly(const std::vector<Block*>& by_size) {
   std::vector<std::vector<Block*>> orders{by_size};
   orders.resize(3, std::vector(orders[0]));
   std::ranges::stable_sort(orders[1], std::greater(), [](const Block* b) {
     return b->size * (b->users.back() - b->users.front() + 1);
   });
   std::ranges::stable_sort(orders[2], {}, [](const Block* b) { return b->users.front(); });
-  place_in_order(*std::ranges::min_element(orders, {}, place_in_order));
+  return place_in_order(*std::ranges::min_element(orders, {}, place_in_order));
 }
 
 // Where sizes vary, blocks share slots, each as large as its largest block. Which blocks overlap,
-// and so the CUDA graph's edges, are then the same at every shape. Returns where each slot starts,
-// then the end.
-Sizes place_in_slots(const std::vector<Block*>& by_size) {
+// and so the CUDA graph's edges, are then the same at every shape. The slots follow the first
+// `start` bytes, and a block's offset counts them from there. Returns where each starts, then the
+// end.
+Sizes place_in_slots(const std::vector<Block*>& by_size, size_t start) {
   for (Block* block : by_size) block->size = 1;
   Sizes sizes(place_in_order(by_size));
   std::set<std::pair<size_t, std::string>> seen;
-  for (const Block* block : by_size) {
+  for (Block* block : by_size) {
     if (seen.emplace(block->offset, block->bytes.text()).second)
       sizes[block->offset] = max_of(sizes[block->offset], block->bytes);
+    block->offset += start;
   }
-  Sizes starts{0};
+  Sizes starts{static_cast<int64_t>(start)};
   for (const Size& size : sizes) starts.push_back(starts.back() + aligned(size));
   return starts;
 }
@@ -176,20 +178,17 @@ MemoryPlan plan_memory(const Program& program, const Sizes& workspaces) {
   }
   std::ranges::stable_sort(placed, std::greater(), &Block::size);
 
-  Sizes slots;
-  if (std::ranges::all_of(placed,
-                          [](const Block* block) { return block->bytes.constant().has_value(); })) {
-    place_tightly(placed);
-    for (const Block* block : placed)
-      plan.size = max_of(plan.size, static_cast<int64_t>(block->offset + block->size));
-  } else {
-    slots = place_in_slots(placed);
-    plan.size = slots.back();
-  }
+  // Blocks of constant size come first, so that the steps which use only those never change.
+  std::vector<Block*> constant;
+  std::vector<Block*> varying;
+  for (Block* block : placed) (block->bytes.constant() ? constant : varying).push_back(block);
+  const size_t start = place_tightly(constant);
+  const Sizes slots = place_in_slots(varying, start);
+  plan.size = slots.back();
   for (size_t i = 0; i < blocks.size(); ++i) {
     const size_t offset = blocks[i].offset;
     (i < program.buffers.size() ? plan.offsets : plan.workspaces)
-        .push_back(slots.empty() ? static_cast<int64_t>(offset) : slots[offset]);
+        .push_back(offset < start ? static_cast<int64_t>(offset) : slots[offset - start]);
   }
   plan.waits = find_waits(program, blocks, placed);
   return plan;

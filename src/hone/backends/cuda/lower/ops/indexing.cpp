@@ -58,8 +58,8 @@ void check_last_index(const Op& op, const Size& size) {
   for (const Size& length : indices->shape) last.emplace_back(length - 1);
   const Scalar value = KernelWriter::for_folding(/*may_pin=*/false).at(indices, last);
   if (const auto index = to_size(value); index && *index >= size)
-    throw misfit(
-        fmt::format("the index {} lies outside an axis of {}", index->text(), size.text()));
+    throw misfit(fmt::format("'{}' holds an index outside an axis of {}", op.node.input(1)->name(),
+                             size.text()));
 }
 
 Results gather(const Op& op) {
