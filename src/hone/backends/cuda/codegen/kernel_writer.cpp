@@ -307,8 +307,8 @@ Scalar KernelWriter::reduce(Reducer reducer, DType type, const Size& length, con
   std::string loop;
   const std::string step = fresh('k');
   if (rounds > kMostPieces) {
-    loop = fmt::format("UNROLL_BY_4 for (int {0} = member; {0} < {1}; {0} += {2})", step,
-                       marked(pieces), group_.members);
+    loop = fmt::format("UNROLL_BY_4 for (int {0} = {3}; {0} < {1}; {0} += {2})", step,
+                       marked(pieces), group_.members, group_.members > 1 ? "member" : "0");
   }
   const Size outer =
       std::exchange(repeats_, repeats_ * (loop.empty() ? 1 : ceil_div(pieces, group_.members)));
