@@ -185,7 +185,9 @@ def measure(work: Workload, model: Path, peers: list[str], runs: int) -> dict[st
     exact = [word for sizes in points for word in shape_flags(work, sizes)]
     times = {"alone": engine_ms(build(model, "alone", "cuda", exact)[0], work, points)}
     if "rtx" in peers:
-        times["rtx"] = engine_ms(build(model, "rtx", "tensorrt", range_flags(work))[0], work, points)
+        times["rtx"] = engine_ms(
+            build(model, "rtx", "tensorrt", range_flags(work))[0], work, points
+        )
     if "compile" in peers and work.net is not None:
         times["compile"] = compiled_ms(work, work.net(), points)
     ours = engine_ms(engine, work, points)

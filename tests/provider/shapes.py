@@ -3,6 +3,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from support.hosting import (
+    PLACE,
     PROGRAM,
     ProviderTest,
     ort,
@@ -31,14 +32,15 @@ class Shapes(ProviderTest):
 
     def test_ranges_widen_and_a_second_start_builds_nothing(self):
         model = self.network()
-        for builds in 3, 0:
+        engines = 1 if PLACE == "cuda" else 3  # its first takes every batch
+        for builds in engines, 0:
             session = self.open(model, effort=0, trt_engine_cache_enable=1)
             for batch in 2, 2, 3, 1, 4, 7, 8, 5:
                 self.assert_right(session, model, self.images(batch))
             self.assertEqual(self.builds(), builds)
         listing = json.loads(subprocess.check_output([PROGRAM, "cache", "list", "--json"]))
         statuses = [entry["status"] for entry in listing["entries"]]
-        self.assertEqual((statuses.count("verified"), statuses.count("shapes")), (3, 1))
+        self.assertEqual((statuses.count("verified"), statuses.count("shapes")), (engines, 1))
 
     def test_a_model_that_takes_only_some_sizes(self):
         model = self.save(

@@ -45,7 +45,12 @@ os.environ["HONE_CACHE"] = str(SCRATCH / "cache")
 if PLACE == "ort":
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 if PLACE == "mock":
-    mocked = {"gpu": "libmock_gpu", "cuda": "libmock_gpu", "ort": "hone/ort", "shapes": "hone/shapes"}
+    mocked = {
+        "gpu": "libmock_gpu",
+        "cuda": "libmock_gpu",
+        "ort": "hone/ort",
+        "shapes": "hone/shapes",
+    }
     for module, real in mocked.items():
         (SCRATCH / f"{module}.so").symlink_to(LIBRARIES / f"{real}.so")
     os.environ["HONE_MODULE_DIR"] = str(SCRATCH)

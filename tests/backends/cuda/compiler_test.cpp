@@ -277,6 +277,22 @@ TEST(TuningStore, KeepsWhatOtherMachinesAndProcessesWrote) {
   EXPECT_FALSE(engine.find("c"));
 }
 
+TEST(TuningStore, ReadsTheFileOnlyOnceAnEnginesOwnEntriesFallShort) {
+  const TemporaryFolder folder;
+  compiler::TuningCache file("here");
+  file.put("own", "the file's");
+  file.put("other", "the file's");
+  file.write_cache(folder.path() / "tuning");
+  compiler::TuningCache store("here");
+  store.put("own", "the engine's");
+  store.fall_back_on(folder.path() / "tuning");
+  EXPECT_EQ(store.find("own"), "the engine's");
+  EXPECT_FALSE(store.has_missed());
+  EXPECT_EQ(store.find("other"), "the file's");
+  EXPECT_TRUE(store.has_missed());
+  EXPECT_EQ(store.find("own"), "the engine's");
+}
+
 TEST(TuningStore, RefusesDamageAndLeavesAForeignFileAlone) {
   compiler::TuningCache store("here");
   store.put("key", "value");

@@ -71,15 +71,16 @@ class CudaBackend final : public Backend {
           "the engine was tuned on {}, and is tuned again for {}, so it is unverified; build it "
           "here to have it checked",
           package.machine, machine);
-      tuning_cache.read_cache(cache_path());
     }
-    const bool renewed = engine->tune() > 0 || engine->resources().kernels.compiled() > 0;
+    tuning_cache.fall_back_on(cache_path());
+    engine->tune();
+    const bool renewed = tuning_cache.has_missed();
     if (renewed && !moved)
       log_warning(
           "its kernels were made anew, as another version of Hone built the engine, so it is "
           "unverified; build it again");
     if (moved || renewed) engine->mark_retuned();
-    if (moved) tuning_cache.write_cache(cache_path());
+    tuning_cache.write_cache(cache_path());
     return engine;
   }
 

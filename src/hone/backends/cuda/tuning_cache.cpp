@@ -26,6 +26,13 @@ std::string with_header(const std::string& body) {
 }  // namespace
 
 std::optional<std::string> TuningCache::find(const std::string& key) {
+  if (auto value = look_up(key)) return value;
+  missed_ = true;
+  std::call_once(fell_back_, [&] { read_cache(fallback_); });
+  return look_up(key);
+}
+
+std::optional<std::string> TuningCache::look_up(const std::string& key) {
   const std::scoped_lock lock(mutex_);
   const auto& own = entries_[machine_];
   const auto found = own.find(key);

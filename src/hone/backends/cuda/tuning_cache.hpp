@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include <atomic>
 #include "hone/base/os/platform.hpp"
 
 namespace hone::compiler {
@@ -32,9 +33,14 @@ class TuningCache {
   /// A cache that cannot be read or written costs a warning. An empty path does nothing.
   void read_cache(const Path& path);
   void write_cache(const Path& path);
+  /// Has read_cache() wait until an entry is missing.
+  void fall_back_on(const Path& path) { fallback_ = path; }
+  bool has_missed() const { return missed_; }
 
  private:
   using Entries = std::map<std::string, std::map<std::string, std::string>>;  // by machine and key
+
+  std::optional<std::string> look_up(const std::string& key);
 
   std::string machine_;
   std::mutex mutex_;
@@ -43,6 +49,9 @@ class TuningCache {
   std::set<std::string> making_;
   std::set<std::string> used_;
   bool changed_ = false;
+  Path fallback_;
+  std::once_flag fell_back_;
+  std::atomic<bool> missed_ = false;
 };
 
 }  // namespace hone::compiler

@@ -196,6 +196,8 @@ Built EngineSeries::build_for(const ShapeMap& shapes,
       const Profile& range = built->manifest().usual_profiles.empty()
                                  ? profiles[0]
                                  : built->manifest().options.profiles[0];
+      // A recorded range may have been wider than what its opt shapes open to.
+      if (!built->manifest().usual_profiles.empty() && !holds(range, shapes)) continue;
       if (latest_ && !built->cached) {
         log_warning("{} was built again, for {}, as its engine for {} does not take {}", name,
                     to_string(range), to_string(*latest_), to_string(exact_profile(shapes)));

@@ -121,8 +121,7 @@ Scalar KernelWriter::value(const Index& index) {
     return {index.offset(), fits_int32(index.offset()) ? DType::Int32 : DType::Int64};
   const auto magnitude = [](const Size& x) { return max_of(x, -x); };
   Size reach = magnitude(index.offset());
-  for (const auto& [atom, factor] : index.terms())
-    reach += magnitude(factor) * max_of(atom->high, 1);
+  for (const auto& [atom, factor] : index.terms()) reach += magnitude(factor) * (atom->high + 1);
   const DType type = fits_int32(reach) ? DType::Int32 : DType::Int64;
 
   std::optional<Scalar> sum;

@@ -27,15 +27,17 @@ class CudaContext final : public Context {
       : Context(engine.shared_from_this(), options),
         owner_(engine),
         arena_(engine.device().allocate(engine.info().context_memory.value_or(0))) {
-    // Every graph is built now, so that runs only update them. The arena stands in for the caller's
-    // memory.
+    // Every graph is built now, so that runs only update them. Until then, a stand-in is the
+    // caller's memory.
     engine.device().activate();
     const auto stream = engine.device().create_stream();
+    const Buffer stand_in = engine.device().allocate(EngineResources::kAlignment);
     for (const auto& plan : engine.plans_of(options.profile)) {
-      Placement placement = plan->place(
-          plan->program().bucket->hints(), arena_.data(),
-          [&](const compiler::Buffer& buffer, Point&) {
-            return buffer.role == Role::Flags ? flags_for(plan->program()) : arena_.data();
+      Point hints = plan->program().bucket->hints();
+      if (plan->arena_bytes(hints) > engine.device().info().total_memory) continue;
+      Placement placement =
+          plan->place(std::move(hints), arena_.data(), [&](const compiler::Buffer& buffer, Point&) {
+            return buffer.role == Role::Flags ? flags_for(plan->program()) : stand_in.data();
           });
       StepGraph graph = plan->graph(placement);
       if (options.cuda_graph) graph.prepare(native(*stream));

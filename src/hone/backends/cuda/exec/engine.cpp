@@ -25,6 +25,12 @@ constexpr uint64_t kDefaultWorkspace = uint64_t{32} << 20;
 // A context sets memory aside for the largest shapes if that is at most this part of the GPU's.
 constexpr uint64_t kReserveShare = 32;
 
+bool fits(const Program& program, Point point, uint64_t memory) {
+  return std::ranges::all_of(program.buffers, [&](const compiler::Buffer& buffer) {
+    return std::cmp_less(buffer.bytes().at(point), memory);
+  });
+}
+
 Program dumped(Program program) {
   if (const auto folder = environment("HONE_DUMP_KERNELS")) {
     const std::string text = print(program);
@@ -49,8 +55,8 @@ CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
            prepared_.approximations};
 }
 
-// Fills in, for each profile, the 8-bit layers that are faster in floats at its opt shapes.
-size_t CudaEngine::tune_single_shapes(std::vector<std::set<std::string>>& in_floats) {
+// Returns, for each profile, the 8-bit layers that are faster in floats at its opt shapes.
+std::vector<std::set<std::string>> CudaEngine::tune_single_shapes() {
   const std::vector<ShapeMap> shapes = compiler::tuned_shapes(info_.profiles);
   std::vector<Program> programs(shapes.size());
   parallel_for(shapes.size(), [&](size_t i) {
@@ -60,7 +66,9 @@ size_t CudaEngine::tune_single_shapes(std::vector<std::set<std::string>>& in_flo
   for (size_t i = 0; i < shapes.size(); ++i)
     plans.push_back(
         {(tuned_[shapes[i]] = std::make_shared<Plan>(resources_, std::move(programs[i]))).get()});
-  size_t tuned = cuda::tune(resources_, plans);
+  cuda::tune(resources_, plans);
+
+  std::vector<std::set<std::string>> in_floats(info_.profiles.size());
 
   for (auto& entry : tuned_) {
     if (resources_.search.effort == 0) break;
@@ -69,7 +77,7 @@ size_t CudaEngine::tune_single_shapes(std::vector<std::set<std::string>>& in_flo
       target.in_floats = origins;
       auto next = std::make_shared<Plan>(resources_,
                                          compiler::compile(prepared_.model, entry.first, target));
-      tuned += cuda::tune(resources_, {{next.get()}});
+      cuda::tune(resources_, {{next.get()}});
       return next;
     };
     const std::set<std::string> slow = find_slow_layers(resources_, *entry.second, replan);
@@ -78,10 +86,10 @@ size_t CudaEngine::tune_single_shapes(std::vector<std::set<std::string>>& in_flo
       if (shapes_at(info_.profiles[i], &ShapeRange::opt) == entry.first) in_floats[i] = slow;
     }
   }
-  return tuned;
+  return in_floats;
 }
 
-size_t CudaEngine::tune_buckets(const std::vector<std::set<std::string>>& in_floats) {
+void CudaEngine::tune_buckets(const std::vector<std::set<std::string>>& in_floats) {
   const Stopwatch clock;
   for (size_t i = 0; i < info_.profiles.size(); ++i) {
     compiler::Target target = resources_.target;
@@ -90,6 +98,11 @@ size_t CudaEngine::tune_buckets(const std::vector<std::set<std::string>>& in_flo
   }
   std::vector<Tunable> plans;
   for (auto& [cover, own] : buckets_) {
+    std::erase_if(cover.parts, [&](const compiler::Cover::Part& part) {
+      return std::ranges::none_of(part.samples, [&](const Shape& sample) {
+        return fits(part.program, Point(sample), device().info().total_memory);
+      });
+    });
     for (compiler::Cover::Part& part : cover.parts) {
       log_debug("a program for {}", fmt::join(part.program.bucket->conditions(), ", "));
       own.push_back(std::make_shared<Plan>(resources_, dumped(std::move(part.program))));
@@ -97,7 +110,7 @@ size_t CudaEngine::tune_buckets(const std::vector<std::set<std::string>>& in_flo
     }
   }
   log_debug("the {} programs of the buckets took {:.1f} s", plans.size(), clock.seconds());
-  return cuda::tune(resources_, plans);
+  cuda::tune(resources_, plans);
 }
 
 // Growing memory within a run would stall it.
@@ -125,13 +138,10 @@ void CudaEngine::set_reserves() {
   output_reserves_ = sum <= affordable ? outputs : decltype(outputs)();
 }
 
-size_t CudaEngine::tune() {
+void CudaEngine::tune() {
   device().activate();
-  std::vector<std::set<std::string>> in_floats(info_.profiles.size());
-  size_t tuned = tune_single_shapes(in_floats);
-  tuned += tune_buckets(in_floats);
+  tune_buckets(tune_single_shapes());
   set_reserves();
-  return tuned;
 }
 
 void CudaEngine::drop_plans() {

@@ -22,8 +22,8 @@ class CudaEngine final : public Engine {
              const std::shared_ptr<Device>& device);
 
   EngineResources& resources() const { return resources_; }
-  /// Makes plans for all shapes of the profiles, and returns how many problems had to be autotuned.
-  size_t tune();
+  /// Makes plans for all shapes of the profiles.
+  void tune();
   void drop_plans();
   /// Says which quantised contractions do not run in 8 bits at the opt shape, and which shapes a
   /// run would have to compile for.
@@ -54,8 +54,8 @@ class CudaEngine final : public Engine {
     std::vector<std::shared_ptr<Plan>> plans;
   };
 
-  size_t tune_single_shapes(std::vector<std::set<std::string>>& in_floats);
-  size_t tune_buckets(const std::vector<std::set<std::string>>& in_floats);
+  std::vector<std::set<std::string>> tune_single_shapes();
+  void tune_buckets(const std::vector<std::set<std::string>>& in_floats);
   void set_reserves();
   std::shared_ptr<const Plan> untuned_plan_for(const ShapeMap& shapes) const;
 

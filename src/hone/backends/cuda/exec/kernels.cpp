@@ -60,14 +60,13 @@ KernelLaunch Function::bind(const Kernel& kernel, const Binding& binding) const 
   return launch;
 }
 
-std::string Kernels::compile(const Kernel& kernel) {
+std::string Kernels::compile(const Kernel& kernel) const {
   const std::string key = key_of(kernel);
   if (const auto folder = environment("HONE_DUMP_KERNELS"))
     write_file(Path(*folder) / (key.substr(key.size() - 8) + ".cu"), kernel.source);
   return tuning_cache_.find_or_make(key, [&] {
     log_debug("compiling a {} kernel", kernel.label);
     add_to_counter(Counter::KernelsCompiled);
-    ++compiled_;
     return compile_kernel(kernel, device_.info().compute_capability);
   });
 }

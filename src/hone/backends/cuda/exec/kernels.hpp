@@ -4,7 +4,6 @@
 #include <memory>
 #include <mutex>
 
-#include <atomic>
 #include "hone/backends/cuda/exec/launch.hpp"
 #include "hone/backends/cuda/tuning_cache.hpp"
 #include "hone/runtime/device.hpp"
@@ -29,17 +28,14 @@ class Kernels {
       : device_(device), tuning_cache_(tuning_cache) {}
 
   const Device& device() const { return device_; }
-  /// How many were not in the tuning cache.
-  size_t compiled() const { return compiled_; }
   /// Stays loaded for as long as someone holds it.
   std::shared_ptr<const Function> load(const Kernel& kernel);
 
  private:
-  std::string compile(const Kernel& kernel);
+  std::string compile(const Kernel& kernel) const;
 
   const Device& device_;
   compiler::TuningCache& tuning_cache_;
-  std::atomic<size_t> compiled_ = 0;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const Function>> loaded_;
 };

@@ -94,8 +94,8 @@ std::vector<CUlaunchAttribute> attributes_of(cudaGraphNode_t node) {
     return attribute;
   };
   std::vector<CUlaunchAttribute> all;
-  if (const auto cluster = read(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
-      cluster.value.clusterDim.x > 0)
+  const CUlaunchAttribute cluster = read(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+  if (const auto [x, y, z] = cluster.value.clusterDim; x * y * z > 1)
     all = {cluster, read(CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE)};
   if (const auto together = read(CU_LAUNCH_ATTRIBUTE_COOPERATIVE); together.value.cooperative != 0)
     all.push_back(together);

@@ -34,8 +34,8 @@ class Tuner {
                  [&](size_t i) { rungs_[i] = find_rungs(plans[i], resources.search); });
   }
 
-  size_t run() {
-    const size_t tuned = solve_problems();
+  void run() {
+    solve_problems();
     const Stopwatch clock;
     for (size_t i = 0; i < plans_.size(); ++i) {
       plans_[i].plan->set_ladders(resources_, ladders_of(*plans_[i].plan, rungs_[i]));
@@ -43,7 +43,6 @@ class Tuner {
     }
     log_debug("the graphs of {} plans took {:.1f} s", plans_.size(), clock.seconds());
     for (const std::string& key : fresh_) cache_.put("method " + key, finalists_.at(key)[0].save());
-    return tuned;
   }
 
  private:
@@ -56,7 +55,7 @@ class Tuner {
   }
 
   // Gives each key its finalists: the method in the cache, or else the fastest few.
-  size_t solve_problems() {
+  void solve_problems() {
     std::map<std::string, std::pair<double, TuningProblem>> nearest;
     for (size_t i = 0; i < plans_.size(); ++i) {
       const Plan* plan = plans_[i].plan;
@@ -78,9 +77,11 @@ class Tuner {
       auto method = saved ? Method::restore(resources_.kernels, *problem.step, problem.rung,
                                             resources_.search, *saved)
                           : std::nullopt;
-      if (!method && !is_measured(problem))
+      if (!method && !is_measured(problem)) {
         method =
             Method::at_once(resources_.kernels, *problem.step, problem.rung, resources_.search);
+        cache_.put("method " + all[i].first, method->save());
+      }
       if (method) finalists_.at(all[i].first) = {*method};
     });
 
@@ -90,11 +91,10 @@ class Tuner {
       fresh_.push_back(key);
       problems.push_back(best.second);
     }
-    if (problems.empty()) return 0;
+    if (problems.empty()) return;
     log_info("Tuning {} distinct problems", problems.size());
     auto results = autotune(resources_, bench_, problems);
     for (size_t i = 0; i < problems.size(); ++i) finalists_.at(fresh_[i]) = std::move(results[i]);
-    return problems.size();
   }
 
   std::vector<Ladder> ladders_of(const Plan& plan, const Rungs& rungs) const {
@@ -203,8 +203,8 @@ class Tuner {
 
 }  // namespace
 
-size_t tune(EngineResources& resources, const std::vector<Tunable>& plans) {
-  return Tuner(resources, plans).run();
+void tune(EngineResources& resources, const std::vector<Tunable>& plans) {
+  Tuner(resources, plans).run();
 }
 
 std::shared_ptr<Plan> untuned_plan(EngineResources& resources, Program program, bool libraries) {

@@ -11,9 +11,8 @@ struct Tunable {
 };
 
 /// Gives each plan its launch options and, for each rung that its samples reach, its methods: from
-/// the tuning cache where it has them, else by autotuning. Returns how many problems were
-/// autotuned.
-size_t tune(EngineResources& resources, const std::vector<Tunable>& plans);
+/// the tuning cache where it has them, else by autotuning.
+void tune(EngineResources& resources, const std::vector<Tunable>& plans);
 
 /// A plan that can run at once, with nothing measured. Taking kernels from the `libraries` captures
 /// a stream.
