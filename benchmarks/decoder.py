@@ -1,4 +1,4 @@
-"""A Llama-shaped decoder with SmolLM2-135M's sizes, which takes its past keys and values as inputs."""
+"""A Llama-shaped decoder of SmolLM2-135M's sizes, whose past keys and values are inputs."""
 
 from __future__ import annotations
 
