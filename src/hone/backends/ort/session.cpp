@@ -23,6 +23,8 @@ namespace {
 
 constexpr int kAssignmentApi = 24;
 constexpr size_t kMostNodesInOneSession = 5000;
+// An emulated model with more is one whose insides are probed, often as one stage of many.
+constexpr size_t kMostOutputsInAnArena = 8;
 constexpr size_t kNodesPerStage = 1000;
 constexpr size_t kMostThreads = 1024;  // of all stages, as each has its own
 // Beyond this, the emulator feeds weights as inputs, which ONNX Runtime reads where they lie. That
@@ -117,6 +119,8 @@ OpenModel::OpenModel(const Model& model, const Providers& providers,
     custom_ops_ = std::make_unique<CustomOps>();
     for (const Ort::CustomOpDomain& domain : custom_ops_->domains()) options.Add(domain);
   }
+  if (emulates && model.graph->outputs().size() > kMostOutputsInAnArena)
+    options.DisableCpuMemArena().DisableMemPattern();
   if (!feed && (!emulates || prepared.graph->nodes().size() <= kMostNodesInOneSession)) {
     const bool track =
         !providers.cpu_only() && !request.strict && library().api_version >= kAssignmentApi;

@@ -5,8 +5,18 @@
 #include "hone/base/convert.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/parallel.hpp"
+#include "hone/runtime/stages.hpp"
 
 namespace hone {
+
+namespace {
+
+// All the tensors of a model at once can be a hundred times the memory that a run needs. With more
+// than so many, the model runs in stages, and each one's tensors are freed before the next starts.
+constexpr size_t kMostTensorsAtOnce = 128;
+constexpr size_t kMostStages = 32;
+
+}  // namespace
 
 Probe::Probe(Workload& workload, const Model& model, std::vector<std::string> tensors,
              const Backend* gpu)
@@ -20,23 +30,55 @@ Probe::Probe(Workload& workload, const Model& model, std::vector<std::string> te
   try {
     if (gpu != nullptr) {
       const std::vector<Profile> profiles{workload.calibration_shapes()};
-      run_ = runner(gpu->compile(specialize(exposed, profiles), {.profiles = profiles}));
+      stages_.push_back(
+          {runner(gpu->compile(specialize(exposed, profiles), {.profiles = profiles})),
+           names_of(exposed.inputs())});
       backend_ = gpu->info().name;
       return;
     }
   } catch (const Error& error) {
     log_warning("calibrating on the CPU, as {} cannot: {}", gpu->info().name, error.summary());
   }
-  run_ = runner(workload.emulator().compile(exposed, {}));
+  StageLimits limits;
+  if (inner.size() > kMostTensorsAtOnce)
+    limits.nodes = std::max(kMostTensorsAtOnce / 4, exposed.graph->nodes().size() / kMostStages);
+  for (const Model& stage : split_into_stages(exposed, limits)) {
+    // A session would hold on to the results of its last run.
+    const auto run = [engine = workload.emulator().compile(stage, {})](const TensorMap& inputs) {
+      return runner(engine)(inputs);
+    };
+    stages_.push_back({run, names_of(stage.inputs())});
+  }
 }
 
 void Probe::stream(const std::string& label, const Samples& samples, const Visit& visit) const {
+  std::map<std::string, size_t> last_readers;
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    for (const std::string& name : stages_[i].inputs) last_readers[name] = i;
+  }
   samples.for_each_batch(label, batching_, [&](const Batch& batch) {
-    TensorMap values = run_ ? run_(batch.inputs) : TensorMap();
-    values.insert(batch.inputs.begin(), batch.inputs.end());
-    parallel_for(
-        tensors_.size(),
-        [&](size_t i) { visit(i, cast(values.at(tensors_[i]), DType::Float32), batch); }, threads_);
+    const auto visit_all = [&](const TensorMap& values) {
+      parallel_for(
+          tensors_.size(),
+          [&](size_t i) {
+            if (const auto found = values.find(tensors_[i]); found != values.end())
+              visit(i, cast(found->second, DType::Float32), batch);
+          },
+          threads_);
+    };
+    visit_all(batch.inputs);
+    TensorMap needed = batch.inputs;
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      TensorMap inputs;
+      for (const std::string& name : stages_[i].inputs) inputs[name] = needed.at(name);
+      TensorMap outputs = stages_[i].run(inputs);
+      visit_all(outputs);
+      needed.merge(outputs);
+      std::erase_if(needed, [&](const auto& entry) {
+        const auto reader = last_readers.find(entry.first);
+        return reader == last_readers.end() || reader->second <= i;
+      });
+    }
   });
 }
 

@@ -24,11 +24,17 @@ class Probe {
   const std::string& backend() const { return backend_; }
 
  private:
+  /// A part of the model, which runs after those before it.
+  struct Stage {
+    RunFunction run;
+    std::vector<std::string> inputs;
+  };
+
   std::vector<std::string> tensors_;
   Batching batching_;
   size_t threads_;
   std::string backend_ = "ort";
-  RunFunction run_;
+  std::vector<Stage> stages_;
 };
 
 /// The peak of every floating-point tensor in the main graph.
