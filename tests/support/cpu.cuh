@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <setjmp.h>
+#include <stdio.h>
 #include <string.h>
 #include <ucontext.h>
 
@@ -27,7 +28,7 @@ struct fp8 {
 struct Place {
   unsigned x;
 };
-static Place threadIdx, blockIdx;
+static Place threadIdx, blockIdx, gridDim;
 
 // The simulator's own conversions, and its block of shared memory.
 struct Host {
@@ -90,7 +91,7 @@ inline void follow() {}
 inline void prefetch(const char*, unsigned long long) {}
 inline char* shared_memory() { return host.shared; }
 
-struct MBarrier {
+struct Meeting {
   unsigned waiting, round;
 };
 struct Copy {
@@ -108,15 +109,18 @@ struct Fiber {
 };
 static Fiber fibers[1024];
 static jmp_buf scheduler;
-static MBarrier block_barrier, warp_barriers[32];
+static Meeting block_barrier, warp_barriers[32];
 static unsigned block_size;
+// Counts whatever may let a waiting thread go on.
+static unsigned events;
 
 // Unlike swapcontext(), this makes no system call.
 inline void yield() {
   if (_setjmp(fibers[threadIdx.x].place) == 0) _longjmp(scheduler, 1);
 }
-inline void meet(MBarrier& barrier, unsigned count) {
+inline void meet(Meeting& barrier, unsigned count) {
   const unsigned round = barrier.round;
+  ++events;
   if (++barrier.waiting == count) barrier = {0, round + 1};
   while (barrier.round == round) yield();
 }
@@ -209,6 +213,7 @@ static void run_fiber() {
   for (;; yield()) {
     current_kernel(current_arguments);
     fibers[threadIdx.x].done = true;
+    ++events;
   }
 }
 
@@ -226,7 +231,7 @@ static void resume(Fiber& fiber) {
 extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsigned blocks,
                        unsigned threads, bool meets, const Host* given) {
   host = *given;
-  current_kernel = kernel, current_arguments = arguments, block_size = threads;
+  current_kernel = kernel, current_arguments = arguments, block_size = threads, gridDim.x = blocks;
   for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
     for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) {
       if (!meets) {
@@ -238,6 +243,7 @@ extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsig
     // A warp runs as far as it can before the next one starts, so a missing barrier shows.
     for (bool busy = meets; busy;) {
       busy = false;
+      const unsigned before = events;
       for (unsigned warp = 0; warp < threads / 32; ++warp) {
         for (unsigned round = ~warp_barriers[warp].round; round != warp_barriers[warp].round;) {
           round = warp_barriers[warp].round;
@@ -248,6 +254,7 @@ extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsig
           }
         }
       }
+      if (busy && events == before) __builtin_trap();  // a deadlock
     }
   }
 }

@@ -40,6 +40,28 @@ std::shared_ptr<char> guarded(size_t size) {
   return {start + usable - round_up(size, 16), [=](char*) { munmap(start, usable + kPage); }};
 }
 
+// As in cpu_hopper.cuh, with the limits of the driver's own.
+std::string encode(const compiler::TensorMap& map, compiler::Point& point, void* buffer) {
+  struct {
+    const char* first = nullptr;
+    std::array<int64_t, 4> sizes{1, 1, 1, 1};
+    std::array<int64_t, 3> strides{};
+    std::array<int, 16> numbers{};
+  } encoded{static_cast<const char*>(buffer) + map.offset.at(point)};
+  std::ranges::copy(shape_at(map.sizes, point), encoded.sizes.begin());
+  std::ranges::copy(shape_at(map.strides, point), encoded.strides.begin());
+  Shape numbers{map.span, map.rows, map.lines};
+  for (const Shape& more : {shape_at(map.lower, point), shape_at(map.upper, point), map.steps})
+    numbers.insert(numbers.end(), more.begin(), more.end());
+  std::ranges::transform(numbers, encoded.numbers.begin(),
+                         [](int64_t x) { return static_cast<int>(x); });
+  const auto is_aligned = [](int64_t bytes) { return bytes % 16 == 0; };
+  ensure(is_aligned(map.offset.at(point)) && std::ranges::all_of(encoded.strides, is_aligned) &&
+             std::max(map.rows, map.lines) <= 256,
+         "the TMA does not take the map");
+  return std::string(bytes_of(encoded));
+}
+
 // Visits every place of a shape.
 void for_each_place(const Shape& shape, const std::function<void(const Shape&)>& visit) {
   Shape at(shape.size());
@@ -144,22 +166,24 @@ Simulator::Simulator(const std::vector<const compiler::Program*>& programs) {
   std::string text = contents(tests_folder() / "support/cpu.cuh") + compiler::prelude();
   for (const auto& [name, header] : compiler::kernel_headers())
     write_file(folder_.path() / name, header);
-  // Here, so that none is first included within a kernel's namespace.
-  for (const char* name : {"attention", "stem", "gemm", "gather"})
-    text += fmt::format("#include \"{}.cuh\"\n", name);
+  write_file(folder_.path() / "hopper.cuh", contents(tests_folder() / "support/cpu_hopper.cuh"));
+  std::string kernels;
   for (const compiler::Program* program : programs) {
     for (const compiler::Step& step : program->steps)
       candidates_[&step] = candidates_of(*program, step);
     for (const compiler::Kernel& kernel : kernels_of(*program)) {
       if (!numbers_.emplace(kernel.source, numbers_.size()).second) continue;
-      text += fmt::format(
+      // Up here, so that none is first included within a kernel's namespace.
+      if (kernel.source.starts_with("#include"))
+        text += kernel.source.substr(0, kernel.source.find('\n') + 1);
+      kernels += fmt::format(
           "namespace k{0} {{\n{1}extern \"C\" void kernel{0}(const void* a) {{ "
           "run(*static_cast<const Arguments*>(a)); }}\n}}\n",
           numbers_.size() - 1, kernel.source);
     }
   }
   const std::string stem = (folder_.path() / "kernels").string();
-  write_file(stem + ".cpp", text);
+  write_file(stem + ".cpp", text + kernels);
   const std::string command = fmt::format(
       "'{0}' -std=c++17 -w -shared -fPIC -Wl,-Bsymbolic -fno-strict-aliasing -fwrapv "
       "-U_FORTIFY_SOURCE  "
@@ -176,9 +200,13 @@ void Simulator::launch(const compiler::Kernel& kernel, const std::vector<void*>&
   using Entry = void(const void*);
   const auto shared = guarded(kernel.shared_bytes.at(point));
   const Host host{.shared = shared.get()};
+  std::string arguments;
+  for (const compiler::TensorMap& map : kernel.maps)
+    arguments += encode(map, point, addresses[kernel.buffers[map.read]]);
+  arguments += kernel.arguments(addresses, point);
   library_->symbol<void(Entry*, const void*, unsigned, unsigned, bool, const Host*)>("launch")(
       library_->symbol<Entry>(fmt::format("kernel{}", numbers_.at(kernel.source)).c_str()),
-      kernel.arguments(addresses, point).c_str(), kernel.blocks.at(point), kernel.threads,
+      arguments.c_str(), kernel.blocks.at(point), kernel.threads,
       contains_any(kernel.source, {"share<", "#include"}), &host);
 }
 

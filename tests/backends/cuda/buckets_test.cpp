@@ -135,6 +135,7 @@ constexpr const char* kSteps[] = {
     "{0} = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2], ceil_mode=1>({1})",
     "{0}g = GlobalAveragePool({1}) {0} = Sub({1}, {0}g)",
     "{0} = InstanceNormalization({1}, w_bias, w_bias)",
+    "{0}c = Conv<pads=[1,1,1,1]>({1}, w_dense) {0} = InstanceNormalization({0}c, w_bias, w_bias)",
     "{0} = Softmax({1})",
     "{0} = Softmax<axis=1>({1})",
     "{0} = Transpose<perm=[0,1,3,2]>({1})",

@@ -153,6 +153,23 @@ const GraphCase kCases[] = {
      R"((float[1,2,128,8] q, float[1,1,128,8] k, float[1,1,128,8] v) => (float y) {
       y = Attention<is_causal=1>(q, k, v) })",
      23},
+    {"GroupNormAsPyTorchWritesIt", "pointwise convolution reduction reduction pointwise",
+     R"((float[2,8,17,18] x, float[24,8,1,1] w, float[4] wg, float[4] wb, float[24,1,1] wc) => (float y)
+     <int64[3] s = {0,4,-1}, float far = {3}> {
+     a = Conv(x, w) b = Add(a, far) r = Reshape(b, s) n = InstanceNormalization(r, wg, wb) f = Shape(a) u = Reshape(n, f)
+     y = Mul(u, wc) })"},
+    {"GroupNorm", "pointwise convolution reduction reduction pointwise",
+     R"((float[1,8,512] x, float[8,8,1] w, float[8] wg, float[8] wb) => (float y) {
+     a = Conv(x, w) y = GroupNormalization<num_groups=2>(a, wg, wb) })",
+     21},
+    {"DoubledThenConvolved", "pointwise convolution pointwise",
+     R"((float[1,8,31,34] x, float[8,8,3,3] w, float[8] wb) => (float y) <float[4] s = {1,1,2,2}> {
+     r = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , s)
+     y = Conv<pads=[1,1,1,1]>(r, w, wb) })"},
+    {"HeadsOfOddWidths", "pointwise pointwise pointwise attention pointwise",
+     R"((float[2,2,9,12] q, float[2,2,12,20] k, float[2,2,20,5] v) => (float y) { a = MatMul(q, k) p = Softmax(a) y = MatMul(p, v) })"},
+    {"ThreeColours", "pointwise convolution pointwise",
+     R"((float[1,32,5,6] x, float[3,32,3,3] w, float[3] wb) => (float y) { a = Conv<pads=[1,1,1,1]>(x, w, wb) y = Tanh(a) })"},
     {"WorkOnShapesAlone", "pointwise",
      R"((float[n,6] x) => (float y) <int64 zero = {0}, int64 one = {1}, int64[1] a = {1}> {
       s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) f = Cast<to=1>(r) c = Cos(f) u = Unsqueeze(c, a) y = Add(x, u) })"},

@@ -236,7 +236,7 @@ Draft declare(const KernelWriter& writer, DType output, Kernel kernel, const Dec
       "ahead_size;\n}};\nKERNEL({}{}) {{\n  prefetch(a.ahead, a.ahead_size);\n{}{}\n}}\n",
       more.header.empty() ? "" : fmt::format("#include \"{}\"\n", more.header), fields,
       type_name(output), kernel.threads,
-      more.least_blocks > 1 ? fmt::format(", {}", more.least_blocks) : "", writer.alarms(),
+      more.least_blocks > 0 ? fmt::format(", {}", more.least_blocks) : "", writer.alarms(),
       fmt::join(writer.lines(), "\n"));
   // A family is named by its header, and a plain kernel by its label.
   const std::string family =

@@ -28,7 +28,7 @@ Draft draft_scatter(const ArrayPtr& array);
 
 struct Declaration {
   std::string header;    ///< The file of kernels/ that it needs, if any.
-  int least_blocks = 1;  ///< The CTAs that an SM must hold at once.
+  int least_blocks = 0;  ///< The CTAs that an SM must hold at once; 0 leaves it to the compiler.
   DType twin = DType::Undefined;
 };
 

@@ -13,6 +13,7 @@ void write_instruction(KernelWriter& writer, const std::string& name, DType type
                        Operands operands) {
   static const std::map<DType, const char*> suffixes = {{DType::Float16, "k16.f32.f16.f16"},
                                                         {DType::BFloat16, "k16.f32.bf16.bf16"},
+                                                        {DType::Float32, "k8.f32.tf32.tf32"},
                                                         {DType::Int8, "k32.s32.s8.s8"},
                                                         {DType::Float8E4M3, "k32.f32.e4m3.e4m3"}};
   const bool whole = type == DType::Int8;
@@ -28,8 +29,9 @@ void write_instruction(KernelWriter& writer, const std::string& name, DType type
       shared ? fmt::format("%{}", count + 2)
              : fmt::format("{{%{}, %{}, %{}, %{}}}", count + 2, count + 3, count + 4, count + 5);
   // The signs of the operands, and which of those in shared memory are transposed.
-  const char* options = shared ? (is_half(type) ? ", 1, 1, 0, 0" : ", 1, 1")
-                               : (operands == Operands::Registers ? ", 1, 1, 0" : ", 1, 1, 1");
+  const char* options = !is_half(type) ? ", 1, 1"
+                        : shared ? ", 1, 1, 0, 0"
+                                 : (operands == Operands::Registers ? ", 1, 1, 0" : ", 1, 1, 1");
   writer.line(fmt::format("const auto {} = [](auto& d, const auto& x, u64 w, int add) {{", name));
   writer.line(fmt::format(
       R"(  asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{}, 0; wgmma.mma_async.sync.aligned.m64n{}{} {{{}}}, {}, %{}, p{}; }}")",
@@ -38,6 +40,12 @@ void write_instruction(KernelWriter& writer, const std::string& name, DType type
   writer.line(fmt::format(R"(      : {} : "r"(add), "l"(w), {});)", fmt::join(sums, ", "),
                           shared ? R"("l"(x))" : R"("r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]))"));
   writer.line("};");
+}
+
+std::string braced(const Sizes& numbers) {
+  std::vector<std::string> texts;
+  for (const Size& number : numbers) texts.push_back(fmt::format("int({})", marked(number)));
+  return fmt::format("{{{}}}", fmt::join(texts, ", "));
 }
 
 TensorMap map_of(KernelWriter& writer, const ArrayPtr& x, int64_t span, int64_t rows) {

@@ -226,6 +226,12 @@ ArrayPtr reduce(const ArrayPtr& x, Reducer reducer, const std::vector<size_t>& a
   return reshape(result, shape);
 }
 
+ArrayPtr derive(const ArrayPtr& x, const std::string& key, const std::function<ArrayPtr()>& make) {
+  ArrayPtr found = x->derived[key].lock();
+  if (!found) x->derived[key] = found = make();
+  return found;
+}
+
 ArrayPtr settled(const ArrayPtr& x) {
   if (x->stored) return x;
   if (x->locate || x->cheap) {

@@ -95,13 +95,16 @@ struct Array {
   Formula formula;
   /// The formula multiplies the one source by this.
   std::optional<double> factor;
+  bool adds = false;         ///< The formula is the sum of two sources.
+  bool selects = false;      ///< The first source chooses between the other two.
   bool multiplies = false;   ///< The formula is the product of two sources.
   bool dequantizes = false;  ///< The same, of quantized values and their scale.
   bool shared = false;       ///< Several nodes read it, or it is an output.
   bool cheap = false;        ///< Better computed twice than stored.
   bool copies = false;       ///< It is its source, laid out in another order.
-  /// The copies of this array in other orders, for its readers to share.
-  std::map<Order, std::weak_ptr<Array>> reordered;
+  bool doubles = false;      ///< A view that repeats each pixel of an image across and down.
+  /// What has been made of this array for its readers to share, such as a copy in another order.
+  std::map<std::string, std::weak_ptr<Array>> derived;
   /// A softmax along the last axis of this.
   ArrayPtr logits;
   bool zeroes_nan = false;  ///< Of a softmax: a row that is wholly masked is 0.
@@ -133,6 +136,9 @@ ArrayPtr cast_array(const ArrayPtr& x, DType type);
 bool is_float_cast(const ArrayPtr& x);
 /// Keeps the reduced axes, with size 1. 16-bit floats are summed, and returned, as FP32.
 ArrayPtr reduce(const ArrayPtr& x, Reducer reducer, const std::vector<size_t>& axes);
+/// What `make` gives, unless it has given that for the same `x` and `key` before.
+ArrayPtr derive(const ArrayPtr& x, const std::string& key, const std::function<ArrayPtr()>& make);
+
 /// For a reader that takes each element many times, such as a matmul: marks `x` as stored if it
 /// would else be recomputed for every read.
 ArrayPtr settled(const ArrayPtr& x);

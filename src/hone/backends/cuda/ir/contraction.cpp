@@ -1,6 +1,7 @@
 #include "hone/backends/cuda/ir/contraction.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "hone/backends/cuda/codegen/kernel_writer.hpp"
 #include "hone/backends/cuda/lower/quantized.hpp"
@@ -20,22 +21,6 @@ Scalar pooled(KernelWriter& writer, const Contraction& contraction, const Coordi
                      });
 }
 
-void adopt(Array& array, Contraction contraction) {
-  array.sources = contraction.operands;
-  for (const Arrays& more : {contraction.masks, contraction.extras()})
-    array.sources.insert(array.sources.end(), more.begin(), more.end());
-  array.contraction = std::make_shared<Contraction>(std::move(contraction));
-  array.element = [self = array.contraction, type = array.type](KernelWriter& writer,
-                                                                const Coordinates& at) {
-    Scalar result = pooled(writer, *self, at);
-    if (!is_8bit_operand(type) || !(self->scale || self->output_scale)) return result;
-    const Index channel = self->call.kind == Call::Kind::Attention
-                              ? at[1] * self->operands[2]->shape[3] + at[3]
-                              : at[channel_axis(*self, at.size())];
-    return saturate(result * output_scale(writer, *self, channel), type);
-  };
-}
-
 ArrayPtr extended(const Array& array, Contraction contraction) {
   contraction.factors.clear();
   return contraction_array(array.type, array.shape, array.order, std::move(contraction),
@@ -48,51 +33,10 @@ bool takes_epilogue(const ArrayPtr& x) {
          !(x->contraction->stem && x->contraction->stem->pool);
 }
 
-// A part of something that is computed is computed alone; storing the whole would be waste.
-ArrayPtr place(const ArrayPtr& x, const Order& order,
-               const std::function<bool(const Strided&)>& fits) {
-  const auto strided = as_strided(x);
-  const bool aligned = strided && strided->offset.alignment() * bit_width(x->type) % 128 == 0;
-  if (aligned && fits(*strided) &&
-      (strided->base->stored || strided->base->size().hint() <= x->size().hint())) {
-    strided->base->stored = true;
-    return x;
-  }
-  if (x->stored || x->locate) {
-    ArrayPtr copy = x->reordered[order].lock();
-    if (!copy) x->reordered[order] = copy = stored_copy(x, order);
-    return copy;
-  }
-  x->order = order;
-  x->stored = true;
-  return x;
-}
-
-// One of the two axes is contiguous, and the other steps over whole runs of it.
-ArrayPtr place_matrix(const ArrayPtr& x, const Order& order) {
-  if (x->fixed && surely(x->shape[0] == 1)) return packed(x, order);
-  return place(x, order, [&](const Strided& strided) {
-    const auto runs = [&](size_t inner, size_t outer) {
-      return (surely(x->shape[inner] == 1) || surely(strided.strides[inner] == 1)) &&
-             (surely(x->shape[outer] == 1) || surely(strided.strides[outer] >= x->shape[inner]));
-    };
-    return surely(strided.strides[0] >= 0) && (runs(1, 2) || runs(2, 1));
-  });
-}
-
-ArrayPtr place_heads(const ArrayPtr& x) {
-  return place(x, {0, 2, 1, 3}, [](const Strided& strided) {
-    return surely(strided.strides[3] == 1) &&
-           std::all_of(strided.strides.begin(), strided.strides.end() - 1, [](const Size& stride) {
-             return surely(stride >= 0) && stride.alignment() % 8 == 0;
-           });
-  });
-}
-
 }  // namespace
 
 Arrays Contraction::extras() const {
-  Arrays all{scale, bias, residual, residual_scale, output_scale};
+  Arrays all{scale, bias, residual, residual_scale, output_scale, low_weights, tile_map};
   std::erase(all, nullptr);
   return all;
 }
@@ -109,14 +53,19 @@ bool is_uniform(const Array& array) {
 
 bool suits_tiles(const Array& array, DType result) {
   const Contraction& contraction = *array.contraction;
+  return (is_half(contraction.operands[0]->type) || contraction.scale) &&
+         has_shape_for_tiles(array, result);
+}
+
+bool has_shape_for_tiles(const Array& array, DType result) {
+  const Contraction& contraction = *array.contraction;
   const ArrayPtr& x = contraction.operands[0];
   const ArrayPtr& w = contraction.operands[1];
   const bool matrices = contraction.call.kind == Call::Kind::Matmul;
   const bool dense = matrices ? surely(w->shape[0] == 1)
                               : contraction.call.kind == Call::Kind::Convolution &&
                                     !contraction.stem && x->rank() <= 4 && contraction.groups == 1;
-  if (!dense || !w->fixed || !is_constant(w->shape) || !(is_half(x->type) || contraction.scale))
-    return false;
+  if (!dense || !w->fixed || !is_constant(w->shape)) return false;
   const int64_t columns = w->shape[matrices ? 2 : 0].pinned();
   const auto fills_pieces = [](int64_t count, DType type) {
     return count * bit_width(type) % 128 == 0 && count < 1 << 22;
@@ -124,6 +73,42 @@ bool suits_tiles(const Array& array, DType result) {
   return fills_pieces(w->shape[1].pinned(), x->type) && fills_pieces(columns, result) &&
          (!contraction.residual || fills_pieces(columns, contraction.residual->type)) &&
          array.size() / columns < 1 << 29 && w->size() / columns < 1 << 29;
+}
+
+bool suits_tma(const Window& window) {
+  const size_t axes = window.size.size();
+  for (size_t i = 0; i < axes; ++i) {
+    const int64_t reach = (window.size[i] - 1) * window.dilations[i];
+    if (window.strides[i] > 8 ||
+        std::max({reach, window.pads[i].high(), window.pads[i + axes].high()}) >= 128)
+      return false;
+  }
+  return true;
+}
+
+std::optional<Size> pixel_pitch(const Strided& strided, const ArrayPtr& x) {
+  Order axes = channels_last(x->shape.size());
+  axes.pop_back();
+  std::erase_if(axes, [&](size_t axis) { return surely(x->shape[axis] == 1); });
+  const Size pitch = axes.empty() ? x->shape[1] : strided.strides[axes.back()];
+  Size stride = pitch;
+  for (const size_t axis : std::views::reverse(axes)) {
+    if (!surely(strided.strides[axis] == stride)) return std::nullopt;
+    stride *= x->shape[axis];
+  }
+  const auto is_aligned = [&](const Size& count) {
+    return count.alignment() * bit_width(x->type) % 128 == 0;
+  };
+  return surely(strided.strides[1] == 1) && surely(pitch >= x->shape[1]) && is_aligned(pitch) &&
+                 is_aligned(strided.offset)
+             ? std::optional(pitch)
+             : std::nullopt;
+}
+
+bool repeats_elements(const Strided& strided, const ArrayPtr& x) {
+  return !std::ranges::equal(x->shape, strided.strides, [](const Size& size, const Size& stride) {
+    return surely(size == 1) || surely(stride > 0);
+  });
 }
 
 bool has_aligned_rows(const Strided& strided, const ArrayPtr& x) {
@@ -142,9 +127,43 @@ ArrayPtr stored_copy(const ArrayPtr& x, const Order& order) {
   return copy;
 }
 
+// A part of something that is computed is computed alone; storing the whole would be waste.
+ArrayPtr place(const ArrayPtr& x, const Order& order,
+               const std::function<bool(const Strided&)>& fits) {
+  const auto strided = as_strided(x);
+  const bool aligned = strided && strided->offset.alignment() * bit_width(x->type) % 128 == 0;
+  if (aligned && fits(*strided) &&
+      (strided->base->stored || strided->base->size().hint() <= x->size().hint())) {
+    strided->base->stored = true;
+    return x;
+  }
+  if (x->stored || x->locate)
+    return derive(x, to_string(Shape(order.begin(), order.end())),
+                  [&] { return stored_copy(x, order); });
+  x->order = order;
+  x->stored = true;
+  return x;
+}
+
 ArrayPtr packed(const ArrayPtr& x, const Order& order) {
   return place(x, order,
                [&](const Strided& strided) { return is_packed(strided, x->shape, order); });
+}
+
+void adopt(Array& array, Contraction contraction) {
+  array.sources = contraction.operands;
+  for (const Arrays& more : {contraction.masks, contraction.extras()})
+    array.sources.insert(array.sources.end(), more.begin(), more.end());
+  array.contraction = std::make_shared<Contraction>(std::move(contraction));
+  array.element = [self = array.contraction, type = array.type](KernelWriter& writer,
+                                                                const Coordinates& at) {
+    Scalar result = pooled(writer, *self, at);
+    if (!is_8bit_operand(type) || !(self->scale || self->output_scale)) return result;
+    const Index channel = self->call.kind == Call::Kind::Attention
+                              ? at[1] * self->operands[2]->shape[3] + at[3]
+                              : at[channel_axis(*self, at.size())];
+    return saturate(result * output_scale(writer, *self, channel), type);
+  };
 }
 
 ArrayPtr contraction_array(DType type, const Sizes& shape, const Order& order,
@@ -226,32 +245,6 @@ Scalar output_scale(KernelWriter& writer, const Contraction& contraction, const 
   return contraction.output_scale
              ? writer.at(contraction.output_scale, {channel % contraction.output_scale->size()})
              : Scalar(1, DType::Float32);
-}
-
-void place_operands(Array& array) {
-  Contraction contraction = *array.contraction;
-  Arrays& operands = contraction.operands;
-  if (contraction.call.kind == Call::Kind::Matmul) {
-    const ArrayPtr x = operands[0];
-    const auto as_rows = [&](const Strided& strided) { return has_aligned_rows(strided, x); };
-    operands = {is_uniform(array) ? place_matrix(x, {0, 1, 2}) : place(x, {0, 1, 2}, as_rows),
-                place_matrix(operands[1], {0, 2, 1})};
-  } else if (contraction.call.kind == Call::Kind::Attention) {
-    for (ArrayPtr& operand : operands) operand = place_heads(operand);
-    for (const ArrayPtr& mask : contraction.masks) settled(mask);
-  } else {
-    for (size_t i = contraction.stem ? 1 : 0; i < 2; ++i)
-      operands[i] = packed(operands[i], channels_last(array.shape.size()));
-  }
-  for (ArrayPtr* factor :
-       {&contraction.scale, &contraction.residual_scale, &contraction.output_scale}) {
-    if (*factor) *factor = parameter(*factor);
-  }
-  if (contraction.bias)
-    contraction.bias =
-        contraction.scale ? parameter(contraction.bias) : packed(contraction.bias, {0});
-  if (contraction.residual) contraction.residual = packed(contraction.residual, array.order);
-  adopt(array, std::move(contraction));
 }
 
 }  // namespace hone::compiler

@@ -57,6 +57,13 @@ struct Contraction {
   /// Absent for attention, stems and depthwise convolutions.
   std::optional<GemmView> gemm;
 
+  /// Of a convolution that only Hopper's kernels can do: the tensors that hold the image's
+  /// channels,
+  /// which is then not in memory as a whole.
+  Arrays parts;
+  /// Of FP32 weights that go to tensor cores: what cutting them to TF32 leaves out.
+  ArrayPtr low_weights;
+
   // In the order in which they apply. All but the residual have one axis.
   ArrayPtr scale;  ///< Where the operands are quantized: the product of their scales.
   ArrayPtr bias;
@@ -79,8 +86,11 @@ struct Contraction {
   double score_scale = 1;  ///< What was taken out of q and k.
   bool plain = true;       ///< Whether the logits are just the scores times call.scale.
   bool zeroes_nan = false;
+  /// Null, or what the masks do to each tile; see lower/masks.hpp. In a clear tile the logits are
+  /// the scores times call.scale.
+  ArrayPtr tile_map;
 
-  /// Those of the scales, bias and residual that it has.
+  /// Those of the scales, bias, residual, low weights and tile map that it has.
   Arrays extras() const;
   DType sum_type() const { return call.type == DType::Int8 ? DType::Int32 : call.type; }
 };
@@ -90,6 +100,20 @@ size_t channel_axis(const Contraction& contraction, size_t rank);
 bool is_uniform(const Array& array);
 /// Whether Hone's tiled kernels can compute the contraction, with results of that type.
 bool suits_tiles(const Array& array, DType result);
+/// The same, whatever the type of its operands.
+bool has_shape_for_tiles(const Array& array, DType result);
+/// Whether the TMA's im2col mode can follow the window.
+bool suits_tma(const Window& window);
+/// The elements from one pixel to the next, if the channels are last and the TMA can step so.
+std::optional<Size> pixel_pitch(const Strided& strided, const ArrayPtr& x);
+bool repeats_elements(const Strided& strided, const ArrayPtr& x);
+
+/// Of attention: whether its heads are past what the portable kernel holds in registers.
+bool has_wide_heads(const Contraction& attention);
+/// The heads of the queries that share one of the keys and values.
+Size sharing_of(const Contraction& attention);
+/// What `x` is of q times k, if it is a multiple of that; else 0.
+double factor_of(const Contraction& attention, ArrayPtr x);
 /// Whether the rows of a matrix are contiguous and start on multiples of 16 bytes.
 bool has_aligned_rows(const Strided& strided, const ArrayPtr& x);
 
@@ -98,9 +122,10 @@ ArrayPtr contraction_array(DType type, const Sizes& shape, const Order& order,
                            Contraction contraction, std::optional<Reduction> reduction);
 
 /// As numpy's. It becomes attention if `a` is the softmax of another contraction.
-ArrayPtr matmul(ArrayPtr a, ArrayPtr b);
+ArrayPtr matmul(ArrayPtr a, ArrayPtr b, const Target& target = {});
 /// Null unless `probabilities` times `values` is attention that fits one kernel.
-ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values);
+ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values,
+                        const Target& target);
 
 using Tap = std::function<Scalar(const Coordinates&)>;
 /// Reduces `tap` over the places in the window of the result `at`.
@@ -132,11 +157,16 @@ Scalar finish(KernelWriter& writer, const Contraction& contraction, const Coordi
               Scalar sum);
 /// The output scale of a channel, or 1 where the results are not quantized.
 Scalar output_scale(KernelWriter& writer, const Contraction& contraction, const Index& channel);
-/// Of attention, as text: the logit at `at`, whose score is the variable `dot`.
-std::string logit(KernelWriter& writer, const Contraction& contraction, const Coordinates& at);
-/// Makes the operands lie in memory as the libraries want them.
-void place_operands(Array& array);
-/// `x`, with the array beneath it stored, if it lies in `order` there; else a stored copy.
+/// Of attention, as text: the logit at `at`, where q times k is `dot`.
+std::string logit(KernelWriter& writer, const Contraction& contraction, const Coordinates& at,
+                  const Scalar& dot = {"dot", DType::Float32});
+/// Makes `array` the result of `contraction`.
+void adopt(Array& array, Contraction contraction);
+/// `x`, with the array beneath it stored, if it `fits` as it lies there; else `x` stored in
+/// `order`.
+ArrayPtr place(const ArrayPtr& x, const Order& order,
+               const std::function<bool(const Strided&)>& fits);
+/// The same for one that must have no gaps.
 ArrayPtr packed(const ArrayPtr& x, const Order& order);
 ArrayPtr stored_copy(const ArrayPtr& x, const Order& order);
 

@@ -78,14 +78,14 @@ struct Buffer {
   Size bytes() const { return element_count(shape) * (bit_width(type) / 8); }
 };
 
-/// Describes a tensor of bytes to the TMA, and the box that one load takes: `rows` rows of `span`
-/// bytes. Axes are listed from the innermost.
+/// Describes a tensor of bytes to the TMA, and the box that one load takes: `lines` times `rows`
+/// rows of `span` bytes. Axes are listed from the innermost.
 struct TensorMap {
   size_t read = 0;  ///< A place in Kernel::buffers.
   Size offset;
   Sizes sizes;
   Sizes strides;  ///< Of all axes but the first.
-  int64_t span = 0, rows = 0;
+  int64_t span = 0, rows = 0, lines = 1;
   /// For im2col loads: how far the windows' corners reach past each edge, and their strides.
   Sizes lower, upper;
   Shape steps;

@@ -23,7 +23,8 @@ std::string encode(const compiler::TensorMap& map, compiler::Point& point, void*
   const auto sizes = values_at<cuuint64_t>(map.sizes, point);
   const auto strides = values_at<cuuint64_t>(map.strides, point);
   const std::array<cuuint32_t, 4> box{static_cast<cuuint32_t>(map.span),
-                                      static_cast<cuuint32_t>(map.rows), 1, 1};
+                                      static_cast<cuuint32_t>(map.rows),
+                                      static_cast<cuuint32_t>(map.lines), 1};
   std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   std::ranges::copy(map.steps, steps.begin() + 1);
   const CUtensorMapSwizzle swizzle =

@@ -6,11 +6,15 @@
 #include "hone/backends/cuda/codegen/kernel_writer.hpp"
 #include "hone/backends/cuda/ir/contraction.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
+#include "hone/backends/cuda/lower/masks.hpp"
 
 namespace hone::compiler {
 namespace {
 
-constexpr int64_t kWidestHead = 128;
+constexpr int64_t kWidestPortableHead = 128;
+constexpr int64_t kWidestHead = 512;
+// Up to here a tile map would cost more than it saves.
+constexpr int64_t kMostKeysWithoutMap = 256;
 // A pointwise chain from the scores to the softmax is short; this bounds the search for it.
 constexpr int kLongestChain = 24;
 
@@ -65,15 +69,30 @@ ArrayPtr unscaled(const ArrayPtr& x, double& scale) {
   return stripped(x, scale, stripped(x, unused, true)->type == x->type);
 }
 
+// The most neighbouring heads that are one and the same in memory, in both `k` and `v`.
+int64_t find_sharing(const ArrayPtr& k, const ArrayPtr& v) {
+  const int64_t heads = k->shape[1].constant().value_or(1);
+  for (int64_t sharing = heads; sharing > 1; --sharing) {
+    const auto repeats = [&](const ArrayPtr& x) {
+      const auto strided =
+          as_strided(reshape(x, {x->shape[0], heads / sharing, sharing, x->shape[2], x->shape[3]}));
+      return strided && surely(strided->strides[2] == 0);
+    };
+    if (heads % sharing == 0 && repeats(k) && repeats(v)) return sharing;
+  }
+  return 1;
+}
+
 // One element, in three passes over the keys.
 Scalar attend_plainly(KernelWriter& writer, const Contraction& self, const Coordinates& at) {
   const Arrays& qkv = self.operands;
   const Size keys = qkv[1]->shape[2];
+  const Index head = at[1] / sharing_of(self);
   const auto logit = [&](const Index& key) {
     const Scalar dot =
         writer.fold(Reducer::Sum, DType::Float32, qkv[0]->shape[3], [&](const Index& i) {
           return writer.at(qkv[0], {at[0], at[1], at[2], i}) *
-                 writer.at(qkv[1], {at[0], at[1], key, i});
+                 writer.at(qkv[1], {at[0], head, key, i});
         });
     writer.substitute(self.scores, writer.name(dot * self.score_scale));
     return writer.at(self.logits, {at[0], at[1], at[2], key});
@@ -83,21 +102,39 @@ Scalar attend_plainly(KernelWriter& writer, const Contraction& self, const Coord
   const auto weight = [&](const Index& key) { return call("exp", {logit(key) - peak}); };
   const Scalar total = writer.fold(Reducer::Sum, DType::Float32, keys, weight);
   const Scalar sum = writer.fold(Reducer::Sum, DType::Float32, keys, [&](const Index& key) {
-    return weight(key) * writer.at(qkv[2], {at[0], at[1], key, at[3]});
+    return weight(key) * writer.at(qkv[2], {at[0], head, key, at[3]});
   });
   return self.zeroes_nan ? select(equal(total, 0), 0, sum / total) : sum / total;
 }
 
 }  // namespace
 
-std::string logit(KernelWriter& writer, const Contraction& contraction, const Coordinates& at) {
-  const Scalar dot("dot", DType::Float32);
+bool has_wide_heads(const Contraction& attention) {
+  const Arrays& qkv = attention.operands;
+  return std::max(qkv[0]->shape[3].pinned(), qkv[2]->shape[3].pinned()) > kWidestPortableHead;
+}
+
+Size sharing_of(const Contraction& attention) {
+  const Size& heads = attention.operands[0]->shape[1];
+  return heads.constant() ? heads / attention.operands[1]->shape[1] : 1;
+}
+
+double factor_of(const Contraction& attention, ArrayPtr x) {
+  double factor = attention.score_scale;
+  for (; x->factor || x->reshapes || is_float_cast(x); x = x->sources[0])
+    factor *= x->factor.value_or(1);
+  return x == attention.scores ? factor : 0;
+}
+
+std::string logit(KernelWriter& writer, const Contraction& contraction, const Coordinates& at,
+                  const Scalar& dot) {
   if (contraction.plain) return (dot * contraction.call.scale).text();
   writer.substitute(contraction.scores, dot * contraction.score_scale);
   return as(writer.at(contraction.logits, at), DType::Float32).text();
 }
 
-ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values) {
+ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values,
+                        const Target& target) {
   ArrayPtr softmax = probabilities;
   while (!softmax->logits && (softmax->reshapes || is_float_cast(softmax)))
     softmax = softmax->sources[0];
@@ -120,7 +157,8 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values) {
   if (!is_constant({factors[0]->shape.back(), values->shape.back()})) return nullptr;
   const int64_t depth = factors[0]->shape.back().pinned();
   const int64_t width = values->shape.back().pinned();
-  if (depth % 8 != 0 || width % 8 != 0 || std::max(depth, width) > kWidestHead) return nullptr;
+  if (std::max(depth, width) > (target.has_tma_and_wgmma() ? kWidestHead : kWidestPortableHead))
+    return nullptr;
 
   const Size heads = shape.size() > 2 ? shape.end()[-3] : 1;
   const Size batch = element_count(between(shape, 0, std::max<size_t>(shape.size(), 3) - 3));
@@ -129,20 +167,34 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values) {
       reshape(unscaled(factors[0], scale), {batch, heads, queries, depth}),
       reshape(transpose(unscaled(factors[1], scale)), {batch, heads, keys, depth}),
       reshape(values, {batch, heads, keys, width})};
+  const int64_t sharing = find_sharing(contraction.operands[1], contraction.operands[2]);
+  for (const size_t i : {1, 2})
+    contraction.operands[i] = slice(contraction.operands[i], 1, 0, heads / sharing, sharing);
+  // Kernels load 8 features at once. Zeros up to there change no score, and their results are cut
+  // off.
+  for (ArrayPtr& x : contraction.operands) {
+    Sizes pads(8);
+    pads[7] = (8 - x->shape[3] % 8) % 8;
+    x = pad(x, pads, filled({}, 0, x->type));
+  }
   contraction.logits = reshape(softmax->logits, {batch, heads, queries, keys});
   contraction.score_scale = scale;
-  ArrayPtr link = softmax->logits;
-  for (; link->factor || link->reshapes || is_float_cast(link); link = link->sources[0])
-    scale *= link->factor.value_or(1);
-  contraction.plain = link == contraction.scores;
-  contraction.call.scale = static_cast<float>(scale);
+  contraction.plain = factor_of(contraction, softmax->logits) != 0;
+  const auto masking =
+      target.has_tma_and_wgmma() && keys.hint() > kMostKeysWithoutMap && queries.hint() >= kMapTile
+          ? find_masking(contraction, softmax->logits)
+          : std::nullopt;
+  if (masking) contraction.tile_map = masking->tile_map;
+  contraction.call.scale =
+      static_cast<float>(factor_of(contraction, masking ? masking->unmasked : softmax->logits));
   contraction.flops = 2 * probabilities->size() * (depth + width);
   contraction.sum = attend_plainly;
   Sizes result = shape;
   result.back() = width;
-  return reshape(contraction_array(values->type, {batch, heads, queries, width}, {0, 2, 1, 3},
-                                   contraction, std::nullopt),
-                 result);
+  const ArrayPtr whole =
+      contraction_array(values->type, {batch, heads, queries, contraction.operands[2]->shape[3]},
+                        {0, 2, 1, 3}, contraction, std::nullopt);
+  return reshape(slice(whole, 3, 0, width), result);
 }
 
 }  // namespace hone::compiler

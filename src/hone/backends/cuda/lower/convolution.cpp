@@ -93,6 +93,54 @@ ArrayPtr spread_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bi
               });
 }
 
+// With few pixels, the time goes into reading the weights, which convolve_doubled() has more of.
+bool suits_doubling(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
+  return x->doubles && is_half(x->type) && w->fixed && window.size == Shape{3, 3} &&
+         element_count(window.strides) == 1 && element_count(window.dilations) == 1 &&
+         same(window.pads, Sizes(4, 1)) && w->shape[0].pinned() % 8 == 0 &&
+         w->shape[1].pinned() % 8 == 0 && (x->size() / x->shape[1]).hint() >= 4096;
+}
+
+// A 3x3 window over an image with doubled pixels sees just 2x2 of `x`. Which taps fall on the same
+// one depends on the result's place in its own square of four, so each place gets its own weights.
+ArrayPtr convolve_doubled(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias) {
+  const Size channels = w->shape[0];
+  const ArrayPtr merged = computed(
+      w->type, {4 * channels, w->shape[1], 2, 2}, {w},
+      [=](KernelWriter& writer, const Coordinates& at) {
+        const Index place = at[0] / channels;
+        return writer.fold(Reducer::Sum, w->type, 9, [&](const Index& tap) {
+          const Scalar falls = writer.within(
+              {(tap / 3 + 1 - place / 2) / 2 - at[2], (tap % 3 + 1 - place % 2) / 2 - at[3]},
+              {1, 1});
+          return select(falls, writer.at(w, {at[0] % channels, at[1], tap / 3, tap % 3}), 0);
+        });
+      });
+  const ArrayPtr y =
+      convolve(x, merged, bias ? reshape(expand(bias, {4, channels}), {4 * channels}) : nullptr,
+               {{2, 2}, {1, 1}, {1, 1}, Sizes(4, 1), {x->shape[2] + 1, x->shape[3] + 1}}, 1);
+  ArrayPtr result = view(y, {x->shape[0], channels, 2 * x->shape[2], 2 * x->shape[3]},
+                         [=](const Coordinates& at) {
+                           return Coordinates{at[0], (at[2] % 2 * 2 + at[3] % 2) * channels + at[1],
+                                              (at[2] + 1) / 2, (at[3] + 1) / 2};
+                         });
+  result->order = y->order;
+  return result;
+}
+
+// Tiled kernels write 16 bytes at once, so a few results, such as colours, are part of a multiple
+// of 8.
+ArrayPtr convolve_to_whole_pieces(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
+                                  const Window& window) {
+  const auto lengthened = [](const ArrayPtr& y) {
+    Sizes pads(2 * y->shape.size());
+    pads[y->shape.size()] = 8 - y->shape[0] % 8;
+    return zero_padded(y, pads);
+  };
+  return slice(convolve(x, lengthened(w), bias ? lengthened(bias) : nullptr, window, 1), 1, 0,
+               w->shape[0]);
+}
+
 // Each weight is used once for each place in each sample.
 Size flops_of(const ArrayPtr& x, const ArrayPtr& w, const Size& places) {
   return 2 * w->size() * x->shape[0] * places;
@@ -214,6 +262,11 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
     return plus_bias(convolve_stem(x, w, window), bias, axes);
   if (groups == 1 && x->shape[1] % 8 != 0 && tiles(window))
     return convolve_patches(x, w, bias, window);
+  if (groups == 1 && suits_doubling(x, w, window)) return convolve_doubled(x->sources[0], w, bias);
+  if (groups == 1 && axes <= 2 && is_half(x->type) && w->fixed && element_count(window.size) > 1 &&
+      w->shape[0].pinned() % 8 != 0 && w->shape[1].pinned() >= 32)
+    return convolve_to_whole_pieces(x, w, bias, window);
+
   const DType type = x->type;
   Contraction contraction{.call = {Call::Kind::Convolution},
                           .flops = flops_of(x, w, element_count(window.output)),

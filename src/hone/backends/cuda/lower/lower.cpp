@@ -124,7 +124,7 @@ class Lowering {
   void run(const Node& node) {
     if (const auto reason = gap(node)) throw unsupported(*reason);
     Op op{.node = node,
-          .in_floats = target_.in_floats.contains(node.name()),
+          .target = target_,
           .guard_site = guard_sites_.on_indices(node),
           .taken = taken_};
     for (const Value* input : node.inputs()) op.inputs.push_back(array_of(input));

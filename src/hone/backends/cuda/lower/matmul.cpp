@@ -23,7 +23,7 @@ ArrayPtr without_axis(const ArrayPtr& x, int64_t from_end) {
 
 }  // namespace
 
-ArrayPtr matmul(ArrayPtr a, ArrayPtr b) {
+ArrayPtr matmul(ArrayPtr a, ArrayPtr b, const Target& target) {
   const auto refusal = [&] {
     return misfit(
         fmt::format("{} and {} cannot be multiplied", to_string(a->shape), to_string(b->shape)));
@@ -44,7 +44,7 @@ ArrayPtr matmul(ArrayPtr a, ArrayPtr b) {
   Contraction contraction{.call = {Call::Kind::Matmul},
                           .flops = 2 * element_count(shape) * k,
                           .factors = {a, expand(b, joined(batch, {k, n}))}};
-  if (ArrayPtr attention = fuse_attention(a, contraction.factors[1])) return attention;
+  if (ArrayPtr attention = fuse_attention(a, contraction.factors[1], target)) return attention;
   const Sizes flat =
       shared ? Sizes{1, element_count(batch) * m, n} : Sizes{element_count(batch), m, n};
   contraction.operands = {reshape(a, {flat[0], flat[1], k}),

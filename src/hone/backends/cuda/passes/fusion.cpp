@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "hone/backends/cuda/ir/contraction.hpp"
+#include "hone/backends/cuda/passes/layouts.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -67,9 +68,9 @@ std::vector<Array*> sorted(const Arrays& outputs) {
   return walk(outputs, [](Array&) {});
 }
 
-void choose_layouts(const Arrays& outputs) {
-  walk(outputs, [](Array& array) {
-    if (array.contraction) place_operands(array);
+void choose_layouts(const Arrays& outputs, const Target& target) {
+  walk(outputs, [&](Array& array) {
+    if (array.contraction) place_operands(array, target);
   });
 }
 

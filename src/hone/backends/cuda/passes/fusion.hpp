@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hone/backends/cuda/ir/array.hpp"
+#include "hone/backends/cuda/ir/program.hpp"
 
 namespace hone::compiler {
 
@@ -11,7 +12,7 @@ using Twins = std::map<ArrayPtr, ArrayPtr>;
 std::vector<Array*> sorted(const Arrays& outputs);
 
 /// Gives the operands of contractions the layouts that their kernels read, by copies if need be.
-void choose_layouts(const Arrays& outputs);
+void choose_layouts(const Arrays& outputs, const Target& target);
 /// Decides what else reaches memory: whatever two kernels would else both compute.
 void materialize(const Arrays& outputs);
 Twins pair_quantized_copies(const Arrays& outputs);

@@ -18,7 +18,7 @@ struct Pass {
 // steps need.
 constexpr Pass kPasses[] = {
     {"claim_outputs", claim_outputs},
-    {"choose_layouts", [](Compilation& c) { choose_layouts(c.roots()); }},
+    {"choose_layouts", [](Compilation& c) { choose_layouts(c.roots(), c.target); }},
     {"materialize", [](Compilation& c) { materialize(c.roots()); }},
     {"pair_quantized_copies", [](Compilation& c) { c.twins = pair_quantized_copies(c.roots()); }},
     {"schedule", schedule, true},

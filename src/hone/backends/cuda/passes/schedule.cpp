@@ -87,8 +87,9 @@ class Scheduler {
     if (contraction.stem) return {contraction.operands[1]};
     Arrays operands = contraction.extras();
     const auto first = contraction.operands.begin();
-    operands.insert(operands.begin(), first,
+    operands.insert(operands.begin(), first + (contraction.parts.empty() ? 0 : 1),
                     first + (contraction.call.kind == Call::Kind::Attention ? 3 : 2));
+    operands.insert(operands.end(), contraction.parts.begin(), contraction.parts.end());
     return operands;
   }
 
@@ -280,7 +281,7 @@ class Scheduler {
     const bool attends = contraction.call.kind == Call::Kind::Attention;
     const bool real = array->type == DType::Float32 || is_half(array->type);
     // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.
-    return !contraction.stem && contraction.plain &&
+    return !contraction.stem && contraction.plain && contraction.parts.empty() &&
            (is_uniform(*array) ? real : !attends && !contraction.depthwise) &&
            is_constant(array->shape) && is_constant(contraction.window.pads) &&
            std::ranges::all_of(library_operands(contraction), has_constant_layout);

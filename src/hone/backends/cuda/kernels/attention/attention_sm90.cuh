@@ -7,10 +7,11 @@
 #pragma once
 
 #include "epilogue.cuh"
-#include "hopper.cuh"
+#include "staging.cuh"
 
 struct Heads {
   int samples, heads, queries, keys;
+  int sharing;  // the heads that share their keys and values
   int stages;
 };
 
@@ -46,7 +47,7 @@ DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, fl
   constexpr int kSpan = 2 * Width;
   constexpr int kQueryBytes = 64 * Tiles * kSpan, kKeyBytes = Padded * kSpan,
                 kStage = kQueryBytes + 2 * kKeyBytes;
-  using Own = Epilogue<Width, 1, 0, Out, NoResidual>;
+  using Own = Epilogue<Width, 1, Out, NoResidual>;
   const int warp = warp_number(), lane = threadIdx.x % 32;
   const int parts = (h.queries + 64 * Tiles - 1) / (64 * Tiles),
             items = h.samples * h.heads * parts;
@@ -57,12 +58,14 @@ DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, fl
   const auto fetch = [&](int item, int stage) {
     if (item >= items) return;
     const int head = item / parts % h.heads, sample = item / parts / h.heads;
+    const int shared_head = quotient(head, h.sharing);
     const u32 target = stages + stage * kStage;
     (keys_in + stage).expect(kQueryBytes + kKeyBytes);
-    tma_load_4d(target, maps[0], keys_in + stage, item % parts * 64 * Tiles, head, sample);
-    tma_load_4d(target + kQueryBytes, maps[1], keys_in + stage, 0, head, sample);
+    tma_load_4d(target, maps[0], keys_in + stage, 0, item % parts * 64 * Tiles, head, sample);
+    tma_load_4d(target + kQueryBytes, maps[1], keys_in + stage, 0, 0, shared_head, sample);
     (values_in + stage).expect(kKeyBytes);
-    tma_load_4d(target + kQueryBytes + kKeyBytes, maps[2], values_in + stage, 0, head, sample);
+    tma_load_4d(target + kQueryBytes + kKeyBytes, maps[2], values_in + stage, 0, 0, shared_head,
+                sample);
   };
 
   if (warp == 0) {
@@ -141,8 +144,9 @@ DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, fl
       x = ZeroNan && inverse == 0 ? 0 : x * inverse * gain(head, i / 4 * 8 + lane % 4 * 2 + i % 2);
     }
     const int columns = h.heads * Width;
-    Own(staging, staging + warp * Own::kWarpBytes, h.queries, columns, head * Width,
+    Own(staging, staging + warp * Own::kWarpBytes, columns, head * Width,
         out + i64(sample) * h.queries * columns, nullptr)
-        .write(sums, first, [](float sum, Channel, float) { return sum; });
+        .write(sums, strips_from(first, 0, h.queries),
+               [](float sum, Channel, float) { return sum; });
   }
 }

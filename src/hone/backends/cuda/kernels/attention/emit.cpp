@@ -24,17 +24,19 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
   KernelWriter writer({});
   writer.line("const int block = blockIdx.x;");
   const Coordinates place = unflatten(Index::variable("block", element_count(grid)), grid);
-  const auto matrix = [&](const std::string& pointer, const Strided& x) {
-    const Index first = place[0] * x.strides[0] + place[1] * x.strides[1] + x.offset;
+  const auto matrix = [&](const std::string& pointer, const Strided& x, const Size& sharing) {
+    const Index first = place[0] * x.strides[0] + place[1] / sharing * x.strides[1] + x.offset;
     return fmt::format("matrix({} + {}, {})", pointer, writer.value(first).text(),
                        marked(x.strides[2]));
   };
   std::string matrices;
   for (const ArrayPtr& operand : contraction.operands) {
     const Strided strided = as_strided(operand).value();
-    matrices += matrix(writer.pointer(strided.base), strided) + ", ";
+    matrices += matrix(writer.pointer(strided.base), strided,
+                       matrices.empty() ? 1 : sharing_of(contraction)) +
+                ", ";
   }
-  matrices += matrix("a.out", as_strided(array).value());
+  matrices += matrix("a.out", as_strided(array).value(), 1);
   const std::string first_query = writer.value(place[2] * rows).text();
 
   writer.lambda("logit", "int query, int key, float dot", [&] {
@@ -60,7 +62,7 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
                  {"attention.cuh"});
 }
 
-std::vector<Candidate> flash_candidates(const Request& request, int64_t queries) {
+std::vector<Candidate> portable_candidates(const Request& request, int64_t queries) {
   const ArrayPtr& array = request.array;
   std::vector<Candidate> all;
   const auto add = [&](int64_t warps, int64_t tiles) {
@@ -86,6 +88,24 @@ std::vector<Candidate> flash_candidates(const Request& request, int64_t queries)
   return all;
 }
 
+// Hopper's flash attention leads where the keys are many, or the heads wider than the short
+// kernel's.
+std::vector<Candidate> candidates_at(const Request& request, const Shape& rung, bool has_flash,
+                                     bool has_short) {
+  const bool is_long = has_flash && rung[2] > kMostShortKeys;
+  const bool is_wide = has_wide_heads(request.contraction());
+  std::vector<Candidate> all;
+  const auto add = [&](std::vector<Candidate> more) {
+    std::ranges::move(more, std::back_inserter(all));
+  };
+  if (is_long || is_wide || (has_flash && !has_short && !request.is_untuned() && rung[1] >= 64))
+    add(flash_attention_candidates(request, rung));
+  if (!is_wide && !(is_long && (rung[1] > kMostShortKeys || request.is_untuned())))
+    add(portable_candidates(request, rung[1]));
+  if (has_short) add(short_attention_candidates(request, rung));
+  return all;
+}
+
 // Heads go up by factors of 4, until the plain kernel would be too slow to check against.
 Shape ladder(const Sizes& extents, const Shape& values) {
   const auto length = [&](size_t i) {
@@ -106,19 +126,15 @@ std::optional<Problem> attention_problem(const Request& request) {
   const Sizes& shape = request.array->shape;
   const Sizes extents{shape[0] * shape[1], shape[2], contraction.operands[1]->shape[2]};
   const bool has_short = !request.is_untuned() && suits_short_attention(request);
+  const bool has_flash = suits_flash_attention(request);
   std::vector<int64_t> mask_bits;
   for (const ArrayPtr& mask : contraction.masks) mask_bits.push_back(bit_width(mask->type));
-  return Problem{fmt::format("attention {} to {} plain {} masks {} short {}",
-                             contraction.operands[0]->shape[3].text(), shape[3].text(),
-                             contraction.plain, mask_bits, has_short),
-                 extents, [=](const Shape& values) { return ladder(extents, values); },
-                 [=](const Shape& rung) {
-                   std::vector<Candidate> all = flash_candidates(request, rung[1]);
-                   if (has_short)
-                     std::ranges::move(short_attention_candidates(request, rung),
-                                       std::back_inserter(all));
-                   return all;
-                 }};
+  return Problem{
+      fmt::format("attention {} to {} plain {} masks {} map {} flash {} short {}",
+                  contraction.operands[0]->shape[3].text(), shape[3].text(), contraction.plain,
+                  mask_bits, contraction.tile_map != nullptr, has_flash, has_short),
+      extents, [=](const Shape& values) { return ladder(extents, values); },
+      [=](const Shape& rung) { return candidates_at(request, rung, has_flash, has_short); }};
 }
 
 }  // namespace hone::compiler

@@ -53,11 +53,7 @@ void write_lambdas(KernelWriter& writer, const Array& array, int64_t padded_keys
                  {along("sample", 0), along("head", 1), along("query", 2),
                   Index::variable("key", contraction.operands[1]->shape[2])});
   });
-  writer.lambda("gain", "int head, int feature", [&] {
-    return output_scale(writer, contraction,
-                        along("head", 1) * array.shape[3] + along("feature", 3))
-        .text();
-  });
+  write_gain(writer, array);
   write_instruction(writer, "score", contraction.call.type, padded_keys);
   write_instruction(writer, "mix", contraction.call.type, array.shape[3].pinned(),
                     Operands::RegistersByRows);
@@ -74,41 +70,52 @@ Draft draft_divided(const ArrayPtr& array, Division d, const Target& target) {
       .threads = static_cast<int>(128 * d.groups),
       .shared_bytes = d.shared_bytes,
       .limits = {keys - d.least_keys, d.most_keys - keys, d.stages - 1, INT32_MAX - array->size()}};
-  for (const ArrayPtr& x : contraction.operands) {
-    TensorMap map =
-        map_of(writer, x, 2 * width, kernel.maps.empty() ? 64 * d.tiles : d.padded_keys());
-    const Sizes strides = as_strided(x).value().strides;
-    map.sizes = {2 * width, x->shape[2], x->shape[1], x->shape[0]};
-    for (const size_t axis : {2, 1, 0}) map.strides.push_back(max_of(2 * strides[axis], 16));
-    kernel.maps.push_back(map);
-  }
+  for (const ArrayPtr& x : contraction.operands)
+    kernel.maps.push_back(
+        map_of_heads(writer, x, 2 * width, kernel.maps.empty() ? 64 * d.tiles : d.padded_keys()));
   write_lambdas(writer, *array, d.padded_keys());
-  std::vector<std::string> heads;
-  for (const Size& size : {array->shape[0], array->shape[1], array->shape[2], keys, d.stages})
-    heads.push_back(fmt::format("int({})", marked(size)));
+
   writer.line(
-      fmt::format("attend_short<{}, {}, {}, {}, {}, {}, {}, {}>(a.maps, a.out, {{{}}}, {}, score, "
+      fmt::format("attend_short<{}, {}, {}, {}, {}, {}, {}, {}>(a.maps, a.out, {}, {}, score, "
                   "mix, logit, gain);",
                   d.groups, d.tiles, d.least_keys, d.padded_keys(), width,
                   contraction.plain && contraction.call.scale > 0, contraction.zeroes_nan,
-                  type_name(contraction.call.type), fmt::join(heads, ", "),
+                  type_name(contraction.call.type),
+                  braced({array->shape[0], array->shape[1], array->shape[2], keys,
+                          sharing_of(contraction), d.stages}),
                   Scalar(contraction.call.scale, DType::Float32).text()));
   return declare(writer, array->type, kernel, {"attention_sm90.cuh"});
 }
 
 }  // namespace
 
+TensorMap map_of_heads(KernelWriter& writer, const ArrayPtr& x, int64_t span, int64_t tokens) {
+  TensorMap map = map_of(writer, x, span, tokens);
+  const Sizes strides = as_strided(x).value().strides;
+  map.sizes = {2 * x->shape[3], x->shape[2], x->shape[1], x->shape[0]};
+  for (const size_t axis : {2, 1, 0}) map.strides.push_back(max_of(2 * strides[axis], 16));
+  return map;
+}
+
+void write_gain(KernelWriter& writer, const Array& array) {
+  writer.lambda("gain", "int head, int feature", [&] {
+    const Index channel = Index::variable("head", array.shape[1]) * array.shape[3] +
+                          Index::variable("feature", array.shape[3]);
+    return output_scale(writer, *array.contraction, channel).text();
+  });
+}
+
+bool suits_flash_attention(const Request& request) {
+  return request.target.has_tma_and_wgmma() &&
+         std::ranges::none_of(request.contraction().operands, [](const ArrayPtr& x) {
+           return repeats_elements(as_strided(x).value(), x);
+         });
+}
+
 bool suits_short_attention(const Request& request) {
-  const Arrays& qkv = request.contraction().operands;
   const Size& width = request.array->shape[3];
-  const auto is_apart = [](const ArrayPtr& x) {
-    return std::ranges::equal(x->shape, as_strided(x).value().strides,
-                              [](const Size& size, const Size& stride) {
-                                return surely(size == 1) || surely(stride > 0);
-                              });
-  };
-  return request.target.has_tma_and_wgmma() && (width == 32 || width == 64) &&
-         qkv[0]->shape[3] == width && std::ranges::all_of(qkv, is_apart);
+  return suits_flash_attention(request) && (width == 32 || width == 64) &&
+         request.contraction().operands[0]->shape[3] == width;
 }
 
 std::vector<Candidate> short_attention_candidates(const Request& request, const Shape& rung) {

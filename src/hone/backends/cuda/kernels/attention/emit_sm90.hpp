@@ -4,10 +4,20 @@
 
 namespace hone::compiler {
 
-/// Whether attention_sm90.cuh takes these heads and this GPU.
+/// Whether flash_sm90.cuh takes these operands and this GPU.
+bool suits_flash_attention(const Request& request);
+/// Its candidates for a rung of heads, queries and keys.
+std::vector<Candidate> flash_attention_candidates(const Request& request, const Shape& rung);
+
+/// Whether attention_sm90.cuh takes them too.
 bool suits_short_attention(const Request& request);
 /// Its candidates for a rung of heads, queries and keys; none past 256 keys.
 std::vector<Candidate> short_attention_candidates(const Request& request, const Shape& rung);
+
+/// The map of q, k or v, for loads of so many bytes and tokens.
+TensorMap map_of_heads(KernelWriter& writer, const ArrayPtr& x, int64_t span, int64_t tokens);
+/// The lambda that gives the output scale of a head's feature.
+void write_gain(KernelWriter& writer, const Array& array);
 
 /// Keys that vary are tuned in steps of this many, up to the most that one pass holds.
 inline constexpr int64_t kKeyStep = 32;

@@ -243,6 +243,21 @@ struct Alarm {
   }
 };
 
+// What tensor cores leave out of `x` as they cut it to TF32, rounded to that. Only 0 gives 0, so
+// that the product with an infinite number is NaN only where that of `x` is.
+DEVICE float tf32_rest(float x) {
+  const float rest = x - bits_as<float>(bits_as<u32>(x) & 0xffffe000);
+  const float kept = fabsf(rest) > 0 ? rest : x * 0x1p-30F;
+  return fabsf(x) < infinity() ? bits_as<float>((bits_as<u32>(kept) + 0x1000) & 0xffffe000) : 0;
+}
+
+// Two floats as one element, for a kernel that has two results.
+DEVICE double pair_of(double first, double second) {
+  return bits_as<double>(u64(bits_as<u32>(float(second))) << 32 | bits_as<u32>(float(first)));
+}
+DEVICE double first_of(double pair) { return bits_as<float>(pair); }
+DEVICE double second_of(double pair) { return bits_as<float>(u32(bits_as<u64>(pair) >> 32)); }
+
 constexpr float kLog2E = 1.4426950408889634F;
 DEVICE float sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-kLog2E * x)); }
 DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }

@@ -47,9 +47,27 @@ DEVICE Pack<float, 2> load_two<i8>(const char* place) {
           bits_as<float>(__byte_perm(raised, 0x4b000000, 0x7651)) - 8388736.F};
 }
 
-// Each warp has `Strips` strips of 16 rows, `Spacing` rows apart, and shared memory of its own to
-// turn them from the layout of the tensor cores into pieces of 16 bytes.
-template <int Columns, int Strips, int Spacing, class Out, class Residual>
+// Which rows of the result a strip of 16 is: up to `count` that follow each other,
+struct OneRun {
+  int first, count;
+
+  DEVICE int offset(int row) const { return row; }
+  DEVICE bool has(int row) const { return row < count; }
+};
+// or two runs of up to 8, whose starts are `step` rows apart.
+struct TwoRuns {
+  int first, step, upper, lower;
+
+  DEVICE int offset(int row) const { return row % 8 + row / 8 * step; }
+  DEVICE bool has(int row) const { return row % 8 < (row < 8 ? upper : lower); }
+};
+DEVICE auto strips_from(int first, int spacing, int rows) {
+  return [=](int strip) { return OneRun{first + strip * spacing, rows - first - strip * spacing}; };
+}
+
+// Each warp has `Strips` strips of 16 rows, and shared memory of its own to turn them from the
+// layout of the tensor cores into pieces of 16 bytes. `strip_of` says where each lies.
+template <int Columns, int Strips, class Out, class Residual>
 class Epilogue {
   static constexpr int kRowBytes = Columns * sizeof(Out);
   static constexpr int kChunk = kRowBytes % 128 == 0  ? 128
@@ -79,34 +97,36 @@ class Epilogue {
     }
   }
 
-  DEVICE Epilogue(const char* channels, char* staging, int rows, int columns, int column, Out* out,
+  DEVICE Epilogue(const char* channels, char* staging, int columns, int column, Out* out,
                   const Residual* residual)
       : channels_(reinterpret_cast<const float*>(channels)),
         staging_(staging),
         out_(reinterpret_cast<char*>(out + column)),
         residual_(reinterpret_cast<const char*>(residual) + column * kSizeOf<Residual>),
-        rows_(rows),
+
         columns_(columns),
         column_(column) {}
 
-  DEVICE void fetch_residual(int first_row) const {
+  template <class StripOf>
+  DEVICE void fetch_residual(StripOf strip_of) const {
     if constexpr (kResidualBytes > 0) {
       const int pitch = columns_ * kSizeOf<Residual>;
       UNROLL for (int strip = 0; strip < Strips; ++strip) {
-        const int first = first_row + strip * Spacing;
-        const char* const source = residual_ + i64(first) * pitch;
+        const auto rows = strip_of(strip);
+        const char* const source = residual_ + i64(rows.first) * pitch;
         each_piece<kResidualBytes>([&](int row, int byte) {
-          const bool wanted = row < rows_ - first && byte < pitch - column_ * kSizeOf<Residual>;
+          const bool wanted = rows.has(row) && byte < pitch - column_ * kSizeOf<Residual>;
           cp_async(staging_ + 16 * kPitch + (16 * strip + row) * kResidualPitch + byte,
-                   source + (row * pitch + byte), wanted);
+                   source + (rows.offset(row) * pitch + byte), wanted);
         });
       }
       cp_async_commit();
     }
   }
 
-  template <class Sum, class Finish>
-  DEVICE void write(const Sum (&sums)[Strips][Columns / 8][4], int first_row, Finish finish) const {
+  template <class Sum, class StripOf, class Finish>
+  DEVICE void write(const Sum (&sums)[Strips][Columns / 8][4], StripOf strip_of,
+                    Finish finish) const {
     if constexpr (kResidualBytes > 0) {
       cp_async_wait<0>();
       __syncwarp();
@@ -114,16 +134,16 @@ class Epilogue {
     constexpr int kTiles = kChunk / sizeof(Out) / 8, kAtOnce = kTiles % 4 == 0 ? 4 : 2;
     const int pitch = columns_ * sizeof(Out);
     UNROLL for (int strip = 0; strip < Strips; ++strip) {
-      const int first = first_row + strip * Spacing;
+      const auto rows = strip_of(strip);
       UNROLL for (int done = 0; done < kRowBytes; done += kChunk) {
         UNROLL for (int tile = 0; tile < kTiles; tile += kAtOnce)
             stage<kAtOnce>(sums[strip], strip, done / sizeof(Out) / 8, tile, finish);
         __syncwarp();
-        char* const target = out_ + i64(first) * pitch + done;
+        char* const target = out_ + i64(rows.first) * pitch + done;
         each_piece<kChunk>([&](int row, int byte) {
           const auto piece = load_pack<4>(reinterpret_cast<u32*>(staging_ + row * kPitch + byte));
-          if (row < rows_ - first && done + byte < pitch - column_ * int(sizeof(Out)))
-            *reinterpret_cast<Pack<u32, 4>*>(target + (row * pitch + byte)) = piece;
+          if (rows.has(row) && done + byte < pitch - column_ * int(sizeof(Out)))
+            *reinterpret_cast<Pack<u32, 4>*>(target + (rows.offset(row) * pitch + byte)) = piece;
         });
         __syncwarp();
       }
@@ -175,7 +195,7 @@ class Epilogue {
   char* staging_;
   char* out_;
   const char* residual_;
-  int rows_, columns_, column_;
+  int columns_, column_;
 };
 
 template <class T>

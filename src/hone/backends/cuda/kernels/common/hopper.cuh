@@ -17,8 +17,21 @@ DEVICE void sync_named_barrier(int count) {
   asm volatile("bar.sync 1, %0;" ::"r"(count) : "memory");
 }
 
-// The shuffle tells the compiler that a warp does not diverge on it.
-DEVICE int warp_number() { return __shfl_sync(~0U, threadIdx.x / 32, 0); }
+// Tells the compiler that all threads of a warp have the same, and so do not diverge on it.
+DEVICE int uniform(int x) { return __shfl_sync(~0U, x, 0); }
+DEVICE int warp_number() { return uniform(threadIdx.x / 32); }
+// A bit for each thread of the warp.
+DEVICE u32 lanes_where(bool x) { return __ballot_sync(~0U, x); }
+
+// These set a warpgroup's registers for each thread. The second waits until so many are free.
+template <int Count>
+DEVICE void give_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count>
+DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
 
 struct MBarrier {
   u32 address;
@@ -64,9 +77,9 @@ DEVICE void tma_load_2d(u32 target, const TensorMap& map, MBarrier done, int byt
   TMA_LOAD("2d", "[%1, {%3, %4}], [%2]", "r"(byte), "r"(row));
 }
 
-DEVICE void tma_load_4d(u32 target, const TensorMap& map, MBarrier done, int row, int head,
-                        int sample) {
-  TMA_LOAD("4d", "[%1, {%3, %4, %5, %6}], [%2]", "r"(0), "r"(row), "r"(head), "r"(sample));
+DEVICE void tma_load_4d(u32 target, const TensorMap& map, MBarrier done, int byte, int row,
+                        int line, int sample) {
+  TMA_LOAD("4d", "[%1, {%3, %4, %5, %6}], [%2]", "r"(byte), "r"(row), "r"(line), "r"(sample));
 }
 
 // One tap of each window, from the one with this corner on.
@@ -74,18 +87,6 @@ DEVICE void tma_load_im2col(u32 target, const TensorMap& map, MBarrier done, int
                             int top, int sample, u16 tap_x, u16 tap_y) {
   TMA_LOAD("4d.im2col", "[%1, {%3, %4, %5, %6}], [%2], {%7, %8}", "r"(byte), "r"(left), "r"(top),
            "r"(sample), "h"(tap_x), "h"(tap_y));
-}
-
-// The matrix descriptor for rows of `Span` bytes that the TMA has swizzled.
-template <int Span>
-DEVICE u64 wgmma_descriptor(u32 address) {
-  constexpr u64 kSwizzle = Span == 128 ? 1 : (Span == 64 ? 2 : 3);
-  return kSwizzle << 62 | u64(8 * Span / 16) << 32 | 1 << 16 | (address & 0x3ffff) / 16;
-}
-
-// The same of rows that start 16 bytes apart, and so overlap.
-DEVICE u64 overlapping_wgmma_descriptor(u32 address) {
-  return u64(8) << 32 | 1 << 16 | (address & 0x3ffff) / 16;
 }
 
 // Makes what this thread has stored in shared memory visible to wgmma.

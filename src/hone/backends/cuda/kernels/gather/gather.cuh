@@ -4,6 +4,8 @@
 // not: FP32, two activations, batches, sizes that are odd or vary, and grouped, transposed and 3-D
 // convolutions. Pieces go through registers into two stages of shared memory, which feed mma.sync.
 
+#include "split.cuh"
+
 constexpr int kGatherPitch = 80;  // of a row of 64 bytes along K, spread over the banks
 
 // One operand's tile. A piece is `Lanes` elements that lie side by side, along K or across the
@@ -51,20 +53,8 @@ struct Gathered {
   Pack<Bits, Lanes> held[kRounds];
 };
 
-// An FP32 number is the sum of two TF32 ones, to 22 of its 24 bits. The high part is rounded to
-// nearest unless that could overflow; tensor cores cut the low part themselves.
-template <int N>
-DEVICE void split_tf32(u32 (&high)[N], u32 (&low)[N]) {
-  UNROLL for (int i = 0; i < N; ++i) {
-    const float x = bits_as<float>(high[i]);
-    high[i] = (high[i] + (fabsf(x) < 3e38F ? 0x1000 : 0)) & 0xffffe000;
-    low[i] = bits_as<u32>(x - bits_as<float>(high[i]));
-  }
-}
-
-// Adds the product of 16 rows by 8 columns over 64 bytes of K. With `Split`, three TF32 products
-// give FP32's accuracy. Tensor cores round toward zero, which would add up along K, so those start
-// from 0 each time. An infinite operand makes the small terms NaN, and is left to the large one.
+// Adds the product of 16 rows by 8 columns over 64 bytes of K; with `Split`, at FP32's accuracy. An
+// infinite operand can make the small terms NaN, and is left to the large one.
 template <class T, bool Split>
 DEVICE void multiply_step(float (&sums)[4], const u32 (&a)[2][2][4], const u32 (&b)[2][2][4],
                           int n) {

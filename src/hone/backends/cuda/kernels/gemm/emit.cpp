@@ -4,121 +4,21 @@
 
 #include "hone/backends/cuda/codegen/hopper.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
-#include "hone/backends/cuda/kernels/families.hpp"
-#include "hone/backends/cuda/kernels/gemm/tiling.hpp"
+#include "hone/backends/cuda/kernels/gemm/geometry.hpp"
 
 namespace hone::compiler {
 namespace {
 
-int64_t size_of(DType type) { return bit_width(type) / 8; }
-
-// A contraction as a convolution in two dimensions, with each pair as height and width. It mirrors
-// Geometry in epilogue.cuh.
-struct Geometry {
-  explicit Geometry(const Array& array) {
-    const Contraction& contraction = *array.contraction;
-    const Call& call = contraction.call;
-    const ArrayPtr& x = contraction.operands[0];
-    const ArrayPtr& w = contraction.operands[1];
-    const bool matrices = call.kind == Call::Kind::Matmul;
-    work.columns = w->shape[matrices ? 2 : 0].pinned();
-    rows = array.size() / work.columns;
-    work.varies = !rows.constant();
-    pitch = work.bytes = w->shape[1].pinned() * size_of(x->type);
-    // cuBLASLt fuses only GELU's tanh form, and would need a second kernel for the exact one.
-    work.has_libraries = is_uniform(array) && call.activation != Activation::Gelu;
-    work.result_size = size_of(array.type);
-    work.residual_size = contraction.residual ? size_of(contraction.residual->type) : 0;
-    work.heavy_activation = call.activation > Activation::LeakyRelu;
-    image = output = {1, rows};
-    if (matrices) {
-      pitch = max_of(pitch, as_strided(x).value().strides[1] * size_of(x->type));
-      return;
-    }
-    const Window& window = contraction.window;
-    const size_t axes = window.size.size();
-    for (size_t i = 0, to = 2 - axes; i < axes; ++i, ++to) {
-      taps[to] = window.size[i], steps[to] = window.strides[i], gaps[to] = window.dilations[i];
-      before[to] = window.pads[i], after[to] = window.pads[i + axes];
-      windows |= taps[to] > 1 || steps[to] > 1 || !surely(before[to] + after[to] <= 0);
-      const int64_t reach = (taps[to] - 1) * gaps[to];
-      work.regular &=
-          steps[to] <= 8 && std::max({reach, before[to].high(), after[to].high()}) < 128;
-    }
-    work.taps = element_count(taps);
-    if (!windows) return;
-    image = {axes == 2 ? x->shape[2] : 1, x->shape.back()};
-    output = {axes == 2 ? array.shape[2] : 1, array.shape.back()};
+// In im2col mode, if the contraction has windows.
+TensorMap box_of(const Geometry& g, const Tiling& tiling) {
+  TensorMap box{.span = tiling.span, .rows = tiling.rows()};
+  if (!g.windows) return box;
+  for (const size_t i : {1, 0}) {
+    box.lower.push_back(-g.before[i]);
+    box.upper.push_back(g.after[i] - (g.taps[i] - 1) * g.gaps[i]);
+    box.steps.push_back(g.steps[i]);
   }
-
-  Sizes numbers() const {
-    Sizes all{rows, work.columns, work.bytes, pitch};
-    for (const Sizes& pair : {image, output, Sizes(taps), Sizes(steps), Sizes(gaps), before})
-      all.insert(all.end(), pair.begin(), pair.end());
-    return all;
-  }
-
-  GemmProblem work;  // but for its rows, which a rung gives
-  Size rows, pitch;
-  bool windows = false;
-  Shape taps{1, 1}, steps{1, 1}, gaps{1, 1};
-  Sizes image, output, before{0, 0}, after{0, 0};
-};
-
-std::string braced(const Sizes& numbers) {
-  std::vector<std::string> texts;
-  for (const Size& number : numbers) texts.push_back(fmt::format("int({})", marked(number)));
-  return fmt::format("{{{}}}", fmt::join(texts, ", "));
-}
-
-std::string address(KernelWriter& writer, const ArrayPtr& x) {
-  const Strided strided = as_strided(x).value();
-  return fmt::format("{} + {}", writer.pointer(strided.base), marked(strided.offset));
-}
-
-void write_lambdas(KernelWriter& writer, const Array& array, int64_t columns) {
-  const Contraction& contraction = *array.contraction;
-  writer.lambda("describe", "int column", [&] {
-    const auto of = [&](const ArrayPtr& x) {
-      return x ? writer.at(x, {Index::variable("column", columns) % x->size()}).text() : "0";
-    };
-    return fmt::format("Channel{{{}, {}, {}}}", of(contraction.scale), of(contraction.bias),
-                       of(contraction.output_scale));
-  });
-  // One number for all is loaded once, outside.
-  const auto once = [&](const ArrayPtr& x, const char* otherwise) {
-    return x && x->size() == 1 ? writer.at(x, {0}) : Scalar(otherwise, DType::Float32);
-  };
-  const Terms terms{.scale = {"c.scale", DType::Float32},
-                    .bias = {"c.bias", DType::Float32},
-                    .residual = {"residual", DType::Float32},
-                    .residual_scale = once(contraction.residual_scale, "1")};
-  const Scalar output_scale = once(contraction.output_scale, "c.gain");
-  writer.lambda("finish", "float sum, Channel c, float residual", [&] {
-    const Scalar result = finish(writer, contraction, terms, {"sum", DType::Float32});
-    return (contraction.output_scale ? result * output_scale : result).text();
-  });
-}
-
-std::vector<TensorMap> tensor_maps(KernelWriter& writer, const Contraction& contraction,
-                                   const Geometry& g, const Tiling& tiling) {
-  const GemmProblem& work = g.work;
-  TensorMap x = map_of(writer, contraction.operands[0], tiling.span, tiling.rows());
-  x.sizes = {work.bytes, g.rows};
-  x.strides = {g.pitch};
-  if (g.windows) {
-    x.sizes = {work.bytes, g.image[1], g.image[0], contraction.operands[0]->shape[0]};
-    x.strides = {g.pitch, g.pitch * g.image[1], g.pitch * element_count(g.image)};
-    for (const size_t i : {1, 0}) {
-      x.lower.push_back(-g.before[i]);
-      x.upper.push_back(g.after[i] - (g.taps[i] - 1) * g.gaps[i]);
-      x.steps.push_back(g.steps[i]);
-    }
-  }
-  TensorMap w = map_of(writer, contraction.operands[1], tiling.span, tiling.columns());
-  w.sizes = {work.taps * work.bytes, work.columns};
-  w.strides = {w.sizes[0]};
-  return {x, w};
+  return box;
 }
 
 Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int64_t sm_count) {
@@ -134,23 +34,21 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int
                 .threads = static_cast<int>(t.threads()),
                 .shared_bytes = t.shared_bytes};
   write_lambdas(writer, *array, g.work.columns);
-  const std::string rest =
-      fmt::format("{}, a.out, {}",
-                  contraction.residual ? address(writer, contraction.residual)
-                                       : "static_cast<const NoResidual*>(nullptr)",
-                  braced(g.numbers()));
+  const std::string rest = results_of(writer, contraction, g);
   if (t.consumers == 0) {
     const std::string x = address(writer, contraction.operands[0]);
     writer.line(fmt::format("multiply_tiles<{}, {}, {}>({}, {}, {}, describe, finish);", t.down,
                             t.strips, t.width, x, address(writer, contraction.operands[1]), rest));
   } else {
-    kernel.maps = tensor_maps(writer, contraction, g, t);
-    write_instruction(writer, "multiply", contraction.call.type, t.width);
+    add_weight_maps(writer, contraction, g, t.span, t.columns(), kernel);
+    const std::string image = add_image_maps(writer, contraction, g, box_of(g, t), kernel);
+    write_instruction(writer, "multiply", contraction.call.type, t.width,
+                      g.work.split ? Operands::Registers : Operands::Shared);
     writer.line(fmt::format(
-        "multiply_pipelined<{}, {}, {}, {}, {}, {}, {}>(a.maps[0], a.maps[1], {}, {}, multiply, "
+        "multiply_pipelined<{}, {}, {}, {}, {}, {}, {}>(a.maps, {}, {}, {}, multiply, "
         "describe, finish);",
         t.consumers, t.down, t.across, t.strips, t.width, t.span, type_name(contraction.call.type),
-        rest,
+        image, rest,
         braced({t.stages, t.depth, t.steps, t.resident ? 1 : 0, g.windows ? 1 : 0, across, down})));
   }
   Draft draft =
@@ -167,7 +65,7 @@ std::optional<Problem> gemm_problem(const Request& request) {
   const ArrayPtr& array = request.array;
   const Contraction& contraction = request.contraction();
   const ArrayPtr& x = contraction.operands[0];
-  if (!suits_tiles(*array, array->type) ||
+  if ((!suits_tiles(*array, array->type) && !contraction.low_weights) ||
       (contraction.call.kind == Call::Kind::Matmul && !has_aligned_rows(as_strided(x).value(), x)))
     return std::nullopt;
 
@@ -179,25 +77,33 @@ std::optional<Problem> gemm_problem(const Request& request) {
       request.has_call && is_uniform(*array) &&
       (target.generic || target.effort < 2 || !target.has_tma_and_wgmma() || !g.work.regular);
   const int64_t most =
-      most_rows(2 * g.work.columns * g.work.taps * g.work.bytes / size_of(x->type),
+      most_rows(2 * g.work.columns * g.work.taps * g.work.bytes / (bit_width(x->type) / 8),
                 g.work.bytes + g.work.columns * (g.work.result_size + g.work.residual_size));
   const auto candidates = [=](const Shape& rung) {
     GemmProblem work = g.work;
     work.rows = rung[0];
     std::vector<Candidate> all;
-    for (const Tiling& tiling : choose_tilings(work, request.target, request.is_untuned())) {
+    const std::vector<Tiling> tilings = choose_tilings(work, request.target, request.is_untuned());
+    for (const Tiling& tiling : tilings) {
       const auto draft = [array, g, tiling, sm_count = request.target.sm_count] {
         return draft_tiled(array, g, tiling, sm_count);
       };
       all.push_back(request.candidate(tiling.label(), draft, reserve));
     }
+    std::ranges::move(direct_candidates(request, g, rung[0], tilings.at(0).clocks),
+                      std::back_inserter(all));
     return all;
   };
-  return Problem{fmt::format("gemm N {} K {} x {} steps {} gaps {} regular {}", g.work.columns,
-                             g.taps, g.work.bytes, g.steps, g.gaps, g.work.regular),
-                 {g.rows},
-                 [most](const Shape& rows) { return Shape{rung_of_rows(rows[0], most)}; },
-                 candidates};
+  // The image's sizes decide which direct tiles are offered, and how well they fit it.
+  const bool slides = g.work.taps > 1 && element_count(g.steps) == 1;
+  return Problem{
+      fmt::format(
+          "gemm N {} K {} x {} by {} in {} parts, steps {} gaps {} regular {} split {} image {}",
+          g.work.columns, g.taps, g.work.bytes, g.work.span(), contraction.parts.size(), g.steps,
+          g.gaps, g.work.regular, g.work.split, slides ? image_for_ranking(g) : Shape()),
+      {g.rows},
+      [most](const Shape& rows) { return Shape{rung_of_rows(rows[0], most)}; },
+      candidates};
 }
 
 }  // namespace hone::compiler

@@ -17,11 +17,12 @@ DEVICE void multiply_tiles(const T* x, const T* weights, const Residual* residua
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const int across = (g.columns + Columns - 1) / Columns;
   const int first_row = blockIdx.x / across * kRows, first_column = blockIdx.x % across * Columns;
-  using Own = Epilogue<Columns, Strips, 16, Out, Residual>;
+  using Own = Epilogue<Columns, Strips, Out, Residual>;
   char* const channels = stages + kStages * kStage;
   Own::load_channels(channels, 1, 32 * Warps, first_column, g.columns, describe);
-  const Own results(channels, channels + Own::kChannelBytes + warp * Own::kWarpBytes, g.rows,
-                    g.columns, first_column, out, residual);
+  const Own results(channels, channels + Own::kChannelBytes + warp * Own::kWarpBytes, g.columns,
+                    first_column, out, residual);
+  const auto strips = strips_from(first_row + 16 * Strips * warp, 16, g.rows);
 
   // The corners of the windows whose pieces this thread fetches.
   int samples[2 * Strips], tops[2 * Strips], lefts[2 * Strips];
@@ -56,7 +57,7 @@ DEVICE void multiply_tiles(const T* x, const T* weights, const Residual* residua
   };
 
   follow();
-  results.fetch_residual(first_row + 16 * Strips * warp);
+  results.fetch_residual(strips);
   UNROLL for (int step = 0; step < kStages - 1; ++step) fetch(step);
   typename SumOf<T>::Type sums[Strips][Columns / 8][4] = {};
   KEEP_LOOP for (int step = 0; 64 * step < length; ++step) {
@@ -78,5 +79,5 @@ DEVICE void multiply_tiles(const T* x, const T* weights, const Residual* residua
       }
     }
   }
-  results.write(sums, first_row + 16 * Strips * warp, finish);
+  results.write(sums, strips, finish);
 }

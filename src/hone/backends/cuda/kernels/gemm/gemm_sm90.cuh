@@ -10,7 +10,8 @@
 #pragma once
 
 #include "epilogue.cuh"
-#include "hopper.cuh"
+#include "split.cuh"
+#include "staging.cuh"
 
 struct Pipeline {
   int stages;
@@ -35,23 +36,11 @@ struct Progress {
   }
 };
 
-// A place in the ring of stages. The parity flips on each lap, as an mbarrier's phase does.
-struct Ring {
-  int stage = 0, parity = 0;
-
-  DEVICE void advance(int stages) {
-    if (++stage == stages) stage = 0, parity ^= 1;
-  }
-  DEVICE void skip(int steps, int stages) {
-    for (stage += steps; stage >= stages; stage -= stages) parity ^= 1;
-  }
-};
-
 // Where things lie in shared memory, and which tile the CTA starts at. `Rows` and `Columns` are
-// those of a tile.
-template <int Rows, int Columns, int Span>
+// those of a tile. FP32 weights come in two `Planes`: themselves, and their low parts.
+template <int Rows, int Columns, int Span, int Planes>
 struct Layout {
-  static constexpr int kRowBytes = Rows * Span, kColumnBytes = Columns * Span;
+  static constexpr int kRowBytes = Rows * Span, kColumnBytes = Planes * Columns * Span;
 
   DEVICE Layout(const Pipeline& p, int result_bytes)
       : rows(shared_address(shared_memory())),
@@ -72,14 +61,16 @@ struct Layout {
 
 // The producer, run by one thread. Weights depend on no earlier kernel, so their first loads are
 // issued before follow() waits for it.
-template <int Rows, int Columns, int Span>
-DEVICE void produce(const TensorMap& x, const TensorMap& w, const Geometry& g, const Pipeline& p,
-                    const Layout<Rows, Columns, Span>& at) {
+template <int Rows, int Columns, int Span, int Planes, int Parts>
+DEVICE void produce(const Image<Parts>& x, const TensorMap* w, const Geometry& g, const Pipeline& p,
+                    const Layout<Rows, Columns, Span, Planes>& at) {
   const int row_bytes = p.depth * at.kRowBytes, column_bytes = p.depth * at.kColumnBytes;
   const auto fetch_weights = [&](int slot, MBarrier done, Progress<Span>& k) {
-    KEEP_LOOP for (int byte = 0; byte < column_bytes; byte += at.kColumnBytes, k.advance(g))
-        tma_load_2d(at.columns + slot * column_bytes + byte, w, done, k.in_weights(g),
-                    at.first_column);
+    KEEP_LOOP for (int byte = 0; byte < column_bytes; byte += at.kColumnBytes, k.advance(g)) {
+      UNROLL for (int plane = 0; plane < Planes; ++plane)
+          tma_load_2d(at.columns + slot * column_bytes + byte + plane * Columns * Span, w[plane],
+                      done, k.in_weights(g), at.first_column);
+    }
   };
 
   const int prefetched = p.resident ? p.steps : smaller(p.stages, p.steps);
@@ -110,32 +101,63 @@ DEVICE void produce(const TensorMap& x, const TensorMap& w, const Geometry& g, c
       }
       KEEP_LOOP for (int byte = 0; byte < row_bytes; byte += at.kRowBytes, k.advance(g)) {
         const u32 target = at.rows + ring.stage * row_bytes + byte;
+        int in_part = k.byte;
+        const TensorMap& part = x.part_of(in_part);
         if (p.windows) {
-          tma_load_im2col(target, x, done, k.byte, left, top, sample, k.tap_x * g.gap_across,
+          tma_load_im2col(target, part, done, in_part, left, top, sample, k.tap_x * g.gap_across,
                           k.tap_y * g.gap_down);
         } else {
-          tma_load_2d(target, x, done, k.byte, row);
+          tma_load_2d(target, part, done, in_part, row);
         }
       }
     }
   }
 }
 
+// Adds one slice's products in FP32, as split.cuh has it. `rows` is the offset in shared memory of
+// the warp's 16, and `high` and `low` describe the weights.
+template <int Span, int Tiles, class Multiply>
+DEVICE void multiply_split(float (&sums)[Tiles][4], u32 rows, u64 high, u64 low,
+                           Multiply multiply) {
+  constexpr int kSteps = Span / 32;
+  const int lane = threadIdx.x % 32;
+  u32 x[2][kSteps][4];
+  UNROLL for (int k = 0; k < kSteps; ++k) {
+    ldmatrix<false>(x[0][k], shared_memory() + rows +
+                                 swizzled<Span>(lane % 16 * Span + 32 * k + lane / 16 * 16));
+    split_tf32(x[0][k], x[1][k]);
+  }
+  float part[Tiles][4];
+  pin(x);
+  wgmma_fence();
+  UNROLL for (int k = 0; k < kSteps; ++k) {
+    multiply(part, x[1][k], high + 2 * k, k);
+    multiply(part, x[0][k], low + 2 * k, 1);
+  }
+  UNROLL for (int k = 0; k < kSteps; ++k) multiply(part, x[0][k], high + 2 * k, 1);
+  wgmma_commit();
+  wgmma_wait<0>();
+  pin(part);
+  UNROLL for (int i = 0; i < 4 * Tiles; ++i) sums[i / 4][i % 4] += part[i / 4][i % 4];
+}
+
 // A consumer's warpgroups are arranged `Down` along M by `Across` along N, and each computes
 // 64 * Strips rows by `Columns`. `multiply` issues one wgmma.
 template <int Consumers, int Down, int Across, int Strips, int Columns, int Span, class T,
-          class Out, class Residual, class Multiply, class Describe, class Finish>
-DEVICE void multiply_pipelined(const TensorMap& x, const TensorMap& w, const Residual* residual,
+          int Parts, class Out, class Residual, class Multiply, class Describe, class Finish>
+DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const Residual* residual,
                                Out* out, const Geometry g, const Pipeline p, Multiply multiply,
                                Describe describe, Finish finish) {
   constexpr int kRows = 64 * Down * Strips, kConsumerWarps = 4 * Down * Across,
                 kWarps = Consumers * kConsumerWarps;
-  using Own = Epilogue<Columns, Strips, 64, Out, Residual>;
-  const Layout<kRows, Across * Columns, Span> at(
+  constexpr bool kSplit = sizeof(T) == 4;
+  constexpr int kPlanes = kSplit ? 2 : 1;
+  using Own = Epilogue<Columns, Strips, Out, Residual>;
+  const Layout<kRows, Across * Columns, Span, kPlanes> at(
       p, Across * Own::kChannelBytes + kWarps * Own::kWarpBytes);
   const int warp = warp_number(), lane = threadIdx.x % 32;
   if (warp == kWarps) {
-    if (lane < 2) prefetch_map(lane == 0 ? w : x);
+    if (lane < kPlanes + Parts) prefetch_map(lane < kPlanes ? w[lane] : x.maps[lane - kPlanes]);
     if (lane < p.stages) (at.full + lane).start(1), (at.empty + lane).start(kConsumerWarps);
     if (lane <= Consumers) (at.weights + lane).start(lane == 0 ? 1 : kConsumerWarps);
     MBarrier::publish();
@@ -153,8 +175,8 @@ DEVICE void multiply_pipelined(const TensorMap& x, const TensorMap& w, const Res
   const int consumer = warp / kConsumerWarps, side = warp / 4 % Across;
   const int own_rows = warp / (4 * Across) % Down * 64 * Strips;
   const Own results(channels + side * Own::kChannelBytes,
-                    channels + Across * Own::kChannelBytes + warp * Own::kWarpBytes, g.rows,
-                    g.columns, at.first_column + side * Columns, out, residual);
+                    channels + Across * Own::kChannelBytes + warp * Own::kWarpBytes, g.columns,
+                    at.first_column + side * Columns, out, residual);
   const u64 first_rows = wgmma_descriptor<Span>(at.rows + own_rows * Span);
   const u64 first_columns = wgmma_descriptor<Span>(at.columns + side * Columns * Span);
   Ring ring;
@@ -166,10 +188,13 @@ DEVICE void multiply_pipelined(const TensorMap& x, const TensorMap& w, const Res
   int turn = consumer == 0 ? 1 : 0;
   KEEP_LOOP for (int top = at.first_row + consumer * p.persistent_ctas * kRows; top < g.rows;
                  top += Consumers * p.persistent_ctas * kRows, turn ^= 1) {
-    const int row = top + own_rows + warp % 4 * 16;
-    results.fetch_residual(row);
+    const auto strips = strips_from(top + own_rows + warp % 4 * 16, 64, g.rows);
+    results.fetch_residual(strips);
     if (Consumers > 1) (at.turns + consumer).wait(turn);
     typename SumOf<T>::Type sums[Strips][Columns / 8][4];
+    if constexpr (kSplit) {
+      UNROLL for (int i = 0; i < Columns / 2; ++i) sums[0][i / 4][i % 4] = 0;
+    }
     int previous = 0;
     KEEP_LOOP for (int step = 0; step < p.steps; ++step, ring.advance(p.stages)) {
       u64 a = first_rows + ring.stage * p.depth * (at.kRowBytes / 16);
@@ -177,14 +202,21 @@ DEVICE void multiply_pipelined(const TensorMap& x, const TensorMap& w, const Res
       (at.full + ring.stage).wait(ring.parity);
       int slice = 0;
       KEEP_LOOP do {
-        wgmma_fence();
-        UNROLL for (int k = 0; k < Span / 16; k += 2) {
-          UNROLL for (int m = 0; m < Strips; ++m)
-              multiply(sums[m], a + 4 * Span * m + k, b + k, k > 0 ? 1 : step | slice);
+        if constexpr (kSplit) {
+          const u32 rows =
+              (ring.stage * p.depth + slice) * at.kRowBytes + (own_rows + warp % 4 * 16) * Span;
+          multiply_split<Span>(sums[0], rows, b, b + at.kColumnBytes / 32, multiply);
+          if (slice + 1 == p.depth && lane == 0) (at.empty + ring.stage).arrive();
+        } else {
+          wgmma_fence();
+          UNROLL for (int k = 0; k < Span / 16; k += 2) {
+            UNROLL for (int m = 0; m < Strips; ++m)
+                multiply(sums[m], a + 4 * Span * m + k, b + k, k > 0 ? 1 : step | slice);
+          }
+          wgmma_commit();
+          wgmma_wait<1>();
+          if (slice == 0 && step > 0 && lane == 0) (at.empty + previous).arrive();
         }
-        wgmma_commit();
-        wgmma_wait<1>();
-        if (slice == 0 && step > 0 && lane == 0) (at.empty + previous).arrive();
         a += at.kRowBytes / 16, b += at.kColumnBytes / 16;
       }
       while (++slice < p.depth);
@@ -193,8 +225,8 @@ DEVICE void multiply_pipelined(const TensorMap& x, const TensorMap& w, const Res
     if (Consumers > 1 && lane == 0) (at.turns + (consumer + 1) % Consumers).arrive();
     wgmma_wait<0>();
     UNROLL for (int m = 0; m < Strips; ++m) pin(sums[m]);
-    if (lane == 0) (at.empty + previous).arrive();
-    results.write(sums, row, finish);
+    if (!kSplit && lane == 0) (at.empty + previous).arrive();
+    results.write(sums, strips, finish);
     ring.skip((Consumers - 1) * p.steps, p.stages);
   }
 }

@@ -20,6 +20,11 @@ constexpr Tile kTiles[] = {
     {1, 1, 2, 1, 48},  {1, 1, 2, 1, 64},  {1, 2, 2, 1, 32},  {1, 2, 2, 1, 48},  {1, 2, 2, 1, 64},
     {1, 2, 1, 1, 144}, {1, 2, 2, 1, 96},  {1, 2, 1, 1, 256}, {1, 3, 1, 1, 192}, {2, 1, 1, 1, 256},
     {2, 1, 1, 2, 128}, {2, 2, 1, 1, 96},  {2, 2, 1, 2, 64},  {4, 1, 1, 1, 128}, {4, 1, 1, 1, 64}};
+// FP32 holds each sum twice, and its rows in registers.
+constexpr Tile kSplitTiles[] = {{1, 1, 2, 1, 32}, {1, 2, 1, 1, 64}, {1, 1, 2, 1, 16},
+                                {1, 1, 2, 1, 48}, {1, 1, 2, 1, 64}, {1, 2, 1, 1, 96},
+                                {2, 1, 1, 1, 64}, {1, 3, 1, 1, 48}};
+
 constexpr int64_t kMostStages = 24;
 
 // The epilogue's shared memory, as epilogue.cuh lays it out: three floats for each column, and for
@@ -45,9 +50,10 @@ bool complete(Tiling& t, const GemmProblem& work, const Target& target, int64_t 
   t.blocks = t.persistent_ctas * across;
 
   const int64_t bytes = t.depth * t.span;
-  const int64_t fixed = result_bytes(work, t) + 8 * (t.consumers + 1) +
-                        (t.resident ? t.steps * t.columns() * bytes : 0);
-  const int64_t stage = (t.rows() + (t.resident ? 0 : t.columns())) * bytes + 16;
+  const int64_t weights = (work.split ? 2 : 1) * t.columns();
+  const int64_t fixed =
+      result_bytes(work, t) + 8 * (t.consumers + 1) + (t.resident ? t.steps * weights * bytes : 0);
+  const int64_t stage = (t.rows() + (t.resident ? 0 : weights)) * bytes + 16;
   const int64_t all = t.steps * tiles;
   t.stages = std::min({(budget - fixed) / stage, all, kMostStages});
   t.shared_bytes = fixed + t.stages * stage;
@@ -78,9 +84,11 @@ double estimate(const GemmProblem& work, const Target& target, const Tiling& t) 
   const double tiles = real(tiles_per_block(work, t));
   const double groups = real(t.down * t.across);
   const double own =
-      real(t.strips) * length / 32 * std::max(real(t.width) / 2, 16 + real(t.width) / 4);
-  const double multiply = std::max(groups * own, 0.8 * own + real(t.steps * (130 + 50 * t.depth)));
-  const double fetched = (rows + (t.resident ? 0 : columns)) * length;
+      real(t.strips) * length / 32 *
+      (work.split ? 1.5 * real(t.width) : std::max(real(t.width) / 2, 16 + real(t.width) / 4));
+  const double multiply =
+      std::max(groups * own, 0.8 * own + real(t.steps * (130 + (work.split ? 300 : 50) * t.depth)));
+  const double fetched = (rows + (t.resident ? 0 : (work.split ? 2 : 1) * columns)) * length;
   const double load = (fetched + rows * columns * real(work.result_size + work.residual_size)) / 64;
   const double finish = rows * columns / 128 *
                         (work.heavy_activation ? 11 : (work.residual_size > 0 ? 10 : 7)) *
@@ -96,7 +104,7 @@ double estimate(const GemmProblem& work, const Target& target, const Tiling& t) 
 // are resident, and how much shared memory it takes.
 std::vector<Tiling> variants(const Tile& tile, const GemmProblem& work, const Target& target) {
   Tiling t{tile[0], tile[1], tile[2], tile[3], tile[4]};
-  t.span = work.bytes <= 32 ? 32 : (work.bytes % 128 > 0 && work.bytes % 128 <= 64 ? 64 : 128);
+  t.span = work.span();
   const int64_t slices = work.taps * ceil_div(work.bytes, t.span);
   std::vector<Tiling> found;
   const auto whole = static_cast<int64_t>(target.shared_bytes);
@@ -111,11 +119,12 @@ std::vector<Tiling> variants(const Tile& tile, const GemmProblem& work, const Ta
         if (slices % t.depth != 0 || !complete(t, work, target, budget) ||
             (budget < whole && tiles_per_block(work, t) > 2))
           continue;
+        t.clocks = estimate(work, target, t);
         if (found.empty() || found.back().label() != t.label()) found.push_back(t);
       }
     }
   }
-  std::ranges::stable_sort(found, {}, [&](const Tiling& x) { return estimate(work, target, x); });
+  std::ranges::stable_sort(found, {}, &Tiling::clocks);
   return found;
 }
 
@@ -124,15 +133,16 @@ std::vector<Tiling> pipelined(const GemmProblem& work, const Target& target, boo
   constexpr size_t kMostTiles[] = {1, 3, 6, std::size(kTiles)};
   constexpr size_t kMostVariants[] = {1, 3, 6, 16};
   int effort = generic ? 0 : target.effort;
-  if ((work.has_libraries || work.varies) && effort == 2) effort = 1;
+  if (((work.has_libraries && !work.split) || work.varies) && effort == 2) effort = 1;
   const size_t most_tiles =
       kMostTiles[effort] + (work.varies && target.effort == 2 && !generic ? 1 : 0);
   std::vector<std::vector<Tiling>> kinds;
-  for (const Tile& tile : std::span(kTiles).first(generic ? 2 : std::size(kTiles))) {
+  const auto tiles =
+      work.split ? std::span<const Tile>(kSplitTiles) : std::span<const Tile>(kTiles);
+  for (const Tile& tile : tiles.first(generic ? 2 : tiles.size())) {
     if (auto all = variants(tile, work, target); !all.empty()) kinds.push_back(std::move(all));
   }
-  std::ranges::stable_sort(kinds, {},
-                           [&](const auto& all) { return estimate(work, target, all[0]); });
+  std::ranges::stable_sort(kinds, {}, [](const auto& all) { return all[0].clocks; });
   kinds.resize(std::min(kinds.size(), most_tiles));
   std::vector<Tiling> chosen;
   for (const std::vector<Tiling>& all : kinds)
@@ -157,6 +167,11 @@ std::vector<Tiling> portable(const GemmProblem& work, const Target& target, bool
 }
 
 }  // namespace
+
+int64_t GemmProblem::span() const {
+  return std::min(part_bytes,
+                  bytes <= 32 ? 32 : (bytes % 128 > 0 && bytes % 128 <= 64 ? 64 : int64_t{128}));
+}
 
 std::string Tiling::label() const {
   if (consumers == 0) return fmt::format("tiles {}x{}", rows(), columns());

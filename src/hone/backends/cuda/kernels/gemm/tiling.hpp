@@ -20,6 +20,13 @@ struct GemmProblem {
   bool varies = false;
   /// Whether the TMA's im2col mode can follow its windows.
   bool regular = true;
+  /// Whether the operands are FP32, and so multiplied in two parts each.
+  bool split = false;
+  /// What the starts of the image's parts are multiples of.
+  int64_t part_bytes = 128;
+
+  /// The bytes along K that one TMA load takes.
+  int64_t span() const;
 };
 
 /// One configuration of gemm_sm90.cuh or, with no consumers, of gemm.cuh.
@@ -41,6 +48,8 @@ struct Tiling {
   int64_t persistent_ctas = 0;
   int64_t blocks = 0;
   int64_t shared_bytes = 0;
+  /// The cost model's estimate.
+  double clocks = 0;
 
   int64_t rows() const { return (consumers > 0 ? 64 : 16) * down * strips; }
   int64_t columns() const { return across * width; }

@@ -7,7 +7,7 @@
 
 #pragma once
 
-#include "hopper.cuh"
+#include "staging.cuh"
 #include "stem.cuh"
 
 // A block is one warpgroup. It takes bands of `Rows` by `Columns` results in turn, of up to 31

@@ -109,7 +109,8 @@ Results einsum(const Op& op) {
       };
       return reshape(equation.arranged(y, own, batch + a + b), {count(batch), count(a), count(b)});
     };
-    x = matmul(matrices(x, labels, rows, summed), matrices(op[i], other, summed, columns));
+    x = matmul(matrices(x, labels, rows, summed), matrices(op[i], other, summed, columns),
+               op.target);
     labels = batch + rows + columns;
     x = reshape(x, equation.shape(labels));
   }
@@ -134,8 +135,7 @@ ArrayPtr heads_of(const ArrayPtr& x, int64_t heads) {
 }
 
 ArrayPtr masked(const ArrayPtr& scores, const ArrayPtr& allowed) {
-  return map(scores->type, {scores, allowed},
-             [](const Scalars& v) { return select(v[1], v[0], lowest(v[0].type)); });
+  return chosen(allowed, scores, filled({}, lowest(scores->type), scores->type));
 }
 
 Results attention(const Op& op) {
@@ -174,12 +174,14 @@ Results attention(const Op& op) {
   }
   if (op.flag("is_causal")) {
     const Scalar past = number(k->shape[2] - fresh);
-    scores =
-        map(scores->type, {scores, positions(scores->shape, 2), positions(scores->shape, 3)},
-            [=](const Scalars& x) { return select(x[2] <= x[1] + past, x[0], lowest(x[0].type)); });
+    const Sizes square = between(scores->shape, 2, 4);
+    const ArrayPtr allowed = map(DType::Bool, {positions(square, 0), positions(square, 1)},
+                                 [=](const Scalars& x) { return x[1] <= x[0] + past; });
+    allowed->cheap = true;
+    scores = masked(scores, allowed);
   }
-  ArrayPtr y =
-      matmul(cast_array(softmax(scores, 3, /*hidden_is_zero=*/true), v->type), for_each_head(v));
+  ArrayPtr y = matmul(cast_array(softmax(scores, 3, /*hidden_is_zero=*/true), v->type),
+                      for_each_head(v), op.target);
   if (op[0]->rank() == 3)
     y = reshape(transpose(y, {0, 2, 1, 3}), {y->shape[0], y->shape[2], y->shape[1] * y->shape[3]});
   return Arrays{y, k, v};
@@ -191,7 +193,7 @@ Rules contraction_rules() {
   return {{"Attention", attention},
           {"Einsum", einsum},
           {"Gemm", gemm},
-          {"MatMul", [](const Op& op) { return matmul(op[0], op[1]); }}};
+          {"MatMul", [](const Op& op) { return matmul(op[0], op[1], op.target); }}};
 }
 
 }  // namespace hone::compiler

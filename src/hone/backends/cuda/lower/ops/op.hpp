@@ -14,10 +14,10 @@ namespace hone::compiler {
 /// A node with the arrays that it reads.
 struct Op {
   const Node& node;
+  const Target& target;
   /// Null where an optional input is left out.
   Arrays inputs;
-  /// Of a DequantizeLinear: whether its reader is to multiply floats, not quantized values.
-  bool in_floats = false;
+
   /// Of a node that takes indices.
   std::optional<GuardSite> guard_site;
   /// In the branch of an If that depends on data, whether it is taken; else null.
@@ -91,6 +91,7 @@ ArrayPtr positions(const Sizes& shape, size_t axis);
 Window sliding_window(const Op& op, const Shape& size);
 ArrayPtr scaled(const ArrayPtr& x, double factor);
 ArrayPtr added(const ArrayPtr& a, const ArrayPtr& b);
+ArrayPtr chosen(const ArrayPtr& condition, const ArrayPtr& yes, const ArrayPtr& no);
 /// A row that is wholly minus infinity gives NaN, or with `hidden_is_zero` zeros.
 ArrayPtr softmax(const ArrayPtr& x, size_t axis, bool hidden_is_zero = false);
 

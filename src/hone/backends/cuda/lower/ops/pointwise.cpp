@@ -129,8 +129,7 @@ Results where(const Op& op) {
     const Sizes shape = broadcast_shape(op[0]->shape, broadcast_shape(op[1]->shape, op[2]->shape));
     return expand(op[*condition != 0 ? 1 : 2], shape);
   }
-  ArrayPtr result =
-      map(op[1]->type, op.inputs, [](const Scalars& v) { return select(v[0], v[1], v[2]); });
+  ArrayPtr result = chosen(op[0], op[1], op[2]);
   // PyTorch guards its attention so against rows that are wholly masked.
   const Node* check = produced_by(op.node.input(0), "IsNaN");
   if (check != nullptr && check->input(0) == op.node.input(2) && op[2]->logits &&
@@ -178,8 +177,17 @@ ArrayPtr scaled(const ArrayPtr& x, double factor) {
 
 // A 16-bit sum is rounded even inside a kernel: a mask relies on swallowing the score.
 ArrayPtr added(const ArrayPtr& a, const ArrayPtr& b) {
-  return map(a->type, {a, b},
-             [type = a->type](const Scalars& v) { return convert(v[0] + v[1], type); });
+  ArrayPtr result = map(a->type, {a, b},
+                        [type = a->type](const Scalars& v) { return convert(v[0] + v[1], type); });
+  result->adds = result->formula != nullptr;
+  return result;
+}
+
+ArrayPtr chosen(const ArrayPtr& condition, const ArrayPtr& yes, const ArrayPtr& no) {
+  ArrayPtr result = map(yes->type, {condition, yes, no},
+                        [](const Scalars& v) { return select(v[0], v[1], v[2]); });
+  result->selects = result->formula != nullptr;
+  return result;
 }
 
 Rules pointwise_rules() {

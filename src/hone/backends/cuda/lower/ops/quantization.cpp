@@ -73,7 +73,8 @@ Results dequantize(const Op& op) {
                           });
   Array& own = result->broadcasts ? *result->sources[0] : *result;
   own.cheap = !own.fixed;
-  own.dequantizes = is_symmetric(op) && is_8bit_operand(op[0]->type) && !op.in_floats;
+  own.dequantizes = is_symmetric(op) && is_8bit_operand(op[0]->type) &&
+                    !op.target.in_floats.contains(op.node.name());
   return result;
 }
 

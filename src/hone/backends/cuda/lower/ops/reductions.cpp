@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hone/backends/cuda/lower/group_norm.hpp"
 #include "hone/backends/cuda/lower/ops/op.hpp"
 
 namespace hone::compiler {
@@ -138,6 +139,26 @@ Results batch_norm(const Op& op) {
                 channel(2));
 }
 
+// `x` before the Reshape that it has come through, if there is one.
+ArrayPtr unreshaped(const ArrayPtr& x) {
+  if (is_float_cast(x)) return cast_array(unreshaped(x->sources[0]), x->type);
+  return x->reshapes ? x->sources[0] : x;
+}
+
+Results instance_norm(const Op& op) {
+  const ArrayPtr gain = per_channel(op[1], op[0]);
+  const ArrayPtr bias = per_channel(op[2], op[0]);
+  // PyTorch writes a group norm as an instance norm of a tensor with one channel for each group.
+  const int64_t groups = op[0]->shape[1].constant().value_or(0);
+  for (const ArrayPtr& x : {op[0], unreshaped(op[0])}) {
+    if (groups > 0 && has_channels_last(x) && surely(x->shape[0] == op[0]->shape[0]) &&
+        x->shape[1].pinned() % groups == 0)
+      return reshape(normalize_groups(x, groups, gain, bias, op.real("epsilon", 1e-5F)),
+                     op[0]->shape);
+  }
+  return standardize(op, op[0], axes_from(2, op[0]), gain, bias)[0];
+}
+
 Results group_norm(const Op& op) {
   const int64_t groups = op.integer("num_groups", 0);
   require(op[0]->rank() >= 2 && groups > 0, "it needs channels and groups");
@@ -149,9 +170,12 @@ Results group_norm(const Op& op) {
   gains[0] = groups;
   gains[1] = op[1]->size() / groups;
   const ArrayPtr x = reshape(op[0], shape);
-  return reshape(
-      standardize(op, x, axes_from(2, x), reshape(op[1], gains), reshape(op[2], gains))[0],
-      op[0]->shape);
+  const ArrayPtr gain = reshape(op[1], gains);
+  const ArrayPtr bias = reshape(op[2], gains);
+  require(gains[1] == 1 || gains[1] == shape[2], "it needs a scale for each channel or group");
+  if (has_channels_last(op[0]))
+    return normalize_groups(op[0], groups, gain, bias, op.real("epsilon", 1e-5F));
+  return reshape(standardize(op, x, axes_from(2, x), gain, bias)[0], op[0]->shape);
 }
 
 ArrayPtr lp_norm(const ArrayPtr& x, const Axes& axes, int64_t p) {
@@ -191,11 +215,7 @@ Rules reduction_rules() {
        }},
       {"GroupNormalization", group_norm},
       {"Hardmax", hardmax},
-      {"InstanceNormalization",
-       [](const Op& op) {
-         return standardize(op, op[0], axes_from(2, op[0]), per_channel(op[1], op[0]),
-                            per_channel(op[2], op[0]))[0];
-       }},
+      {"InstanceNormalization", instance_norm},
       {"LayerNormalization",
        [](const Op& op) {
          return standardize(op, op[0], axes_from(op.axis(-1), op[0]), op[1], op.optional(2));

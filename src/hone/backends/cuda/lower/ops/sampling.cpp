@@ -118,10 +118,35 @@ Taps find_taps(const Op& op, const Stretch& s) {
   return {whole_places, stored_copy(shares, row_major(2))};
 }
 
+// Whether it repeats each pixel of an image across and down, as most decoders do.
+bool doubles(const Op& op, const std::vector<Stretch>& all) {
+  const std::string transformation = op.text("coordinate_transformation_mode", "half_pixel");
+  const std::string rounding = op.text("nearest_mode", "round_prefer_floor");
+  const auto is_twice = [](const Stretch& s) {
+    return s.axis >= 2 && s.scale.known == 2 && surely(s.to == 2 * s.from);
+  };
+  return op[0]->rank() == 4 && !op[0]->empty() && op.text("mode", "nearest") == "nearest" &&
+         all.size() == 2 && all[0].axis != all[1].axis && std::ranges::all_of(all, is_twice) &&
+         (transformation == "asymmetric"
+              ? rounding.ends_with("floor")
+              : transformation == "half_pixel" && rounding.starts_with("round"));
+}
+
+ArrayPtr doubled(const ArrayPtr& x) {
+  ArrayPtr result =
+      view(x, {x->shape[0], x->shape[1], 2 * x->shape[2], 2 * x->shape[3]},
+           [](const Coordinates& at) { return Coordinates{at[0], at[1], at[2] / 2, at[3] / 2}; });
+  result->order = x->order;
+  result->doubles = true;
+  return result;
+}
+
 // With tables of taps, one kernel serves every mode.
 Results resize(const Op& op) {
   ArrayPtr x = settled(op[0]);
-  for (const Stretch& s : stretches(op)) {
+  const std::vector<Stretch> all = stretches(op);
+  if (doubles(op, all)) return doubled(x);
+  for (const Stretch& s : all) {
     require(s.from > 0 || s.to == 0, "an empty axis cannot be stretched");
     Sizes shape = x->shape;
     shape[s.axis] = s.to;

@@ -1,0 +1,133 @@
+#include "hone/backends/cuda/kernels/gemm/geometry.hpp"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+#include "hone/backends/cuda/codegen/hopper.hpp"
+
+namespace hone::compiler {
+namespace {
+
+int64_t size_of(DType type) { return bit_width(type) / 8; }
+
+}  // namespace
+
+Geometry::Geometry(const Array& array) {
+  const Contraction& contraction = *array.contraction;
+  const Call& call = contraction.call;
+  const ArrayPtr& x = contraction.operands[0];
+  const ArrayPtr& w = contraction.operands[1];
+  const bool matrices = call.kind == Call::Kind::Matmul;
+  work.columns = w->shape[matrices ? 2 : 0].pinned();
+  rows = array.size() / work.columns;
+  work.varies = !rows.constant();
+  pitch = work.bytes = w->shape[1].pinned() * size_of(x->type);
+  // cuBLASLt fuses only GELU's tanh form, and would need a second kernel for the exact one.
+  work.has_libraries = is_uniform(array) && call.activation != Activation::Gelu;
+  work.split = contraction.low_weights != nullptr;
+  work.result_size = size_of(array.type);
+  work.residual_size = contraction.residual ? size_of(contraction.residual->type) : 0;
+  work.heavy_activation = call.activation > Activation::LeakyRelu;
+  image = output = {1, rows};
+  if (matrices) {
+    pitch = max_of(pitch, as_strided(x).value().strides[1] * size_of(x->type));
+    return;
+  }
+  const Window& window = contraction.window;
+  const size_t axes = window.size.size();
+  for (size_t i = 0, to = 2 - axes; i < axes; ++i, ++to) {
+    taps[to] = window.size[i], steps[to] = window.strides[i], gaps[to] = window.dilations[i];
+    before[to] = window.pads[i], after[to] = window.pads[i + axes];
+    windows |= taps[to] > 1 || steps[to] > 1 || !surely(before[to] + after[to] <= 0);
+  }
+  work.taps = element_count(taps);
+  work.regular = suits_tma(window);
+  for (size_t i = 0; i + 1 < contraction.parts.size(); ++i)
+    work.part_bytes =
+        std::gcd(work.part_bytes, contraction.parts[i]->shape[1].pinned() * size_of(x->type));
+  if (!windows) return;
+  image = {axes == 2 ? x->shape[2] : 1, x->shape.back()};
+  output = {axes == 2 ? array.shape[2] : 1, array.shape.back()};
+}
+
+Sizes Geometry::numbers() const {
+  Sizes all{rows, work.columns, work.bytes, pitch};
+  for (const Sizes& pair : {image, output, Sizes(taps), Sizes(steps), Sizes(gaps), before})
+    all.insert(all.end(), pair.begin(), pair.end());
+  return all;
+}
+
+std::string address(KernelWriter& writer, const ArrayPtr& x) {
+  const Strided strided = as_strided(x).value();
+  return fmt::format("{} + {}", writer.pointer(strided.base), marked(strided.offset));
+}
+
+void write_lambdas(KernelWriter& writer, const Array& array, int64_t columns) {
+  const Contraction& contraction = *array.contraction;
+  writer.lambda("describe", "int column", [&] {
+    const auto of = [&](const ArrayPtr& x) {
+      return x ? writer.at(x, {Index::variable("column", columns) % x->size()}).text() : "0";
+    };
+    return fmt::format("Channel{{{}, {}, {}}}", of(contraction.scale), of(contraction.bias),
+                       of(contraction.output_scale));
+  });
+  // One number for all is loaded once, outside.
+  const auto once = [&](const ArrayPtr& x, const char* otherwise) {
+    return x && x->size() == 1 ? writer.at(x, {0}) : Scalar(otherwise, DType::Float32);
+  };
+  const Terms terms{.scale = {"c.scale", DType::Float32},
+                    .bias = {"c.bias", DType::Float32},
+                    .residual = {"residual", DType::Float32},
+                    .residual_scale = once(contraction.residual_scale, "1")};
+  const Scalar output_scale = once(contraction.output_scale, "c.gain");
+  writer.lambda("finish", "float sum, Channel c, float residual", [&] {
+    const Scalar result = finish(writer, contraction, terms, {"sum", DType::Float32});
+    return (contraction.output_scale ? result * output_scale : result).text();
+  });
+}
+
+std::string results_of(KernelWriter& writer, const Contraction& contraction, const Geometry& g) {
+  return fmt::format("{}, a.out, {}",
+                     contraction.residual ? address(writer, contraction.residual)
+                                          : "static_cast<const NoResidual*>(nullptr)",
+                     braced(g.numbers()));
+}
+
+void add_weight_maps(KernelWriter& writer, const Contraction& contraction, const Geometry& g,
+                     int64_t span, int64_t columns, Kernel& kernel) {
+  for (const ArrayPtr& plane : {contraction.operands[1], contraction.low_weights}) {
+    if (!plane) continue;
+    TensorMap& map = kernel.maps.emplace_back(map_of(writer, plane, span, columns));
+    map.sizes = {g.work.taps * g.work.bytes, g.work.columns};
+    map.strides = {map.sizes[0]};
+  }
+}
+
+std::string add_image_maps(KernelWriter& writer, const Contraction& contraction, const Geometry& g,
+                           const TensorMap& box, Kernel& kernel) {
+  const size_t first = kernel.maps.size();
+  Sizes starts{0};
+  for (const ArrayPtr& part :
+       contraction.parts.empty() ? Arrays{contraction.operands[0]} : contraction.parts) {
+    const bool whole = contraction.parts.empty();
+    const Size bytes = whole ? g.work.bytes : part->shape[1] * size_of(part->type);
+    const Size pitch =
+        whole ? g.pitch : pixel_pitch(as_strided(part).value(), part).value() * size_of(part->type);
+    const TensorMap place = map_of(writer, part, box.span, box.rows);
+    TensorMap& map = kernel.maps.emplace_back(box);
+    map.read = place.read;
+    map.offset = place.offset;
+    map.sizes = {bytes, g.rows};
+    map.strides = {pitch};
+    if (g.windows) {
+      map.sizes = {bytes, g.image[1], g.image[0], part->shape[0]};
+      map.strides = {pitch, pitch * g.image[1], pitch * element_count(g.image)};
+    }
+    starts.push_back(starts.back() + bytes);
+  }
+  starts.pop_back();
+  return fmt::format("Image<{}>{{a.maps + {}, {}}}", starts.size(), first, braced(starts));
+}
+
+}  // namespace hone::compiler

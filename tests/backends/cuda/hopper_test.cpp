@@ -1,0 +1,208 @@
+// The kernels that only Hopper runs, against ONNX Runtime: in the simulator, and on the GPU.
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "hone/base/counters.hpp"
+#include "support/quantized.hpp"
+#include "support/simulator.hpp"
+
+#ifdef HONE_HAS_NVRTC
+#include "hone/backends/cuda/ir/print.hpp"
+#include "hone/backends/cuda/libraries/nvrtc.hpp"
+#endif
+
+namespace hone::test {
+namespace {
+
+struct Case {
+  const char* name;
+  /// How the label of one of the candidates starts.
+  const char* kernel;
+  /// The steps that run every time, or 0.
+  size_t steps;
+  std::string graph;
+  Precision precision = Precision::Fp16;
+};
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+void PrintTo(const Case& given, std::ostream* out) { *out << given.name; }
+
+// `masking` makes the logits l of the scores s, and may use the positions i of the queries and j of
+// the keys. Two heads share their keys and values.
+std::string attention(int queries, int keys, int depth, int width, const char* masking) {
+  return fmt::format(
+      R"((float[1,2,{0},{2}] q, float[1,1,{1},{2}] k, float[1,1,{1},{3}] v, float[1,1,1,{1}] x) => (float[] y)
+      <int64 zero = {{0}}, int64 one = {{1}}, int64 m = {{{0}}}, int64 n = {{{1}}}, int64[1] across = {{1}},
+       int64[4] heads = {{1,2,1,1}}, float none = {{0}}, float low = {{-10000}}, float soft = {{-3}}, float c = {{0.3}},
+       float far = {{100}}, int64 reach = {{40}}> {{
+      r = Range(zero, m, one) i = Unsqueeze(r, across) j = Range(zero, n, one)
+      ks = Expand(k, heads) vs = Expand(v, heads) t = Transpose<perm=[0,1,3,2]>(ks)
+      a = MatMul(q, t) s = Mul(a, c) {4} p = Softmax(l) y = MatMul(p, vs) }})",
+      queries, keys, depth, width, masking);
+}
+
+// Hides about the last three quarters of the keys, by an input.
+constexpr const char* kPadding = "f = Cast<to=1>(j) g = Add(f, x) real = Less(g, far) ";
+
+const Case kCases[] = {
+    {"LongAttention", "flash attention", 2, attention(70, 257, 64, 64, "l = Identity(s)")},
+    {"CausalAttention", "flash attention", 2,
+     attention(260, 260, 24, 40, "seen = LessOrEqual(j, i) l = Where(seen, s, low)")},
+    {"PaddedAttention", "flash attention", 0,
+     attention(64, 384, 16, 8,
+               (kPadding + std::string("b = Where(real, none, low) l = Add(s, b)")).c_str())},
+    // The last queries see no key, and so all keys alike.
+    {"WindowOverPadding", "flash attention", 0,
+     attention(200, 321, 8, 8,
+               (kPadding + std::string("d = Sub(i, j) e = Abs(d) out = Greater(e, reach) "
+                                       "u = Where(real, s, low) l = Where(out, low, u)"))
+                   .c_str())},
+    {"AMaskThatOnlyWeakens", "flash attention", 2,
+     attention(64, 300, 8, 8,
+               "seen = LessOrEqual(j, i) b = Where(seen, none, soft) l = Add(b, s)")},
+    {"CappedCausalAttention", "flash attention", 2,
+     attention(64, 290, 8, 80, "h = Tanh(s) seen = LessOrEqual(j, i) l = Where(seen, h, low)")},
+    {"WideHeads", "flash attention", 2, attention(20, 70, 512, 264, "l = Mul(s, c)")},
+    {"ShortAttention", "short attention", 2, attention(70, 41, 32, 32, "l = Add(s, x)")},
+    {"NarrowConvolution", "direct", 3,
+     R"((float[2,24,11,19] x, float[24,24,3,3] w, float[24] wb) => (float[] y) {
+        a = Conv<pads=[1,1,1,1]>(x, w, wb) b = Add(a, x) y = Relu(b) })"},
+    {"DilatedConvolutionInInt8", "direct", 3,
+     R"((float[1,80,13,20] x, float[16,80,2,3] w, float[16] wb) => (float[] y) {
+        y = Conv<pads=[1,0,2,3], dilations=[3,2]>(x, w, wb) })",
+     Precision::Int8},
+    {"LongFilterAlongOneAxis", "direct", 3,
+     "(float[2,16,150] x, float[8,16,9] w) => (float[] y) { y = Conv<pads=[8,8], dilations=[2]>(x, "
+     "w) }"},
+    {"DenseBlock", "direct", 5,
+     R"((float[1,32,9,9] x, float[32,32,1,1] w1, float[32,64,3,3] w2, float[3,96,3,3] w3) => (float[] y) {
+        r = Relu(x) a = Conv(r, w1) c = Concat<axis=1>(r, a) b = Conv<pads=[1,1,1,1]>(c, w2)
+        d = Concat<axis=1>(c, b) y = Conv<pads=[1,1,1,1]>(d, w3) })"},
+    {"SplitAndJoined", "pipeline", 5,
+     R"((float[2,16,5,7] x, float[64,16,1,1] w1, float[32,32,3,3] w2, float[16,96,1,1] w3) => (float[] y) {
+        a = Conv(x, w1) l, r = Split<axis=1, num_outputs=2>(a) b = Conv<pads=[1,1,1,1]>(r, w2)
+        c = Concat<axis=1>(b, l, r) y = Conv(c, w3) })"},
+    {"StridedInFp8", "pipeline", 3,
+     R"((float[2,48,9,12] x, float[40,48,2,3] w, float[40] wb) => (float[] y) {
+        y = Conv<pads=[1,0,0,3], strides=[1,2], dilations=[3,1]>(x, w, wb) })",
+     Precision::Fp8},
+    {"MatmulInFp32", "pipeline", 1,
+     R"((float[150,100] x, float[100,100] w, float[100] wb) => (float[] y) {
+        a = MatMul(x, w) b = Add(a, wb) y = Add(b, x) })",
+     Precision::Fp32},
+    {"ConvolutionInFp32", "pipeline", 3,
+     R"((float[2,16,9,9] x, float[12,16,3,3] w, float[12] wb) => (float[] y) {
+        a = Conv<pads=[1,1,1,1], strides=[2,1]>(x, w, wb) y = Relu(a) })",
+     Precision::Fp32},
+    {"StemWithItsPool", "stem", 2,
+     R"((float[1,3,18,22] x, float[32,3,7,7] w, float[32] wb) => (float[] y) {
+        a = Conv<pads=[3,3,3,3], strides=[2,2]>(x, w, wb) b = Relu(a)
+        y = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(b) })"},
+};
+
+class HopperKernels : public testing::TestWithParam<Case> {
+ protected:
+  static Model converted() {
+    const auto& [name, kernel, steps, graph, precision] = GetParam();
+    return precision == Precision::Fp32 ? model_of(graph, 20) : quantized(graph.c_str(), precision);
+  }
+
+  static double tolerance() {
+    const Precision precision = GetParam().precision;
+    return precision == Precision::Fp32 ? 2e-6 : (precision == Precision::Fp16 ? 4e-3 : 2e-2);
+  }
+
+  // With two SMs, each CTA walks through several tiles.
+  compiler::Program program(int effort) const {
+    return lowered(model_, false, {90, 2, kHopper.shared_bytes, effort});
+  }
+
+  Model model_ = converted();
+  TensorMap inputs_ = inputs_for(model_);
+};
+
+}  // namespace
+
+TEST_P(HopperKernels, AreRightInTheSimulator) {
+  const compiler::Program own = program(2);
+  const TensorMap expected = evaluate(model_, inputs_);
+  const Simulator simulator({&own});
+  std::vector<std::string> labels;
+  size_t most = 0;
+  for (const compiler::Step& step : own.steps) {
+    const std::vector<compiler::Kernel> candidates = candidates_of(own, step);
+    for (const compiler::Kernel& kernel : candidates) labels.push_back(kernel.label);
+    most = std::max(most, candidates.size());
+  }
+  EXPECT_THAT(labels, testing::Contains(testing::StartsWith(GetParam().kernel)));
+  EXPECT_LT(max_error(expected, simulator.run(own, inputs_)), tolerance());
+  for (size_t i = 0; i < most; ++i) {
+    EXPECT_LT(max_error(expected, simulator.run(own, inputs_, Simulator::Way::Candidates, i)),
+              tolerance())
+        << "candidate " << i;
+  }
+  if (GetParam().steps > 0) {
+    EXPECT_EQ(own.steps.size(), GetParam().steps) << print(own);
+  }
+}
+
+TEST_P(HopperKernels, CompileWithNvrtc) {
+#ifdef HONE_HAS_NVRTC
+  std::set<std::string> sources;
+  for (const compiler::Kernel& kernel : kernels_of(program(1))) {
+    if (kernel.label.starts_with(GetParam().kernel)) sources.insert(kernel.source);
+  }
+  for (const std::string& source : sources)
+    EXPECT_THAT(cuda::compile_kernel({.source = source}, 90), testing::StartsWith("\177ELF"));
+#else
+  GTEST_SKIP() << "built without the cuda module";
+#endif
+}
+
+// Autotuning checks every candidate against the plain kernel. An untuned engine takes the first.
+TEST_P(HopperKernels, AreRightOnTheGpu) {
+  if (const auto reason = missing("cuda")) GTEST_SKIP() << *reason;
+  const auto backend = open_backend({.name = "cuda"});
+  if (backend->info().device.value().compute_capability != 90)
+    GTEST_SKIP() << "the GPU is no Hopper";
+  const TensorMap expected = evaluate(model_, inputs_);
+  Tally rejected(Counter::KernelsRejected);
+  for (const int effort : {0, 2}) {
+    const BuildOptions options{.profiles = {exact_profile(shapes_of(inputs_))}, .effort = effort};
+    Session session(backend->load(backend->build(model_, options), options));
+    EXPECT_LT(max_error(expected, session.run(inputs_)), tolerance()) << "effort " << effort;
+  }
+  EXPECT_EQ(rejected.take(), 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, HopperKernels, testing::ValuesIn(kCases),
+                         testing::PrintToStringParamName());
+
+TEST(TileMap, LetsAKernelSkipWhatIsHiddenAndIsSharedByLayers) {
+  const Model model = quantized(R"((float[1,1,384,8] x) => (float[] y)
+      <int64 zero = {0}, int64 one = {1}, int64 n = {384}, int64[1] across = {1}, float low = {-10000}> {
+      j = Range(zero, n, one) i = Unsqueeze(j, across) seen = LessOrEqual(j, i)
+      t = Transpose<perm=[0,1,3,2]>(x) a = MatMul(x, t) l = Where(seen, a, low) p = Softmax(l) h = MatMul(p, x)
+      b = MatMul(h, t) m = Where(seen, b, low) r = Softmax(m) y = MatMul(r, x) })",
+                                Precision::Fp16);
+  const compiler::Program program = lowered(model, true, kHopper);
+  EXPECT_EQ(std::ranges::count(program.buffers, DType::UInt8, &compiler::Buffer::type), 1);
+
+  // A kernel that loaded the last values for the first queries would multiply their NaN by 0.
+  TensorMap inputs = inputs_for(model);
+  std::vector<float> values = to_floats(inputs.at("x"));
+  values.back() = std::numeric_limits<float>::quiet_NaN();
+  inputs["x"] = cast(Tensor::floats(inputs.at("x").shape(), values), DType::Float16);
+  const compiler::Program unguarded = [&] {
+    Model plain = model.clone();
+    plain.metadata.clear();
+    return lowered(plain, true, kHopper);
+  }();
+  const std::vector<float> results =
+      to_floats(Simulator({&unguarded}).run(unguarded, inputs, Simulator::Way::Candidates).at("y"));
+  EXPECT_EQ(std::ranges::count_if(results, [](float x) { return std::isnan(x); }), 128 * 8);
+}
+
+}  // namespace hone::test
