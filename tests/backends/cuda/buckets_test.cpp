@@ -357,6 +357,20 @@ TEST(Cover, KeepsPositionsInIntsUntilTheyDoNotFit) {
   EXPECT_THAT(source_at({30000, 30000}), HasSubstr("i64("));
 }
 
+TEST(Cover, TakesSoManyOpenAxesThatTheirProductOverflows) {
+  const Model model = model_of(
+      "(float[a,b,c] x, float[d,e,f] u, float[g,h,i] v) => (float[] y, float[] z, float[] t) { y = "
+      "Neg(x) z = Neg(u) t = Neg(v) }");
+  std::vector<std::string> dims;
+  for (const char name : std::string("abcdefghi"))
+    dims.push_back(fmt::format("{}=2:200:1000", name));
+  const Cover cover =
+      compiler::cover(model, resolve_profiles(model.inputs(), {.dims = dims}).at(0), {});
+  compiler::Point point(Shape(9, 999));
+  EXPECT_TRUE(std::ranges::any_of(
+      cover.parts, [&](const Cover::Part& part) { return part.program.bucket->holds(point); }));
+}
+
 TEST(Cover, WorksOutWhatFollowsFromShapesOncePerShape) {
   const Subject subject(kCases[2], kCases[2].small, {});
   EXPECT_THAT(print(subject.cover.parts.at(0).program),

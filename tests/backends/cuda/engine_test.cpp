@@ -142,7 +142,8 @@ TEST_F(CudaEngine, LeavesOpenTheAxesThatTheUserDoesNotBound) {
   };
   EXPECT_EQ(range("--dim tokens=8:16:24"), (ShapeRange{{1, 8, 32}, {1, 16, 32}, {256, 24, 32}}));
   EXPECT_EQ(range(""), (ShapeRange{{1, 1, 32}, {1, 128, 32}, {256, 4096, 32}}));
-  EXPECT_EQ(report("run m.engine --shape 5x700x32")["outputs"][0]["shape"], "5x700x32");
+  EXPECT_EQ(report("run m.engine --shape 5x700x32")["outputs"][0]["shape"].get<Shape>(),
+            (Shape{5, 700, 32}));
 }
 
 TEST_F(CudaEngine, TunesAgainOnAnotherMachineAndSaysSo) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "hone/base/option.hpp"
+#include "hone/base/parallel.hpp"
 #include "hone/base/random.hpp"
 #include "hone/runtime/dimensions.hpp"
 #include "hone/verify/coverage.hpp"
@@ -16,7 +17,38 @@ using NextInputs = std::function<TensorMap()>;
 
 // Each dimension is drawn evenly from the sizes that the model takes. Of a TensorRT plan only the
 // names of its axes are known, and that unnamed ones with one range may be tied.
-NextInputs random_inputs(const Job& job, const Subject& subject) {
+// Checking a shape takes far longer than a run, and would leave the host's caches cold for it. So
+// all are drawn before the first run.
+std::vector<ShapeMap> random_shapes(const Dimensions& dimensions, const ShapeCheck& takes,
+                                    size_t count, uint64_t seed) {
+  constexpr size_t kMostMisses = 1000;
+  Random random(seed);
+  std::vector<ShapeMap> found;
+  for (size_t misses = 0; found.size() < count;) {
+    std::vector<ShapeMap> drawn(count - found.size());
+    for (ShapeMap& shapes : drawn) {
+      Shape values;
+      for (const Dimension& d : dimensions.free)
+        values.push_back(
+            d.least + d.step * static_cast<int64_t>(random.below((d.most - d.least) / d.step + 1)));
+      shapes = dimensions.shapes(values);
+    }
+    parallel_for(drawn.size(), [&](size_t i) {
+      if (!takes(drawn[i])) drawn[i].clear();
+    });
+    for (ShapeMap& shapes : drawn) {
+      misses = shapes.size() == dimensions.inputs.size() ? 0 : misses + 1;
+      if (misses == 0) found.push_back(std::move(shapes));
+      if (misses == kMostMisses)
+        throw bad_input(
+            fmt::format("the model takes none of {} random shapes from its profile", kMostMisses),
+            fmt::format("give {}", "data"_option));
+    }
+  }
+  return found;
+}
+
+NextInputs random_inputs(const Job& job, const Subject& subject, size_t runs) {
   std::vector<TensorSpec> specs = subject.engine->info().inputs;
   const Profile& profile = subject.profiles.at(0);
   const Model* graph = subject.engine->graph();
@@ -53,18 +85,9 @@ NextInputs random_inputs(const Job& job, const Subject& subject) {
     }
     return inputs;
   };
-  return [=, random = Random(job.data.seed)]() mutable {
-    for (int tries = 0; tries < 1000; ++tries) {
-      Shape values;
-      for (const Dimension& d : dimensions.free)
-        values.push_back(
-            d.least + d.step * static_cast<int64_t>(random.below((d.most - d.least) / d.step + 1)));
-      const ShapeMap shapes = dimensions.shapes(values);
-      if (holds(profile, shapes) && takes(shapes)) return inputs_at(shapes);
-    }
-    throw bad_input("the model takes none of 1000 random shapes from its profile",
-                    fmt::format("give {}", "data"_option));
-  };
+  const auto fits = [&](const ShapeMap& shapes) { return holds(profile, shapes) && takes(shapes); };
+  return [inputs_at, all = random_shapes(dimensions, fits, runs, job.data.seed),
+          next = size_t{0}]() mutable { return inputs_at(all.at(next++)); };
 }
 
 // The samples in their order, over and over, each repeated to fill the batch that is timed.
@@ -121,7 +144,7 @@ SubjectTiming time_subject(const Job& job, const TimingOptions& timing, bool pro
                        .system = describe_system({only.result.device}, {only.sensors})};
   if (timing.mixed_runs > 0) {
     result.mixed = time_mixed(subject.engine,
-                              job.data.data.empty() ? random_inputs(job, subject)
+                              job.data.data.empty() ? random_inputs(job, subject, timing.mixed_runs)
                                                     : replayed_inputs(job, subject, only.inputs),
                               timing);
   }

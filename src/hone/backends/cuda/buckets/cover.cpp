@@ -18,6 +18,8 @@ constexpr size_t kMostBands = 6;
 // For each band. A model that pins a long axis would else get a program for each of its sizes.
 constexpr size_t kMostPrograms = 12;
 constexpr size_t kMostRefusals = 48;
+// With volumes past this, which could overflow, all shapes are one band.
+constexpr int64_t kLargestVolume = int64_t{1} << 60;
 // No GPU holds inputs of more elements.
 constexpr double kLargestInputs = 0x1p36;
 
@@ -43,6 +45,7 @@ class Search {
   // They are counted down from the largest shapes or, if those lie far off, from 512 times the opt
   // ones.
   std::vector<Band> bands(const std::vector<Shape>& samples) const {
+    if (volume(high_) == kLargestVolume) return {{0, Interval::kUnbounded, samples}};
     const int64_t least = volume(low_);
     int64_t top = std::min(volume(high_), std::min(volume(opt_), int64_t{1} << 40) * 512);
     std::vector<Band> all;
@@ -89,7 +92,7 @@ class Search {
     double product = 1;
     for (size_t i = 0; i < values.size(); ++i)
       product *= low_[i] == high_[i] ? 1 : static_cast<double>(values[i] + (low_[i] == 0 ? 1 : 0));
-    return static_cast<int64_t>(std::min(product, 0x1p60));
+    return static_cast<int64_t>(std::min(product, static_cast<double>(kLargestVolume)));
   }
 
   // Good hints lie in the middle of the band, in the proportions of the opt shapes, keep to the
@@ -98,7 +101,11 @@ class Search {
     const auto log_of = [](int64_t size) {
       return std::log(static_cast<double>(std::max<int64_t>(size, 1)));
     };
-    const int64_t middle = band.low > 0 ? 3 * band.low : std::min(band.high, volume(high_)) / 3;
+    const int64_t middle =
+        band.low > 0 ? 3 * band.low
+                     : std::min(band.high,
+                                volume(high_) < kLargestVolume ? volume(high_) : 3 * volume(opt_)) /
+                           3;
     double sum = 2 * std::abs(log_of(volume(sample)) - log_of(middle));
     for (size_t i = 0; i < sample.size(); ++i) {
       if (low_[i] == high_[i]) continue;
@@ -119,7 +126,8 @@ class Search {
       for (size_t i = 0; i < hints.size(); ++i) {
         values.push_back(
             bucket->add_dimension(dimensions_.free[i].name, {low_[i], high_[i]}, hints[i]));
-        if (low_[i] < high_[i]) product *= values[i] + (low_[i] == 0 ? 1 : 0);
+        if (low_[i] < high_[i] && volume(high_) < kLargestVolume)
+          product *= values[i] + (low_[i] == 0 ? 1 : 0);
       }
       ensure(product > band.low && product <= band.high, "a sample lies outside its band");
       SizeMap shapes;

@@ -217,10 +217,13 @@ Recording::Recording(Kernels& kernels, const Routine& routine, Call call, bool s
       const size_t operand = change / shift(0) - 1;
       const uint64_t offset =
           operand < count ? before - reinterpret_cast<uintptr_t>(first[operand]) : 0;
-      const bool near = std::abs(static_cast<int64_t>(offset)) < int64_t{1} << 40;
-      if (operand < count && change == shift(operand) && near &&
-          place + sizeof(uint64_t) <= launches_[i].arguments.size()) {
-        relocations_.push_back({i, place, operand, offset});
+      // Many of cuDNN's kernels have the lower half of an address beside another argument.
+      const bool whole = std::abs(static_cast<int64_t>(offset)) < int64_t{1} << 40;
+      const size_t size = whole ? sizeof(uint64_t) : sizeof(uint32_t);
+      if (operand < count && change == shift(operand) &&
+          (whole || static_cast<uint32_t>(offset) < kSpacing) &&
+          place + size <= launches_[i].arguments.size()) {
+        relocations_.push_back({i, place, operand, offset, size});
       } else if (word(again, place) == before) {
         throw unrecordable(
             fmt::format("byte {} of its arguments changes from {:x} to {:x} with the addresses",
@@ -235,11 +238,11 @@ void Recording::bind(Call call, const Binding& binding, std::vector<KernelLaunch
   const Launch memory{.buffers = binding.buffers};
   const size_t first = launches.size();
   launches.insert(launches.end(), launches_.begin(), launches_.end());
-  for (const auto& [launch, place, operand, offset] : relocations_) {
+  for (const auto& [launch, place, operand, offset, size] : relocations_) {
     const void* base =
         operand < operands.size() ? memory.address(*operands[operand]) : binding.workspace;
     const uint64_t address = reinterpret_cast<uintptr_t>(base) + offset;
-    std::memcpy(launches[first + launch].arguments.data() + place, &address, sizeof address);
+    std::memcpy(launches[first + launch].arguments.data() + place, &address, size);
   }
 }
 

@@ -26,6 +26,8 @@ class Recording {
   struct Relocation {
     size_t launch, place, operand;
     uint64_t offset;
+    /// The bytes of the address that stand there, from its lowest.
+    size_t size;
   };
 
   std::vector<KernelLaunch> capture(Kernels& kernels,

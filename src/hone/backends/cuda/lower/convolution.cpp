@@ -277,8 +277,11 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
                                         ? take_quantized_operands(contraction, x, w, 0)
                                         : std::nullopt)
     std::tie(x, w) = *quantized_values;
-  // Tensor cores read 16 bytes of channels at once, or 8 in the kernels for a network's stem.
-  if (const int64_t piece = contraction.scale ? 16 : 8; groups == 1 && x->shape[1] % piece != 0) {
+  // Tensor cores read 16 bytes of channels at once, or 8 in the kernels for a network's stem. For
+  // images of one pixel, as in squeeze-and-excitation, a step to pad them costs more than it saves.
+  if (const int64_t piece = contraction.scale ? 16 : 8;
+      groups == 1 && x->shape[1] % piece != 0 &&
+      (contraction.scale || !surely(element_count(between(x->shape, 2, axes + 2)) == 1))) {
     const int64_t wanted =
         x->shape[1] <= 4 && piece == 8 ? 4 : ceil_div(x->shape[1].pinned(), piece) * piece;
     x = with_channels(x, wanted);

@@ -107,6 +107,9 @@ std::vector<Candidate> direct_candidates(const Request& request, const Geometry&
   if (!target.has_tma_and_wgmma() || request.is_untuned() || g.work.split || g.work.taps == 1 ||
       element_count(g.steps) > 1)
     return {};
+  // The implicit GEMM's estimate is too kind to it where it waits for L2, as it does with few
+  // columns.
+  const double margin = g.work.columns <= 128 ? 1.7 : 1.1;
   std::vector<Tile> tiles;
   for (const int64_t columns : {16, 32, 64, 128}) {
     for (Tile t : {Tile{2, 1, 1}, {2, 1, 2}, {2, 2, 2}, {3, 1, 1}, {3, 1, 2}}) {
@@ -115,7 +118,7 @@ std::vector<Candidate> direct_candidates(const Request& request, const Geometry&
           (t.consumers == 3 && t.strips() * columns > 64))
         continue;
       t.clocks = estimate(t, g, rows, target);
-      if (t.clocks < 1.15 * clocks || target.effort == 3) tiles.push_back(t);
+      if (t.clocks < margin * clocks || target.effort == 3) tiles.push_back(t);
     }
   }
   std::ranges::stable_sort(tiles, {}, &Tile::clocks);
