@@ -26,20 +26,20 @@ StepGraph::Segment StepGraph::build(size_t first, size_t end) {
     for (const size_t other : waits_.empty() ? std::vector{step - 1} : waits_[step]) {
       if (other >= first && other < step) before.push_back(nodes_[other].back());
     }
-    for (const KernelLaunch& launch : steps_[step].launches) {
+    const std::string adding = "adding the step '" + *steps_[step].name + "' to a graph";
+for (const KernelLaunch& launch : steps_[step].launches) {
       cudaGraphNode_t& node = nodes_[step].emplace_back();
       const CUDA_KERNEL_NODE_PARAMS parameters = launch.node(pointers_);
-      check(HONE_DRIVER(cuGraphAddKernelNode)(&node, graph, nullptr, 0, &parameters), kBuilding);
+      check(HONE_DRIVER(cuGraphAddKernelNode)(&node, graph, nullptr, 0, &parameters), adding);
       for (const CUlaunchAttribute& attribute : launch.entry->attributes)
-        check(HONE_DRIVER(cuGraphKernelNodeSetAttribute)(node, attribute.id, &attribute.value),
-              kBuilding);
+        check(HONE_DRIVER(cuGraphKernelNodeSetAttribute)(node, attribute.id, &attribute.value), adding);
       cudaGraphEdgeData edge{};
       if (launch.dependent) {
         edge.from_port = cudaGraphKernelNodePortProgrammatic;
         edge.type = cudaGraphDependencyTypeProgrammatic;
       }
       for (cudaGraphNode_t other : before)
-        check(cudaGraphAddDependencies(graph, &other, &node, &edge, 1), kBuilding);
+        check(cudaGraphAddDependencies(graph, &other, &node, &edge, 1), adding);
       before = {node};
     }
   }

@@ -4,7 +4,23 @@
 
 namespace hone::cuda {
 
+namespace {
+
+// A library may set a kernel's limit to what its latest problem needs, which can be less than an
+// earlier recording of that kernel does.
+void allow_shared_memory(CUfunction function, int bytes) {
+  constexpr CUfunction_attribute kLimit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+  constexpr const char* kDoing = "allowing a kernel its shared memory";
+  int limit = 0;
+  check(HONE_DRIVER(cuFuncGetAttribute)(&limit, kLimit, function), kDoing);
+  if (limit < bytes) check(HONE_DRIVER(cuFuncSetAttribute)(function, kLimit, bytes), kDoing);
+}
+
+}  // namespace
+
 CUDA_KERNEL_NODE_PARAMS KernelLaunch::node(std::vector<void*>& pointers) const {
+if (entry->is_from_library && shared_bytes > 0)
+  allow_shared_memory(entry->function, static_cast<int>(shared_bytes));
   pointers.clear();
   for (const size_t offset : entry->offsets)
     pointers.push_back(const_cast<char*>(arguments.data()) + offset);

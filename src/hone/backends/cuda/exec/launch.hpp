@@ -27,6 +27,7 @@ struct EntryPoint {
   std::vector<size_t> offsets{0};
   /// Those that a library sets, such as the shape of a cluster.
   std::vector<CUlaunchAttribute> attributes;
+  bool is_from_library = false;
 };
 
 struct KernelLaunch {

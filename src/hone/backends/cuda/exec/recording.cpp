@@ -130,7 +130,7 @@ KernelLaunch Recording::read_node(Kernels& kernels, cudaGraphNode_t node) {
   CUDA_KERNEL_NODE_PARAMS p{};
   check(HONE_DRIVER(cuGraphKernelNodeGetParams)(node, &p), kDoing);
   if (p.func == nullptr) check(HONE_DRIVER(cuKernelGetFunction)(&p.func, p.kern), kDoing);
-  EntryPoint& entry = entries_.emplace_back(EntryPoint{p.func, {}, attributes_of(node)});
+  EntryPoint& entry = entries_.emplace_back(EntryPoint{p.func, {}, attributes_of(node), true});
   KernelLaunch launch{&entry,
                       {p.gridDimX, p.gridDimY, p.gridDimZ},
                       {p.blockDimX, p.blockDimY, p.blockDimZ},
