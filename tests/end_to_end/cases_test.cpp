@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "hone/backends/cuda/passes/pipeline.hpp"
+#include "hone/base/shell.hpp"
 #include "hone/base/text.hpp"
 #include "hone/data/arrays.hpp"
 #include "support/simulator.hpp"
@@ -28,11 +29,14 @@ class HardCase : public CliTest, public testing::WithParamInterface<std::string>
     spec_ = Json::parse(contents(path("case/case.json")));
     flags_ = "case/model.onnx --precision " + spec_["precision"].get<std::string>();
     if (exists(path("case/calibration.npz"))) flags_ += " --data case/calibration.npz";
+    for (const Json& word : spec_.value("flags", Json::array()))
+      ranges_ += " " + shell_quoted(word.get<std::string>());
   }
 
   bool refuses() const { return spec_["outcome"] == "refuse"; }
 
   std::string shape_flags() const {
+    if (!ranges_.empty()) return ranges_;
     std::string flags;
     for (const auto& [name, tensor] : read_arrays(path("case/inputs.npz")))
       flags += fmt::format(" --shape '{}:{}'", name, to_string(tensor.shape()));
@@ -52,7 +56,8 @@ class HardCase : public CliTest, public testing::WithParamInterface<std::string>
     expect_match(read_arrays(path("out.npz")));
   }
 
-  static void expect_narrow_product(const Json& result) {
+  void expect_narrow_product(const Json& result) const {
+    if (spec_["precision"] == "fp32") return;
     EXPECT_GT(result["conversion"]["convolutions_in_precision"].get<int>() +
                   result["conversion"]["matrix_products_in_precision"].get<int>(),
               0);
@@ -87,13 +92,14 @@ class HardCase : public CliTest, public testing::WithParamInterface<std::string>
 
   Json spec_;
   std::string flags_;
+  std::string ranges_;
 };
 
 }  // namespace
 
 TEST_P(HardCase, HoldsWhenConverted) {
   if (refuses()) return expect_refusal("ort");
-  expect_narrow_product(report("convert " + flags_ + " --backend ort -o converted.onnx"));
+  expect_narrow_product(report("convert " + flags_ + ranges_ + " --backend ort -o converted.onnx"));
   const Model model = load_model(path("converted.onnx"));
   EXPECT_EQ(checker_complaint(model), std::nullopt);
   for (const Node* node : model.graph->all_nodes()) {
@@ -103,7 +109,8 @@ TEST_P(HardCase, HoldsWhenConverted) {
   }
   expect_match("converted.onnx --backend ort");
   if (exists(path("case/calibration.npz"))) return;
-  expect_narrow_product(report("convert " + flags_ + " --data case/inputs.npz -o informed.onnx"));
+  expect_narrow_product(
+      report("convert " + flags_ + ranges_ + " --data case/inputs.npz -o informed.onnx"));
   expect_match("informed.onnx --backend ort");
 }
 
@@ -119,10 +126,10 @@ TEST_P(HardCase, HoldsOnCuda) { expect_to_hold_on("cuda", " --effort 1"); }
 
 TEST_P(HardCase, HoldsInTheSimulator) {
   if (refuses()) GTEST_SKIP() << "it is refused before any back end sees it";
-  report("convert " + flags_ + " --backend ort --no-verify -o converted.onnx");
+  report("convert " + flags_ + ranges_ + " --backend ort --no-verify -o converted.onnx");
   const Model model =
       compiler::prepare_for_lowering(load_model(path("converted.onnx")), false).model;
-  if (const auto nodes = compiler::find_gaps(model); !nodes.empty())
+  if (const auto nodes = compiler::find_unsupported(model); !nodes.empty())
     GTEST_SKIP() << "cuda lacks " << nodes[0].op;
   const TensorMap inputs = read_arrays(path("case/inputs.npz"));
   const compiler::Program program = compiler::compile(model, shapes_of(inputs), {.effort = 0});

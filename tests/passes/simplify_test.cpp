@@ -2,6 +2,7 @@
 
 #include "hone/backends/tensorrt/reorder.hpp"
 #include "hone/passes/legalize.hpp"
+#include "hone/passes/pass.hpp"
 #include "hone/verify/reference.hpp"
 #include "support/support.hpp"
 
@@ -27,6 +28,40 @@ TEST(Simplify, DropsDeadNodesAndNoOps) {
   EXPECT_EQ(simplified("(float[2] x) => (float[2] y) { dead = Exp(x) a = Dropout(x) b = Relu(a) c "
                        "= Cast<to=1>(b) y = Identity(c) }"),
             "Relu");
+}
+
+TEST(Simplify, RemovesSequencesOfAKnownLength) {
+  EXPECT_EQ(
+      simplified(R"((float[N,5] x) => (float[N,1] y, int64 n) <int64 two = {2}, int64 last = {-1}> {
+      s = SplitToSequence<axis=1>(x, two)  y = SequenceAt(s, last)  n = SequenceLength(s) })"),
+      "Split Identity");
+  EXPECT_EQ(simplified(R"((float[2,N] x) => (float[N,2] y) <int64 first = {0}> {
+      s = SplitToSequence<keepdims=0>(x)  a = SequenceAt(s, first)  b = Neg(a)
+      none = SequenceEmpty()  one = SequenceInsert(none, b)  c = SequenceAt(one, first)
+      t = SequenceInsert(s, c, first)  u = SequenceErase(t)  y = ConcatFromSequence<axis=-1, new_axis=1>(u) })"),
+            "Split Squeeze Neg Unsqueeze Unsqueeze Concat");
+  EXPECT_EQ(simplified(R"((float[N,2] x) => (float[1,2] y) <int64 last = {-1}> {
+      s = SplitToSequence(x)  y = SequenceAt(s, last) })"),
+            "SplitToSequence SequenceAt");
+}
+
+TEST(Simplify, InlinesABranchWhoseOwnBranchesShareAConstant) {
+  EXPECT_EQ(simplified(R"((float[2] x, bool c) => (float[2] y) <bool yes = {1}> {
+      y = If(yes) <else_branch = no () => (float[2] n) { n = Neg(x) },
+        then_branch = outer () => (float[2] o) <float k = {3}> {
+          o = If(c) <then_branch = t () => (float[2] a) { a = Add(x, k) },
+                     else_branch = e () => (float[2] b) { b = Mul(x, k) }> }> })"),
+            "Mul Add If");
+}
+
+TEST(Legalize, DequantizesWeightsThatHaveAZeroPoint) {
+  const Model before = model_of(R"((int64[4] ids, uint8[2] x) => (float[4,2] y, float[2] kept)
+      <uint8[3,2] table = {0, 7, 100, 101, 200, 255}, float s = {0.5}, uint8 z = {100}> {
+      rows = Gather(table, ids)  y = DequantizeLinear(rows, s, z)  kept = DequantizeLinear(x, s, z) })");
+  Model after = before.clone();
+  ASSERT_TRUE(run_pass(after, {"dequantize_offset_weights", dequantize_offset_weights}));
+  EXPECT_EQ(ops_of(after), "Gather DequantizeLinear");
+  EXPECT_EQ(evaluate(after, inputs_for(before)), evaluate(before, inputs_for(before)));
 }
 
 TEST(Simplify, DropsOnlyCastPairsThatLoseNothing) {

@@ -4,6 +4,7 @@
 
 #include "hone/data/arrays.hpp"
 #include "hone/data/formats/calibration_cache.hpp"
+#include "hone/precision/calibrate/probe.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -38,6 +39,20 @@ class EightBit : public CliTest {
 };
 
 }  // namespace
+
+TEST(Probe, InStagesFindsTheRangeOfEveryTensor) {
+  // More tensors than one stage holds. Each step adds 1, and the last reads the first again.
+  constexpr int kSteps = 300;
+  std::string body;
+  for (int i = 0; i < kSteps; ++i) body += fmt::format("t{} = Add(t{}, one) ", i + 1, i);
+  const Model model = model_of(fmt::format(
+      "(float[1] t0) => (float[1] y) <float one = {{1}}> {{ {} y = Mul(t{}, t1) }}", body, kSteps));
+  Workload workload({.subject = "chain.onnx"}, model.clone());
+  const Peaks peaks = measure_peaks(
+      workload, model, samples_from({{{"t0", Tensor::floats({1}, {2})}}}, model.inputs()));
+  for (int i = 0; i <= kSteps; ++i) EXPECT_EQ(peaks.by_tensor.at(fmt::format("t{}", i)), i + 2);
+  EXPECT_EQ(peaks.by_tensor.at("y"), 3 * (kSteps + 2));
+}
 
 TEST_F(EightBit, NeedsDataOrACacheExceptForTiming) {
   EXPECT_THAT(refusal(int8("-o q.onnx")), HasSubstr("--timing-only"));

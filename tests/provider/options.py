@@ -11,6 +11,8 @@ class Options(ProviderTest):
     def test_wrong_ones_stop_the_session(self):
         for options, message in [
             ({"trt_fp17_enable": 1}, "no option named 'trt_fp17_enable'"),
+            ({"trt_dla_enable": 1}, "no engines for the DLA"),
+            ({"trt_dump_ep_context_model": 1}, "ep.context_enable"),
             ({"trt_fp16_enable": "yes"}, "trt_fp16_enable cannot be 'yes'"),
             ({"trt_max_workspace_size": "1G"}, "a whole number"),
             ({"backend": "ort:cuda"}, "auto, tensorrt, cuda or ort"),
@@ -26,6 +28,21 @@ class Options(ProviderTest):
         ]:
             with self.subTest(options):
                 self.assertIn(message, self.refusal(self.network(2), fallback=True, **options))
+
+    def test_hints_and_features_that_are_off_are_taken(self):
+        model = self.network(2)
+        options = {
+            "trt_max_partition_iterations": 10,
+            "trt_dump_subgraphs": "True",
+            "trt_detailed_build_log": 0,
+            "trt_auxiliary_streams": -1,
+            "trt_tactic_sources": "-CUDNN",
+            "trt_dla_enable": "False",
+            "trt_dla_core": 1,
+            "trt_engine_hw_compatible": 0,
+            "trt_onnx_bytestream_size": 0,
+        }
+        self.assert_right(self.open(model, **options), model, self.images(2), 2e-3)
 
     def test_the_caches_go_where_they_are_told(self):
         model = self.network(2)

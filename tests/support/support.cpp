@@ -22,8 +22,9 @@ Tensor random_tensor(const Shape& shape, uint64_t seed, float scale) {
 }
 
 Model model_of(const std::string& graph, int opset) {
-  Model model = parse_model(
-      fmt::format(R"(<ir_version: 8, opset_import: ["": {}, "custom": 1]> g {})", opset, graph));
+  Model model = parse_model(fmt::format(
+      R"(<ir_version: 8, opset_import: ["": {}, "custom": 1, "com.microsoft": 1]> g {})", opset,
+      graph));
   std::vector<Value*> inputs;
   uint64_t seed = 100;
   for (Value* input : model.graph->inputs()) {

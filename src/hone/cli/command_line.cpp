@@ -6,6 +6,7 @@
 
 #include "hone/cli/completion.hpp"
 #include "hone/cli/flags.hpp"
+#include "hone/cli/trtexec.hpp"
 
 namespace hone::cli {
 namespace {
@@ -70,6 +71,8 @@ std::optional<Report> execute(const std::vector<std::string>& words, Display& di
     app.exit(shown);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
+    if (const auto advice = advice_on_trtexec_flags(words))
+      throw bad_input("these flags are trtexec's", *advice);
     const auto chosen = app.get_subcommands();
     throw bad_input(error.what(), fmt::format("see 'hone {}--help'",
                                               chosen.empty() ? "" : chosen[0]->get_name() + " "));

@@ -60,6 +60,8 @@ Domain infer_domain(const Value& input) {
   std::optional<int64_t> rows;
   for (const Use& use : arrivals(input)) {
     if (const auto size = table_size(use)) rows = std::min(*size, rows.value_or(*size));
+    if (use.node->is("Resize") && use.index >= 2)
+      return use.index == 3 ? Domain{Kind::Uniform, 8, 64} : Domain{Kind::Uniform, 1, 2};
     const bool divisor = use.node->is_any({"Div", "Mod"}) && use.index == 1;
     const bool length =
         use.index > 0 && use.node->is_any({"TopK", "Range", "Tile", "Expand", "Col2Im"});

@@ -1,4 +1,5 @@
 #include "hone/graph/model.hpp"
+#include "hone/graph/edit.hpp"
 
 #include <fmt/format.h>
 
@@ -82,8 +83,17 @@ Node* copy_node(const Node& node, Graph& graph, ValueCopies& copies, const Node*
   copy->domain = node.domain;
   copy->attributes = node.attributes;
   copy->origins = node.origins;
-  for (const auto& [attribute, body] : node.bodies)
+  for (const auto& [attribute, body] : node.bodies) {
+    // A constant from outside must not end up in the first body that reads it.
+    for (const Node* inner : body->all_nodes()) {
+      for (const Value* input : inner->inputs()) {
+        if (input != nullptr && input->constant &&
+            enclosing_node(input->graph().parent(), node.graph()) != &node)
+          copy_value(input, graph, copies);
+      }
+    }
     copy_graph(*body, copy->add_body(attribute), copies);
+  }
   for (size_t i = 0; i < node.outputs().size(); ++i) {
     copy->set_output(i, copy_value(node.output(i), graph, copies));
   }

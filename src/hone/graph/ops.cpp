@@ -188,8 +188,10 @@ std::optional<double> count_flops(const Node& node) {
 }
 
 bool has_quantization(const Model& model) {
-  return std::ranges::any_of(model.graph->all_nodes(),
-                             [](const Node* node) { return node->op == "DequantizeLinear"; });
+  return std::ranges::any_of(model.graph->all_nodes(), [](const Node* node) {
+    return is_one_of(node->op,
+                     {"DequantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul"});
+  });
 }
 
 bool has_narrow_float_quantization(const Model& model) {

@@ -37,7 +37,7 @@ std::optional<double> count_flops(const Node& node);
 /// The elements of its constant inputs.
 size_t count_parameters(const Node& node);
 
-/// Whether the model has Q/DQ nodes.
+/// Whether the model has Q/DQ nodes, or quantizes its activations as it runs.
 bool has_quantization(const Model& model);
 /// Whether a Q/DQ node has quantized values that are no plain integers, such as FP8, or 16-bit
 /// scales.

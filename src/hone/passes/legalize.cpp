@@ -158,6 +158,32 @@ bool use_old_grid_sample_modes(Model& model) {
   });
 }
 
+bool dequantize_offset_weights(Model& model) {
+  return rewrite(model, [](Node& node) {
+    if (!node.is("DequantizeLinear")) return false;
+    const Node* gather = produced_by(node.input(0), "Gather");
+    const Value& stored = *(gather != nullptr ? gather : &node)->input(0);
+    const auto scale = scalar_of(node.input(1));
+    const auto zero = node.input(2) != nullptr ? scalar_of(node.input(2)) : 0.0F;
+    if (!stored.constant || !is_integer(stored.type) || !scale || !zero ||
+        (zero == 0.0F && stored.type != DType::UInt8))
+      return false;
+    std::vector<float> values = to_floats(*stored.constant);
+    for (float& value : values) value = (value - *zero) * *scale;
+    const Cursor at = Cursor::before(node);
+    Value* result =
+        at.constant(stored.name() + "/float",
+                    cast(Tensor::floats(stored.constant->shape(), values), node.output()->type));
+    if (gather != nullptr) {
+      result = at.emit(gather->name() + "/float", "Gather", {result, gather->input(1)},
+                       gather->attributes);
+      result->dims = node.output()->dims;
+    }
+    replace_value(*node.output(), *result);
+    return true;
+  });
+}
+
 bool spell_out_weight_quantization(Model& model) {
   return rewrite(model, [](Node& node) {
     const auto weights = dequantized(node, DType::Int8);

@@ -13,6 +13,10 @@ bool legalize(Model& model);
 /// The result is no longer valid ONNX.
 bool use_old_grid_sample_modes(Model& model);
 
+/// Weights with one scale become floats if they are uint8 or have a zero point other than 0, as
+/// TensorRT takes neither. So does a table whose rows are gathered before they are dequantized.
+bool dequantize_offset_weights(Model& model);
+
 /// Stored INT8 weights become floats with a Q in front of their DQ, the only form TensorRT 8 reads.
 bool spell_out_weight_quantization(Model& model);
 

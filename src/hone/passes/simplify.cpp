@@ -97,6 +97,7 @@ void simplify(Model& model, const Evaluator& evaluate) {
       {"fold_shapes", fold_shapes},
       {"fold_constants", [&](Model& m) { return fold_constants(m, evaluate); }},
       {"inline_decided_branches", inline_decided_branches},
+      {"remove_sequences", remove_sequences},
       {"fold_channel_affine", fold_channel_affine},
       {"remove_quantization_barriers", remove_quantization_barriers},
       {"legalize", legalize},

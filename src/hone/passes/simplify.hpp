@@ -23,6 +23,9 @@ bool fold_shapes(Model& model);
 bool fold_constants(Model& model, const Evaluator& evaluate);
 /// An If whose condition is constant becomes the branch that it takes.
 bool inline_decided_branches(Model& model);
+/// A sequence of a known length gives way to the tensors that it holds.
+bool remove_sequences(Model& model);
+
 /// BatchNorm and per-channel constants go into the weights of the convolution or Gemm before them.
 bool fold_channel_affine(Model& model);
 

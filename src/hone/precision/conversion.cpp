@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include <fmt/format.h>
+#include <set>
 #include "hone/base/log.hpp"
 #include "hone/base/minifloat.hpp"
 #include "hone/base/option.hpp"
 #include "hone/base/os/file.hpp"
 #include "hone/base/text.hpp"
 #include "hone/graph/onnx/onnx.hpp"
+#include "hone/graph/onnx/schema.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/emulate.hpp"
 #include "hone/passes/fold_preprocess.hpp"
@@ -29,7 +31,15 @@ Reasons match_patterns(const std::vector<std::string>& patterns, const OptionId&
                        const Model& source, const Model& prepared) {
   Reasons kept;
   for (const std::string& pattern : patterns) {
-    const auto is_match = [&](const Node* node) { return matches(pattern, *node); };
+    // An operator may be that of a node which has been expanded into others.
+    std::set<std::string> sources;
+    for (const Node* node : source.graph->all_nodes()) {
+      if (node->op == pattern && !has_schema(*node, source)) sources.insert(node->name());
+    }
+    const auto is_match = [&](const Node* node) {
+      return matches(pattern, *node) ||
+             (!node->origins.empty() && sources.contains(node->origins[0]));
+    };
     if (std::ranges::none_of(source.graph->all_nodes(), is_match) &&
         std::ranges::none_of(prepared.graph->all_nodes(), is_match)) {
       throw bad_input(

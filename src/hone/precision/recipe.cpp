@@ -1,7 +1,9 @@
 #include "hone/precision/recipe.hpp"
 
 #include "hone/graph/onnx/onnx.hpp"
+#include "hone/graph/onnx/schema.hpp"
 #include "hone/graph/ops.hpp"
+#include "hone/passes/expand/expand.hpp"
 
 namespace hone {
 namespace {
@@ -57,6 +59,11 @@ Model prepare(const Model& source, const Recipe& recipe, const Evaluator& evalua
   Model model = source.clone();
   model.graph->remove_unused();
   raise_opset(model, needed_opset(recipe));
+  // In FP32 nothing is to be narrowed, and ONNX Runtime is best at its own operators.
+  if (recipe.precision != Precision::Fp32) {
+    expand_contrib_operators(model);
+    deduce_types(model);
+  }
   simplify(model, evaluate);
   return model;
 }

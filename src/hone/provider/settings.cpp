@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "hone/base/log.hpp"
 #include "hone/base/os/file.hpp"
 #include "hone/base/text.hpp"
 #include "hone/runtime/cache.hpp"
@@ -29,6 +30,7 @@ constexpr Key kSharedKeys[] = {{"backend", "backend"},
                                {"min_cosine", "min_cosine"},
                                {"effort", "effort"},
                                {"tf32", "tf32"},
+                               {"hardware_compatible", "trt_engine_hw_compatible"},
                                {"optimization_level", "trt_builder_optimization_level"}};
 
 // These take their values as ONNX Runtime's TensorRT provider does, and only advice names them so.
@@ -42,6 +44,32 @@ constexpr Key kRelatedKeys[] = {{"int8_cache", "trt_int8_calibration_table_name"
                                 {"no_cuda_graph", "trt_cuda_graph_enable=0"},
                                 {"no_verify", "verify=0"},
                                 {"plugin", "trt_extra_plugin_lib_paths"}};
+
+// Of the TensorRT provider's options, these steer how it builds or logs and never what a model
+// gives. Hone keeps a norm's squares in FP32 in any case.
+constexpr const char* kHintSwitches[] = {
+    "trt_build_heuristics_enable",  "trt_context_memory_sharing_enable", "trt_detailed_build_log",
+    "trt_dump_subgraphs",           "trt_force_sequential_engine_build", "trt_force_timing_cache",
+    "trt_layer_norm_fp32_fallback", "trt_load_user_initializer",         "trt_sparsity_enable"};
+constexpr const char* kHintValues[] = {"trt_auxiliary_streams", "trt_engine_cache_prefix",
+                                       "trt_max_partition_iterations", "trt_preview_features",
+                                       "trt_tactic_sources"};
+
+// What Hone does not do. The details mean nothing while the feature is off.
+struct Feature {
+  const char* key;
+  const char* fix;
+  std::string_view details;
+};
+constexpr Feature kAbsentFeatures[] = {
+    {"trt_dla_enable", "set it to 0; Hone has no engines for the DLA", "trt_dla_core"},
+    {"trt_engine_decryption_enable", "set it to 0; Hone does not encrypt engines",
+     "trt_engine_decryption_lib_path"},
+    {"trt_weight_stripped_engine_enable", "set it to 0; Hone's engines hold their weights",
+     "trt_onnx_model_folder_path trt_onnx_bytestream trt_onnx_bytestream_size "
+     "trt_external_data_bytestream trt_external_data_bytestream_size"},
+    {"trt_dump_ep_context_model", "set the session's ep.context_enable instead",
+     "trt_ep_context_file_path trt_ep_context_embed_mode"}};
 
 // Notes the names that are asked for, so that all others are known to be wrong.
 class KeyReader {
@@ -85,7 +113,7 @@ class KeyReader {
     for (const auto& [name, value] : given_) {
       if (std::ranges::count(known_, name) > 0) continue;
       throw bad_input(fmt::format("there is no option named '{}'", name),
-                      "leave it out, or use one of: " + quoted_list(known_, 64));
+                      "leave it out, or use one of: " + quoted_list(known_, known_.size()));
     }
   }
 
@@ -153,6 +181,19 @@ void read_precision(KeyReader& options, const Path& cache_folder, Settings& sett
       (native ? parse_calibration_cache : parse_calibration_table)(bytes.view(), path.string());
 }
 
+void read_options_without_effect(KeyReader& options) {
+  for (const char* key : kHintSwitches) {
+    if (options.flag(key)) log_info("The option {} has no effect in Hone", key);
+  }
+  for (const char* key : kHintValues) options.text(key);
+  for (const auto& [key, fix, details] : kAbsentFeatures) {
+    if (options.flag(key))
+      throw Error(ErrorCode::Unsupported,
+                  {.cause = fmt::format("the option {} is not supported", key), .fix = fix});
+    for (const std::string_view detail : split(details, " ")) options.text(std::string(detail));
+  }
+}
+
 void read_job(KeyReader& options, Job& job) {
   const Options rows = job_options(job);
   for (const auto& [name, key] : kSharedKeys) {
@@ -191,6 +232,7 @@ Settings read_settings(const Config& config) {
   if (options.flag("has_user_compute_stream", true) && !stream.empty())
     settings.stream = parse_stream(stream);
   read_job(options, settings.job);
+  read_options_without_effect(options);
   options.refuse_unknown();
 
   const auto entry = [&](const char* key) { return config.contains(key) ? config.at(key) : ""; };

@@ -14,6 +14,7 @@
 #include "hone/data/preprocess/source.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/graph/ops.hpp"
+#include "hone/passes/expand/expand.hpp"
 #include "hone/runtime/engine_file.hpp"
 #include "hone/verify/coverage.hpp"
 
@@ -50,6 +51,18 @@ std::vector<int64_t> trial_sizes(const std::vector<TensorSpec>& inputs, Workload
   return {picture ? 224 : 128, 32};
 }
 
+// What a fused operator does with an input shows once it is spelled out.
+Domains input_domains(const Model& model) {
+  Model plain = model.clone();
+  try {
+    expand_contrib_operators(plain);
+  } catch (const Error& error) {
+    log_debug("the model cannot be expanded: {}", error.summary());
+    return infer_domains(model);
+  }
+  return infer_domains(plain);
+}
+
 void hash_labels(const LabelSource& labels, Hasher& hasher) {
   if (labels.memory) {
     hasher.add(fmt::format("{}", *labels.memory));
@@ -78,6 +91,12 @@ Model load_source(const Path& path) {
         "give the model that it was built from");
   }
   return load_model(path);
+}
+
+Model load_source(const Job& job) {
+  Model model = load_source(job.subject);
+  pin_inputs(model, job.pins);
+  return model;
 }
 
 Preprocess job_preprocess(const Job& job, const Model& model) {
@@ -124,7 +143,7 @@ std::vector<Profile> job_profiles(const Job& job, const std::vector<TensorSpec>&
 }
 
 Workload::Workload(const Job& job, const Profile& seen, Guess guess)
-    : Workload(job, load_source(job.subject), seen, guess) {}
+    : Workload(job, load_source(job), seen, guess) {}
 
 Workload::Workload(const Job& job, Model model, const std::optional<TensorMap>& example)
     : Workload(job, std::move(model), {}, Guess::None) {
@@ -140,7 +159,7 @@ Workload::Workload(const Job& job, Model model, const Profile& seen, Guess guess
       model_(std::move(model)),
       name_(job.subject.filename().string()),
       hash_(content_hash(model_)),
-      domains_(infer_domains(model_)),
+      domains_(input_domains(model_)),
       folds_(job_folds(job, model_)),
       emulator_(open_emulator(job.backend.threads)),
       reference_(model_, emulator_) {

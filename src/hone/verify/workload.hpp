@@ -118,6 +118,9 @@ class Workload {
 
 /// Loads a model, and says so if the file is an engine.
 Model load_source(const Path& path);
+/// The same for the job's model, with its inputs pinned.
+Model load_source(const Job& job);
+
 /// The job's image options, with what the model calls for where they are silent.
 Preprocess job_preprocess(const Job& job, const Model& model);
 /// The folded inputs of what the job makes from `model`.

@@ -138,6 +138,7 @@ Batching common_batching(const Subject& reference, const Subject& candidate) {
 // It is not verified first: finding out how wrong it is is the point.
 Subject open_candidate(Job job, const Path& reference) {
   job.verify = false;
+  if (is_engine_file(job.subject)) job.pins.clear();  // they are for the reference
   const SampleSource data = job.data.source();
   if (data.empty() || !holds_images(data) || is_engine_file(job.subject)) return open_subject(job);
   // A model that does not tell how to read the images takes that from the reference.
@@ -154,6 +155,7 @@ Subject open_reference(const Job& job, const Path& path, const std::string& back
                        const Subject& candidate) {
   Job plain{.subject = path,
             .data = {.preprocess = job.data.preprocess},
+            .pins = is_engine_file(path) ? Pins() : job.pins,
             .batch = job.batch,
             .backend = job.backend,
             .verify = false};
@@ -213,8 +215,8 @@ std::optional<WrongNode> find_wrong_node(const Job& job, const Path& reference,
                     fmt::format("give the ONNX model as both, with the {} and {} to examine",
                                 "precision"_option, "backend"_option));
   }
-  const Model source = load_model(reference);
-  Model converted = is_engine_file(job.subject) ? source.clone() : load_model(job.subject);
+  const Model source = load_source(Job{.subject = reference, .pins = job.pins});
+  Model converted = is_engine_file(job.subject) ? source.clone() : load_source(job);
   if (candidate.manifest) converted = converted_model(converted, *candidate.manifest);
   const BuildOptions options = candidate.manifest ? candidate.manifest->options : BuildOptions();
   const auto blame = bisect(source, converted, *candidate.backend, options, inputs);

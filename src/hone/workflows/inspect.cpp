@@ -5,7 +5,9 @@
 #include "hone/data/formats/calibration_cache.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/graph/ops.hpp"
+#include "hone/passes/expand/expand.hpp"
 #include "hone/precision/calibrate/int8_cache.hpp"
+#include "hone/runtime/blockers.hpp"
 #include "hone/workflows/engines/subject.hpp"
 #include "hone/workflows/inspect.hpp"
 
@@ -25,7 +27,7 @@ std::vector<std::pair<std::string, size_t>> count_operators(const Model& model) 
 std::pair<std::optional<double>, std::string> count_work(const Job& job, const Model& model) {
   try {
     const ShapeMap shapes = shapes_at(job_profiles(job, model.inputs()).at(0), &ShapeRange::opt);
-    Model sized = specialize(model, {exact_profile(shapes)});
+    Model sized = specialize(expanded_for_gpu(model), {exact_profile(shapes)});
     simplify(sized, constant_evaluator());
     double total = 0;
     for (const Node* node : sized.graph->all_nodes()) {
@@ -45,7 +47,7 @@ std::pair<std::optional<double>, std::string> count_work(const Job& job, const M
 }
 
 ModelDetails inspect_model(const Job& job, bool check_support) {
-  const Model model = load_model(job.subject);
+  const Model model = load_source(job);
   const auto [parameters, bytes] = count_weights(*model.graph);
   const auto [flops, note] = count_work(job, model);
   ModelDetails details{.path = job.subject,
@@ -66,8 +68,9 @@ ModelDetails inspect_model(const Job& job, bool check_support) {
   BackendOptions options = job.backend;
   options.build_only = options.name != "auto";
   const auto backend = open_backend(options);
+  const Model prepared = prepare(model, {}, constant_evaluator());
   details.support = {backend->info().name, backend->info().version,
-                     backend->unsupported_nodes(prepare(model, {}, constant_evaluator()))};
+                     trace_to_source(backend->unsupported_nodes(prepared), prepared, model)};
   return details;
 }
 

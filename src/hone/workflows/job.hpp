@@ -7,6 +7,7 @@
 #include "hone/base/precision.hpp"
 #include "hone/data/preprocess/preprocess.hpp"
 #include "hone/metrics/accuracy.hpp"
+#include "hone/passes/pin.hpp"
 #include "hone/runtime/backend.hpp"
 
 namespace hone {
@@ -57,6 +58,8 @@ struct Job {
   Path subject;
   DataOptions data;
   ConvertOptions convert;
+  /// Inputs of the model that become constants.
+  Pins pins;
   ShapeRequest shapes;
   /// The size of a free batch axis that `shapes` leaves out.
   std::optional<int64_t> batch;

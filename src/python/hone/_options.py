@@ -73,6 +73,7 @@ class Options(TypedDict, total=False):
     optimization_level: int
     overwrite: bool
     percentile: float
+    pin: Pairs
     plugin: StrPath | Sequence[StrPath]
     power: bool
     precision: str | Sequence[str]

@@ -80,6 +80,17 @@ TEST(Lowering, AShapeFromDataIsFoundThoughGuessedShapesDoNotFit) {
   EXPECT_EQ(compiler::find_unsupported(model).at(0).name, "blind");
 }
 
+TEST(Lowering, FindsEveryBlockerAndNotJustTheFirstKind) {
+  const Model model = model_of(
+      R"((float[1,2,4,4] x, int64 n, float[2,2] m) => (int64[?] r, int64[?,?] z, float8e4m3fn[1,2,4,4] a, float8e4m3fn b)
+    <int64 one = {1}> { [gap] z = NonZero(x)  [range] r = Range(one, n, one)  [first] a = Cast<to=17, saturate=0>(x)
+    [det] d = Det(m)  [second] b = Cast<to=17, saturate=0>(d) })",
+      19);
+  std::vector<std::string> names;
+  for (const UnsupportedNode& node : compiler::find_unsupported(model)) names.push_back(node.name);
+  EXPECT_THAT(names, ElementsAre("gap", "range", "first", "det", "second"));
+}
+
 TEST(Index, JoinsTheDigitsOfAPosition) {
   const Index position = Index::variable("t", 105) * 8 + Index::variable("l", 8);
   EXPECT_EQ(compiler::flatten(compiler::unflatten(position, {3, 7, 5, 8}), {3, 7, 5, 8}).key(),

@@ -38,6 +38,12 @@ TensorMap read_tensors(const Path& folder, const std::string& kind,
   return tensors;
 }
 
+bool has_gaps(const Model& model) {
+  // Scan from before opset 9 cannot even be prepared.
+  if (std::ranges::count(model.graph->nodes(), "Scan", &Node::op) > 0) return true;
+  return !compiler::find_gaps(compiler::prepare_for_lowering(model, false).model).empty();
+}
+
 // The tests pass shapes, axes and pads as inputs, which must be constants here.
 std::optional<std::string> settle_shapes(NodeTest& test) {
   for (;;) {
@@ -80,8 +86,7 @@ class NodeTests : public testing::Test {
       if (!exists(folder / "model.onnx")) continue;
       NodeTest test{folder.filename().string(), load_model(folder / "model.onnx")};
       // Such a test spells an operator out in others, with shapes that are computed from inputs.
-      if (contains_any(test.name, {"_expanded"}) || !compiler::find_gaps(test.model).empty())
-        continue;
+      if (contains_any(test.name, {"_expanded"}) || has_gaps(test.model)) continue;
       test.inputs = read_tensors(folder, "input", test.model.graph->inputs());
       test.expected = read_tensors(folder, "output", test.model.graph->outputs());
       if (const auto reason = settle_shapes(test)) {

@@ -3,6 +3,7 @@
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
+#include "hone/runtime/blockers.hpp"
 #include "hone/runtime/cache.hpp"
 #include "hone/runtime/cuda_package.hpp"
 #include "hone/runtime/module.hpp"
@@ -40,7 +41,8 @@ class CudaBackend final : public Backend {
   void check_runs() const override { device(); }
 
   std::vector<UnsupportedNode> unsupported_nodes(const Model& model) const override {
-    return compiler::find_unsupported(compiler::prepare_for_lowering(model, false).model);
+    const Model prepared = compiler::prepare_for_lowering(model, false).model;
+    return trace_to_source(compiler::find_unsupported(prepared), prepared, model);
   }
 
   Blob build(const Model& model, const BuildOptions& options) const override {

@@ -2,20 +2,19 @@
 // end.
 
 #include "hone/backends/cuda/lower/lower.hpp"
-#include "hone/graph/onnx/onnx.hpp"
 #include "hone/runtime/module.hpp"
 
 namespace hone::compiler {
 namespace {
 
 ShapeCheck check_of(const Model& model) {
-  const auto own = std::make_shared<Model>(model.clone());
+  const auto own = std::make_shared<Model>();
   try {
-    raise_opset(*own, 13);
+    *own = in_known_operators(model);
   } catch (const Error&) {
     return [](const ShapeMap&) { return true; };
   }
-  own->graph->remove_unused();
+
   return [own](const ShapeMap& shapes) { return takes_shapes(*own, shapes); };
 }
 

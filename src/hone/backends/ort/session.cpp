@@ -78,17 +78,32 @@ Ort::SessionOptions basic_options(const Providers& providers, const SessionReque
   return options;
 }
 
+bool computes_in_bf16(const Model& model) {
+  const auto is_bf16 = [](const Value* x) { return x != nullptr && x->type == DType::BFloat16; };
+  return std::ranges::any_of(model.graph->all_nodes(), [&](const Node* node) {
+    return defined_since(node->op, 22) == 22 && (std::ranges::any_of(node->inputs(), is_bf16) ||
+                                                 std::ranges::any_of(node->outputs(), is_bf16));
+  });
+}
+
 // Keeps ONNX Runtime from changing the model's arithmetic.
 Model guard_arithmetic(const Model& model, const Providers& providers, Widening widening,
                        Ort::SessionOptions& options) {
   Model prepared = model.clone();
   zero_hidden_rows(prepared);
+  // It lets MatMulNBits round its input to 8 bits, which the model does not ask for.
+  for (Node* node :
+       providers.options().emulate ? prepared.graph->all_nodes() : std::vector<Node*>()) {
+    if (node->op == "MatMulNBits") node->attributes.erase("accuracy_level");
+  }
   // One takes FP8 for unsigned and drops the Relu before it. The other multiplies two scales to
   // quantise a bias, which underflows in 16 bits.
   std::string disabled =
       has_narrow_float_quantization(model) ? "ReluQuantRewrite;WeightBiasQuantization" : "";
   if (providers.cpu_only()) {
     const bool narrow = emulate_narrow_floats(prepared, widening);
+    // Opset 22 only adds BF16 to its operators, and ONNX Runtime lacks some of them there.
+    if (prepared.opset() == 22 && !computes_in_bf16(prepared)) prepared.opsets[""] = 21;
     // These swallow the casts around a norm, and with them its rounding or its validity.
     if (narrow)
       disabled += ";LayerNormFusionL1;LayerNormFusionL2;LayerNormFusion;SimplifiedLayerNormFusion";

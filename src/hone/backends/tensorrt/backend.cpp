@@ -1,6 +1,8 @@
 #include "hone/backends/tensorrt/builder.hpp"
 #include "hone/backends/tensorrt/engine.hpp"
 #include "hone/graph/onnx/onnx.hpp"
+#include "hone/passes/expand/expand.hpp"
+#include "hone/runtime/blockers.hpp"
 #include "hone/runtime/module.hpp"
 
 namespace hone::tensorrt {
@@ -38,12 +40,13 @@ class TensorRtBackend final : public Backend {
 
   std::vector<UnsupportedNode> unsupported_nodes(const Model& model) const override {
     if (device_) device_->activate();
-    return find_unsupported(model);
+    const Model plain = expanded_for_gpu(model);
+    return trace_to_source(find_unsupported(plain), plain, model);
   }
 
   Blob build(const Model& model, const BuildOptions& options) const override {
     if (device_) device_->activate();
-    return build_plan(model, options,
+    return build_plan(expanded_for_gpu(model), options,
                       kernel_cache_path(options_, device_ ? device_->info().name : ""));
   }
 

@@ -181,6 +181,11 @@ Error build_error(const Model& model, const std::string& errors) {
     const bool named = node->name().size() > 2 && errors.find(node->name()) != std::string::npos;
     if (named && (blamed == nullptr || node->name().size() > blamed->name().size())) blamed = node;
   }
+  // Some of the parser's errors name only its own function for the operator.
+  for (const Node* node : model.graph->all_nodes()) {
+    if (blamed == nullptr && errors.find("import" + node->op + ":") != std::string::npos)
+      blamed = node;
+  }
   return {
       ErrorCode::Unsupported,
       {.node = blamed != nullptr ? blamed->name() : "",

@@ -8,6 +8,7 @@
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/passes/emulate.hpp"
 #include "hone/passes/legalize.hpp"
+#include "hone/passes/pass.hpp"
 
 namespace hone::tensorrt {
 namespace {
@@ -63,6 +64,7 @@ Network::Network(const Model& model)
   parser_ = create_parser(*definition_);
   hoist_shortcuts(model_);
   use_old_grid_sample_modes(model_);
+  run_pass(model_, {"dequantize_offset_weights", dequantize_offset_weights});
   check_plain_name(model_);
   register_plugins();
   for (Node* node : model_.graph->all_nodes()) {

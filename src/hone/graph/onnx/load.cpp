@@ -10,6 +10,7 @@
 #include "hone/base/limits.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/os/file.hpp"
+#include "hone/base/text.hpp"
 #include "hone/graph/custom_call.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/graph/onnx/proto.hpp"
@@ -123,7 +124,19 @@ void inline_functions(onnx::ModelProto& proto) {
   }
 }
 
+// An operator may mean something else there than in the definitions at hand.
+void check_opset(const onnx::ModelProto& proto) {
+  for (const auto& opset : proto.opset_import()) {
+    if (!is_one_of(opset.domain(), {"", "ai.onnx"}) || opset.version() <= newest_opset()) continue;
+    throw Error(ErrorCode::Unsupported,
+                {.cause = fmt::format("the model has opset {}, and Hone knows those up to {}",
+                                      opset.version(), newest_opset()),
+                 .fix = fmt::format("export it with opset {} or older", newest_opset())});
+  }
+}
+
 Model read_proto(Proto proto, const ExternalFiles& files) {
+  check_opset(*proto);
   check_extent(*proto);
   sort_nodes(*proto);
   inline_functions(*proto);

@@ -40,6 +40,20 @@ void keep_old_sampling(Node& node) {
   node.set_input(1, node.graph().add_constant(node.name() + "/roi", Tensor::floats({0}, {})));
 }
 
+// Plugins and ONNX Runtime put operators of their own into the standard domain, where libonnx's
+// converter fails on them. It passes over those of other domains.
+constexpr const char* kUnknownDomain = "hone.unknown";
+
+Model with_unknown_operators_apart(const Model& model) {
+  Model copy = model.clone();
+  for (Node* node : copy.graph->all_nodes()) {
+    if (!node->domain.empty() || defined_since(node->op, model.opset()) != 0) continue;
+    node->domain = kUnknownDomain;
+    copy.opsets[kUnknownDomain] = 1;
+  }
+  return copy;
+}
+
 // Whether every operator has the same definition in both opsets.
 bool unaffected(const Model& model, int64_t opset) {
   return std::ranges::all_of(model.graph->all_nodes(), [&](const Node* node) {
@@ -84,8 +98,10 @@ void raise_opset(Model& model, int64_t opset) {
       spell_out_flattening(*node);
     origins[node->name()] = node->origins;
   }
-  Model raised = convert_version(model, opset);
+  Model raised = convert_version(with_unknown_operators_apart(model), opset);
+  raised.opsets.erase(kUnknownDomain);
   for (Node* node : raised.graph->all_nodes()) {
+    if (node->domain == kUnknownDomain) node->domain.clear();
     node->origins = origins[node->name()];
     if (from < 11 && opset >= 11 && node->is("Resize")) keep_old_sampling(*node);
   }

@@ -49,6 +49,10 @@ int64_t defined_since(const std::string& op, int64_t opset) {
   return schema != nullptr ? schema->SinceVersion() : 0;
 }
 
+int64_t newest_opset() {
+  return onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+}
+
 void check_arguments(const Node& node, const Model& model) {
   if (const plugin::Operator* custom = find_operator(node)) return check_custom_node(node, *custom);
   const auto* schema = schema_of(node, model);

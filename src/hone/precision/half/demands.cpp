@@ -16,6 +16,7 @@ enum class Need {
   None,
   SmallValues,  // tiny values and close calls decide the result
   AllDigits,    // positions, angles and coordinates
+  SameValues,   // rounded to 8 bits, a small change comes out as large as that rounding's noise
 };
 
 struct Demand {
@@ -24,6 +25,7 @@ struct Demand {
 };
 
 Need need_of(const Node& node, size_t input) {
+  if (node.is("DynamicQuantizeLinear")) return Need::SameValues;
   if (node.is_any({"Sin", "Cos", "Tan", "Floor", "Ceil", "Round", "Mod", "Range", "OneHot",
                    "NonMaxSuppression", "AffineGrid"}) ||
       (node.is("Cast") && is_integer(node.output()->type)) ||
@@ -52,6 +54,7 @@ bool centres(const Node& node) {
 
 // Whether the need ends here, as what comes before has no such need of its own.
 bool satisfies(const Node& node, Need need) {
+  if (need == Need::SameValues) return false;
   if (is_bounded(node)) return true;
   const bool merges = node.is_any({"Add", "Sub", "Sum"}) &&
                       std::ranges::count_if(node.inputs(), is_wide_activation) > 1;
@@ -74,12 +77,13 @@ std::unordered_map<const Node*, std::string> find_demands(const Model& model) {
       reasons[node] = reasons[node->input(1)->producer()] = "it takes the mean out of a tensor";
     Demand passed;
     for (const Value* output : node->outputs()) raise(passed, demands[output]);
-    if (is_contraction(*node) && (passed.need != Need::AllDigits || !is_short_product(*node)))
+    if (is_contraction(*node) && passed.need != Need::SameValues &&
+        (passed.need != Need::AllDigits || !is_short_product(*node)))
       passed = {};
     if (passed.by != nullptr) {
       reasons[node] = fmt::format(
           "it feeds the {} '{}', which needs {}", passed.by->op, passed.by->name(),
-          passed.need == Need::AllDigits ? "every digit" : "small values and differences");
+          passed.need != Need::SmallValues ? "every digit" : "small values and differences");
       if (satisfies(*node, passed.need)) passed = {};
     }
     for (size_t i = 0; i < node->inputs().size(); ++i) {

@@ -308,6 +308,11 @@ class Planner {
   std::optional<std::string> reason_to_keep(const Node& node, const Hazard& own, bool has_form) {
     if (const auto kept = options_.keep.find(node.name()); kept != options_.keep.end())
       return kept->second;
+    for (const Value* input : node.inputs()) {
+      if (has_form && input != nullptr && input->type == DType::Undefined &&
+          input->opaque_type.empty())
+        return fmt::format("the type of '{}' is not known", input->name());
+    }
     const auto unknown = [](const Value* v) {
       return v != nullptr && (v->type == DType::Undefined || !v->opaque_type.empty());
     };

@@ -8,6 +8,7 @@
 #include "hone/base/os/file.hpp"
 #include "hone/base/progress.hpp"
 #include "hone/graph/onnx/onnx.hpp"
+#include "hone/passes/expand/expand.hpp"
 #include "hone/passes/fold_preprocess.hpp"
 #include "hone/precision/calibrate/int8_cache.hpp"
 #include "hone/runtime/cache.hpp"
@@ -83,7 +84,7 @@ EngineFile build_conversion(Workload& workload, const Job& job, const BuildOptio
     manifest.usual_profiles = workload.folding()(workload.profiles());
   manifest.recipe = to_json(conversion.recipe);
   manifest.plugins = plugins_for(model, info.opaque_engines);
-  if (info.opaque_engines) manifest.guards = find_guards(model);
+  if (info.opaque_engines) manifest.guards = find_guards(expanded_for_gpu(model));
   // The reference explains a shape that the model cannot take better than any builder does.
   if (job.verify && !workload.obstacle()) workload.reference().run(workload.first_batch());
   EngineFile file;

@@ -41,6 +41,11 @@ EngineFile read_settled_engine(const Job& job) {
         fmt::format("leave out {} and {}, or give the ONNX model", "precision"_option,
                     "io_type"_option));
   }
+  if (!job.pins.empty()) {
+    throw bad_input(
+        fmt::format("'{}' is an engine, whose inputs are settled", job.subject.string()),
+        fmt::format("leave out {}, or give the ONNX model", "pin"_option));
+  }
   if (job.convert.fold_preprocess || !job.convert.fold_inputs.empty()) {
     throw bad_input(
         fmt::format("'{}' is an engine, whose inputs are settled", job.subject.string()),
@@ -164,7 +169,7 @@ std::vector<TensorSpec> subject_inputs(const Job& job) { return subject_intake(j
 
 Intake subject_intake(const Job& job) {
   if (!is_engine_file(job.subject)) {
-    const Model model = load_model(job.subject);
+    const Model model = load_source(job);
     const Folds folds = job_folds(job, model);
     return {Refolding(folds_of(model), folds)(model.inputs()), folds, job_preprocess(job, model)};
   }

@@ -39,7 +39,7 @@ Error unfit(const Path& path) {
 }
 
 Served served_model(const Job& job) {
-  Served served{.graph = load_model(job.subject)};
+  Served served{.graph = load_source(job)};
   if (served.graph->metadata.contains("hone.timing_only")) throw unfit(job.subject);
   const std::vector<TensorSpec> inputs = served.graph->inputs();
   served.config = {.backend = "onnxruntime",
@@ -106,7 +106,7 @@ void pin_sizes(const Job& job, Served& served) {
 }
 
 Served served_engine(const Job& job) {
-  if (job.states_shapes())
+  if (job.states_shapes() || !job.pins.empty())
     throw bad_input("an engine's shapes are settled",
                     "leave out the options for shapes, or give an ONNX file");
   Served served{read_engine(job.subject)};

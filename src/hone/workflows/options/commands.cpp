@@ -162,6 +162,7 @@ Options options_of(SweepRequest& request) {
                      "The input that the shape is for; repeat both for several")
                     .repeated(),
                 dim_option(job, "A named dimension: sequence=128"),
+                pin_option(job),
                 shard_row(options),
                 real("timeout", options.timeout_seconds, 0, 1e9,
                      "Seconds after which a build or a measurement is stopped"),

@@ -101,6 +101,21 @@ Option dim_option(Job& job, std::string help) {
   return text("dim", job.shapes.dims, std::move(help)).holds(Type::Dims).repeated().unkeyed();
 }
 
+Option pin_option(Job& job) {
+  const auto add = [&job](const std::string& pair) {
+    const size_t equals = pair.rfind('=');
+    if (equals == std::string::npos)
+      throw bad_input(fmt::format("{} cannot be '{}'", "pin"_option, pair), "write NAME=VALUE");
+    job.pins[pair.substr(0, equals)] = pair.substr(equals + 1);
+  };
+  // The model's hash covers the constants.
+  return custom("pin", "Make an input a constant: sr=16000, or use_cache_branch=true", add,
+                job.pins)
+      .holds(Type::Pairs)
+      .repeated()
+      .unkeyed();
+}
+
 Options conversion_options(Job& job) {
   ConvertOptions& convert = job.convert;
   const auto set_method = [&convert](const std::string& name) {
@@ -141,6 +156,7 @@ Options shape_options(Job& job) {
           shape_row("max_shape", job, "The largest shape"),
           dim_option(job, "A named dimension: sequence=128, or batch=1:8:16"),
           integer("batch", job.batch, 1, 1 << 24, "The batch size").unkeyed(),
+          pin_option(job),
       });
 }
 

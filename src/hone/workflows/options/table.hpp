@@ -15,6 +15,7 @@ namespace hone {
 Option precision_option(Job& job);
 Option backend_option(Job& job);
 Option verify_option(Job& job);
+Option pin_option(Job& job);
 Option dim_option(Job& job, std::string help);
 
 Options conversion_options(Job& job);

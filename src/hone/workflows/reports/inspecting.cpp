@@ -6,6 +6,7 @@
 
 #include "hone/base/os/host.hpp"
 #include "hone/base/parallel.hpp"
+#include "hone/runtime/blockers.hpp"
 #include "hone/workflows/reports/reports.hpp"
 #include "hone/workflows/reports/sections.hpp"
 
@@ -92,6 +93,14 @@ Report to_report(const ModelDetails& model) {
   for (const UnsupportedNode& node : model.support->unsupported)
     report["unsupported"].push_back(
         {{"node", node.name}, {"op", node.op}, {"reason", node.reason}});
+  if (model.support->unsupported.empty()) return report;
+  for (const BlockingOperator& group : group_by_operator(model.support->unsupported))
+    report["blockers"].push_back({{"op", group.op},
+                                  {"nodes", group.nodes},
+                                  {"first", group.node},
+                                  {"reason", group.reason}});
+  report.appendix.insert("unsupported");
+  report.miss = unsupported_error(model.support->backend, model.support->unsupported);
   return report;
 }
 

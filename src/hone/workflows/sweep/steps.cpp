@@ -62,7 +62,7 @@ SweepSetup setup_of(const Workload& workload, const Budget& budget, const Limits
 }
 
 SweepSurvey survey(const Job& job, const SweepOptions& options) {
-  const std::vector<TensorSpec> inputs = load_source(job.subject).inputs();
+  const std::vector<TensorSpec> inputs = load_source(job).inputs();
   const ShapeMap samples = sample_shapes(inputs, job, options);
   const std::optional<int64_t> fixed = fixed_batch(inputs, job, options);
   const Job shared = sized(job, options, samples, fixed.value_or(1));

@@ -12,6 +12,7 @@
 #include "hone/graph/edit.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/graph/ops.hpp"
+#include "hone/passes/expand/expand.hpp"
 #include "hone/passes/pass.hpp"
 
 namespace hone::compiler {
@@ -109,6 +110,42 @@ class Lowering {
     return outputs;
   }
 
+  /// Goes on past a node that it cannot lower, wherever inference has found the results' shapes.
+  std::vector<UnsupportedNode> survey(const Graph& graph) {
+    std::vector<UnsupportedNode> found;
+    const auto is_ready = [&](const Value* x) {
+      return x == nullptr || x->constant || arrays_.contains(x);
+    };
+    const auto reads_only_ready = [&](const Node* inner) {
+      return std::ranges::all_of(
+          inner->inputs(), [&](const Value* x) { return is_ready(x) || &x->graph() != &graph; });
+    };
+    for (const Node* node : graph.nodes()) {
+      bool ready = reads_only_ready(node);
+      for (const auto& [attribute, body] : node->bodies)
+        ready = ready && std::ranges::all_of(body->all_nodes(), reads_only_ready);
+      try {
+        if (ready) run(*node);
+      } catch (const Refusal& refusal) {
+        found.push_back(refusal.node);
+      } catch (const Error& error) {
+        if (error.code() == ErrorCode::Unsupported) {
+          found.push_back({node->name(), node->op, error.detail().cause});
+        } else {
+          log_debug("'{}' does not take guessed shapes: {}", node->name(), error.summary());
+        }
+      }
+      for (const Value* output : node->outputs()) {
+        // An integer may be a size, which its readers would then be refused for not knowing.
+        const auto shape =
+            !is_ready(output) && is_float(output->type) ? fixed_shape(output->dims) : std::nullopt;
+        if (shape)
+          bind(*output, input_array(output->name(), output->type, {shape->begin(), shape->end()}));
+      }
+    }
+    return found;
+  }
+
   struct Refusal {
     UnsupportedNode node;
   };
@@ -195,10 +232,17 @@ std::map<std::string, ArrayPtr> output_arrays(const Model& model, const SizeMap&
 
 }  // namespace
 
+Model in_known_operators(const Model& model) {
+  Model plain = expanded_for_gpu(model);
+  raise_opset(plain, 13);
+  plain.graph->remove_unused();
+  expand_functions(plain, [](const Node& node) { return !rules().contains(node.op); });
+  return plain;
+}
+
 Prepared prepare_for_lowering(const Model& model, bool approximate) {
-  Prepared prepared{model.clone()};
-  raise_opset(prepared.model, 13);
-  prepared.model.graph->remove_unused();
+  Prepared prepared{in_known_operators(model)};
+  run_pass(prepared.model, {"widen_4bit_weights", widen_4bit_weights});
   run_pass(prepared.model, {"settle_quantization", settle_quantization});
   run_pass(prepared.model, {"fuse_activations", fuse_activations});
   run_pass(prepared.model, {"skip_unread_rows", skip_unread_rows});
@@ -264,24 +308,33 @@ std::vector<UnsupportedNode> find_gaps(const Model& prepared) {
 }
 
 std::vector<UnsupportedNode> find_unsupported(const Model& prepared) {
-  std::vector<UnsupportedNode> found = find_gaps(prepared);
-  if (!found.empty()) return found;
-  // The rest shows only with shapes, so free dimensions get sizes that most models take.
-  SizeMap shapes;
-  for (const TensorSpec& input : prepared.inputs()) {
-    Sizes& shape = shapes[input.name];
-    for (const Dim& dim : input.dims.value_or(Dims(2)))
+  // Some refusals show only with shapes, so free dimensions get sizes that most models take.
+  Model sized = prepared.clone();
+  for (Value* input : sized.graph->inputs()) {
+    Shape shape;
+    for (const Dim& dim : input->dims.value_or(Dims(2)))
       shape.push_back(dim.fixed() ? dim.size : (shape.empty() ? 1 : 224));
+    input->dims = to_dims(shape);
   }
-  try {
-    output_arrays(prepared, shapes, {}, GuardSites(prepared));
-  } catch (const Lowering::Refusal& refusal) {
-    found.push_back(refusal.node);
-  } catch (const Error& error) {
-    log_debug("the model does not take guessed shapes: {}", error.summary());
-    return find_shapes_from_data(prepared);
+  infer_shapes(sized);
+  const Target target;
+  const GuardSites guard_sites(sized);
+  Lowering lowering(target, guard_sites);
+  for (const Value* input : sized.graph->inputs()) {
+    const Shape shape = fixed_shape(input->dims).value();
+    if (is_supported(input->type))
+      lowering.bind(*input, input_array(input->name(), input->type, {shape.begin(), shape.end()}));
   }
-  return found;
+  std::map<std::string, UnsupportedNode> by_name;
+  for (const auto& found :
+       {find_gaps(sized), lowering.survey(*sized.graph), find_shapes_from_data(sized)}) {
+    for (const UnsupportedNode& node : found) by_name.emplace(node.name, node);
+  }
+  std::vector<UnsupportedNode> in_order;
+  for (const Node* node : sized.graph->all_nodes()) {
+    if (by_name.contains(node->name())) in_order.push_back(by_name.at(node->name()));
+  }
+  return in_order;
 }
 
 }  // namespace hone::compiler

@@ -9,6 +9,10 @@
 
 namespace hone::compiler {
 
+/// A copy in opset 13 or newer, in which operators that have no rule are expanded into those that
+/// do, as far as they can be.
+Model in_known_operators(const Model& model);
+
 /// The model in the form that lower() takes, whatever the shapes. It is not valid ONNX any more.
 /// With `approximate`, 16-bit GELU takes its tanh form.
 struct Prepared {
@@ -22,8 +26,8 @@ Prepared prepare_for_lowering(const Model& model, bool approximate);
 std::map<std::string, ArrayPtr> lower(const Model& prepared, const SizeMap& shapes,
                                       const Target& target, const GuardSites& guard_sites);
 
-/// False if some node's shapes do not fit, or an output is empty. It needs only opset 13 of the
-/// model.
+/// False if some node's shapes do not fit, or an output is empty. in_known_operators() is all the
+/// preparation that it needs.
 bool takes_shapes(const Model& prepared, const ShapeMap& shapes);
 
 /// The contractions whose operands the graph quantises, and which `program` multiplies as floats.
@@ -32,7 +36,7 @@ std::vector<std::string> contractions_in_floats(const Model& prepared, const Pro
 void check_types(const Model& prepared, const Target& target, const std::string& gpu);
 /// The nodes whose operator or types are missing.
 std::vector<UnsupportedNode> find_gaps(const Model& prepared);
-/// Those, or else the first node that lower() refuses at guessed shapes.
+/// Those, the nodes whose shapes depend on data, and all that lower() refuses at guessed shapes.
 std::vector<UnsupportedNode> find_unsupported(const Model& prepared);
 
 }  // namespace hone::compiler

@@ -34,6 +34,18 @@ bool fold_quantized_weights(Node& node) {
   return true;
 }
 
+Tensor unpacked(const Tensor& nibbles) {
+  const bool is_signed = nibbles.type() == DType::Int4;
+  Tensor bytes(is_signed ? DType::Int8 : DType::UInt8, nibbles.shape());
+  const std::span<const uint8_t> from = nibbles.values<uint8_t>();
+  const std::span<int8_t> to = bytes.writable<int8_t>();
+  for (size_t i = 0; i < to.size(); ++i) {
+    const int value = from[i / 2] >> i % 2 * 4 & 15;
+    to[i] = static_cast<int8_t>(is_signed && value >= 8 ? value - 16 : value);
+  }
+  return bytes;
+}
+
 bool does_the_same(const Node& a, const Node& b) {
   const auto same = [&](size_t i) {
     return a.input(i) == b.input(i) || (a.constant(i) != nullptr && b.constant(i) != nullptr &&
@@ -85,6 +97,19 @@ std::optional<Matrix> constant_matrix(const Value* value) {
   if (source->get<int64_t>("axis", 1) % 2 == 0 || scales.shape() != Shape{columns})
     return std::nullopt;
   return Matrix{*elements, scales};
+}
+
+bool widen_4bit_weights(Model& model) {
+  return rewrite(model, [](Node& node) {
+    const Tensor* weights = node.is("DequantizeLinear") ? node.constant(0) : nullptr;
+    if (weights == nullptr || (weights->type() != DType::Int4 && weights->type() != DType::UInt4) ||
+        (node.input(2) != nullptr && node.constant(2) == nullptr))
+      return false;
+    for (const size_t i : {0, 2}) {
+      if (node.input(i) != nullptr) set_constant(node, i, unpacked(*node.constant(i)));
+    }
+    return true;
+  });
 }
 
 bool settle_quantization(Model& model) {

@@ -9,6 +9,9 @@ namespace hone::compiler {
 /// Weights that the graph quantizes are stored in 8 bits, and equal Q/DQ nodes of one tensor become
 /// one.
 bool settle_quantization(Model& model);
+/// Constants of 4 bits that are dequantized get a byte for each value.
+bool widen_4bit_weights(Model& model);
+
 /// GELU, SiLU and HardSwish that are spelled out become one node each.
 bool fuse_activations(Model& model);
 /// Matmuls of one tensor with several weights, as for Q, K and V, become one and a Split.
