@@ -98,7 +98,9 @@ TEST(Verdict, HeadsAreToldFromTheGraph) {
       => (float[2,3,8] linear, float[2,3,8] soft, float[2,3,8] across, float[2,3,8] normed) {
     m = MatMul(x, w) linear = Add(m, wb) soft = Softmax(x) across = Softmax<axis=1>(x)
     normed = LayerNormalization(m, wb) })");
-  EXPECT_THAT(heads_of(model), ElementsAre("linear", "soft"));
+  AccuracyOptions options;
+  read_graph(model, options);
+  EXPECT_THAT(options.heads, ElementsAre("linear", "soft"));
 }
 
 TEST(Verdict, ClassIdsObeyTheBudget) {

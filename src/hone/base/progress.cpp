@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "hone/base/log.hpp"
+#include "hone/base/os/platform.hpp"
 
 namespace hone {
 
@@ -27,6 +28,11 @@ void Progress::advance(size_t steps) {
   if (now < next_draw_ || done_ == 0) return;
   next_draw_ = now + 0.1;
   const double left = now * static_cast<double>(total_ - done_) / static_cast<double>(done_);
+  // A log has no status line, and should still show that the work goes on.
+  if (!stderr_is_terminal() && now >= next_entry_) {
+    next_entry_ = now + kEntrySeconds;
+    log_info("{}: {} of {}, about {:.0f} s left", label_, done_, total_, left);
+  }
   set_status_line(fmt::format("{} [{:<{}}] {}/{}, {:.0f} s left", label_,
                               std::string(kWidth * done_ / total_, '#'), kWidth, done_, total_,
                               left));

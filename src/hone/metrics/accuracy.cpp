@@ -11,11 +11,16 @@
 #include "hone/base/convert.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/metrics/label_fit.hpp"
+#include "hone/metrics/tasks/dense.hpp"
+#include "hone/metrics/tasks/hint.hpp"
 
 namespace hone {
 namespace {
 
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
+
+// Fewer say too little for a task's metric to stand in for the tolerance.
+constexpr size_t kFewestToDecide = 4;
 
 // Drops the rows that only filled the batch.
 void drop_padding(TensorMap& results, const Batch& batch) {
@@ -37,11 +42,18 @@ Tensor chosen_queries(const Tensor& tensor, const std::vector<bool>& chosen) {
 
 }  // namespace
 
+bool Accuracy::has_spectrum(const std::string& output) const {
+  return std::ranges::any_of(
+      differences, [&](const Difference& d) { return d.output == output && d.part == kSpectrum; });
+}
+
 double Accuracy::worst_rms_error() const {
   double worst = 0;
-  for (const Difference& d : differences)
-    worst = std::max(
-        {worst, d.non_finite > 0 ? kInfinite : 0, d.integer ? 0 : d.rms_error, d.mismatch});
+  for (const Difference& d : differences) {
+    if (d.non_finite > 0) return kInfinite;
+    if (d.part == kSpectrum || !has_spectrum(d.output))
+      worst = std::max({worst, d.integer ? 0 : d.rms_error, d.mismatch});
+  }
   return worst;
 }
 
@@ -80,10 +92,22 @@ void Comparison::add(const Batch& batch, TensorMap reference, TensorMap candidat
   drop_padding(reference, batch);
   drop_padding(candidate, batch);
   samples_ += batch.rows.size();
+  const TaskHint& hint = options_.hint;
+  if (hint.reorders) reorder_detections(reference, candidate);
   bool alike = !batch.rows.empty();
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    meters_[i].add(reference.at(outputs_[i]), candidate.at(outputs_[i]));
-    alike &= reference.at(outputs_[i]).shape() == candidate.at(outputs_[i]).shape();
+    const Tensor& expected = reference.at(outputs_[i]);
+    const Tensor& actual = candidate.at(outputs_[i]);
+    meters_[i].add(expected, actual);
+    if (hint.task != Task::Audio || hint.output != outputs_[i]) {
+      alike &= expected.shape() == actual.shape();
+      continue;
+    }
+    alike &= expected.rank() > 0 && actual.rank() > 0 && expected.shape()[0] == actual.shape()[0];
+    const auto [wanted, got] = aligned_spectra(expected, actual);
+    if (!spectrum_) spectrum_.emplace(hint.output);
+    spectrum_->add(wanted.reshaped({static_cast<int64_t>(wanted.size())}),
+                   got.reshaped({static_cast<int64_t>(got.size())}));
   }
   if (options_.task == Task::Custom) {
     if (!metric_) metric_ = make_custom_metric(options_.scorer, outputs_);
@@ -91,18 +115,49 @@ void Comparison::add(const Batch& batch, TensorMap reference, TensorMap candidat
   }
   if (!alike) return;
   if (!std::exchange(started_, true)) start(reference, batch.rows.size());
-  for (auto& [name, meter] : answers_) meter.add(reference.at(name), candidate.at(name));
+  add_answers(batch, reference, candidate);
   if (queries_) add_detections(*queries_, reference, candidate);
   // An output whose first axis follows the data can match the first batch by chance.
   const auto per_row = [&](const std::string& name) {
     return reference.at(name).shape()[0] == std::ssize(batch.rows);
   };
   if (metric_ && !std::ranges::all_of(metric_->outputs(), per_row)) metric_.reset();
-  if (metric_) metric_->add(batch.rows, reference, candidate);
+  if (!metric_) return;
+  metric_->note_inputs(batch.inputs);
+  metric_->add(batch.rows, reference, candidate);
+}
+
+// What a language model says at a padded position is of no use to anyone.
+void Comparison::add_answers(const Batch& batch, const TensorMap& reference,
+                             const TensorMap& candidate) {
+  for (auto& [name, meter] : answers_) {
+    const Shape& shape = reference.at(name).shape();
+    if (name != options_.hint.output || options_.hint.mask.empty() || shape.size() != 3) {
+      meter.add(reference.at(name), candidate.at(name));
+      continue;
+    }
+    const std::vector<bool> real = real_positions(options_.hint, batch.inputs, shape);
+    const Shape rows{std::ranges::count(real, true), shape[2]};
+    meter.add(chosen_queries(reference.at(name), real).reshaped(rows),
+              chosen_queries(candidate.at(name), real).reshaped(rows));
+  }
+}
+
+void Comparison::reorder_detections(const TensorMap& reference, TensorMap& candidate) const {
+  const auto decoder = BoxDecoder::recognize(outputs_, reference);
+  if (!decoder) return;
+  const std::vector<std::string> names = decoder->outputs();
+  const auto holds_a_list = [&](const std::string& name) {
+    const Shape& shape = reference.at(name).shape();
+    return shape.size() == 3 && shape == candidate.at(name).shape() &&
+           (decoder->has_queries() || shape[2] == 6);
+  };
+  if (std::ranges::all_of(names, holds_a_list)) match_detections(names, reference, candidate);
 }
 
 void Comparison::start(const TensorMap& reference, size_t rows) {
-  metric_ = make_metric(options_.task, outputs_, reference, rows, options_.label_source());
+  metric_ =
+      make_metric(options_.task, outputs_, reference, rows, options_.label_source(), options_.hint);
   if (metric_) metric_->with_interval = options_.with_interval;
   const auto detector = BoxDecoder::recognize(outputs_, reference);
   if (detector && detector->has_queries()) queries_ = detector;
@@ -110,7 +165,8 @@ void Comparison::start(const TensorMap& reference, size_t rows) {
   for (const std::string& name : outputs_) {
     const Tensor& output = reference.at(name);
     const bool scores = metric_ && std::ranges::count(metric_->outputs(), name) > 0
-                            ? metric_->task() == Task::Classification
+                            ? metric_->task() == Task::Classification ||
+                                  metric_->task() == Task::Tokens || metric_->task() == Task::Text
                             : looks_like_scores(name, output) ||
                                   (options_.heads.contains(name) && !is_named_as_embedding(name));
     if (scores && is_float(output.type())) answers_.try_emplace(name, name);
@@ -137,6 +193,14 @@ Accuracy Comparison::result() const {
     metric->labelled = !options_.labels.empty();
     metric->guessed =
         options_.task == Task::Auto && (!metric->labelled || samples_ < kFewestToTrustLabels);
+    const TaskHint& hint = options_.hint;
+    if (hint.plain && metric->typical && metric->task == hint.task && samples_ >= kFewestToDecide) {
+      metric->guessed = false;
+      accuracy.left_to_task = hint.output;
+    }
+    // The graph pointed to a task that the results do not bear out.
+    if (hint.plain && !metric->typical && options_.task == Task::Auto && is_dense(metric->task))
+      metric.reset();
   }
   for (const auto& [name, meter] : answers_) {
     if (const Answers answers = meter.result(); answers.count > 0)
@@ -149,17 +213,20 @@ Accuracy Comparison::result() const {
       parts.push_back(used->second.results()[0]);
       parts.back().part = "detections";
     }
+    if (spectrum_ && parts[0].output == options_.hint.output) {
+      parts.push_back(spectrum_->results()[0]);
+      parts.back().part = kSpectrum;
+    }
     accuracy.differences.insert(accuracy.differences.end(), parts.begin(), parts.end());
   }
   return accuracy;
 }
 
-std::set<std::string> heads_of(const Model& model) {
-  std::set<std::string> heads;
+void read_graph(const Model& model, AccuracyOptions& options) {
   for (const Value* output : model.graph->outputs()) {
-    if (is_head(*output)) heads.insert(output->name());
+    if (is_head(*output)) options.heads.insert(output->name());
   }
-  return heads;
+  options.hint = find_task(model, options.task);
 }
 
 }  // namespace hone

@@ -30,13 +30,21 @@ struct AccuracyOptions {
   std::shared_ptr<const std::vector<double>> label_values;
   /// Whether the drop gets a confidence interval.
   bool with_interval = true;
+  /// Even with no task, it says how values are paired: waveforms by their spectra too, and
+  /// detections in any order.
+
+  TaskHint hint;
 
   LabelSource label_source() const { return {labels, label_values}; }
 
   /// For a trial run: the same task, judged by agreement with the reference, and no interval.
-  AccuracyOptions for_trials() const { return {task, {}, row_axis, scorer, heads, nullptr, false}; }
+  AccuracyOptions for_trials() const {
+    return {task, {}, row_axis, scorer, heads, nullptr, false, hint};
+  }
   /// No task: only the differences of the values.
-  AccuracyOptions values_only() const { return {.task = Task::Tensor, .row_axis = row_axis}; }
+  AccuracyOptions values_only() const {
+    return {.task = Task::Tensor, .row_axis = row_axis, .hint = hint};
+  }
 };
 
 struct Accuracy {
@@ -47,10 +55,17 @@ struct Accuracy {
   std::vector<Answers> answers;
   /// False if only the values were compared.
   bool has_task = false;
+  /// The output that is judged by its task in place of the tolerance, if the task is plain.
+  std::string left_to_task;
 
-  /// The largest rms error of any output or part; infinite if one has NaN.
+  bool has_spectrum(const std::string& output) const;
+  /// The largest rms error of any output or part; infinite if one has NaN. A waveform counts by its
+  /// spectrum.
   double worst_rms_error() const;
 };
+
+/// Difference::part of a waveform's spectrum.
+inline constexpr std::string_view kSpectrum = "spectrum";
 
 /// What reports and manifests keep of it.
 AccuracySummary summarize(const Accuracy& accuracy);
@@ -68,6 +83,9 @@ class Comparison {
   void add_detections(const BoxDecoder& decoder, const TensorMap& reference,
                       const TensorMap& candidate);
 
+  void add_answers(const Batch& batch, const TensorMap& reference, const TensorMap& candidate);
+  void reorder_detections(const TensorMap& reference, TensorMap& candidate) const;
+
   std::vector<std::string> outputs_;
   AccuracyOptions options_;
   std::vector<DifferenceMeter> meters_;
@@ -75,11 +93,12 @@ class Comparison {
   std::unique_ptr<Metric> metric_;
   std::optional<BoxDecoder> queries_;
   std::map<std::string, DifferenceMeter> detections_;
+  std::optional<DifferenceMeter> spectrum_;
   size_t samples_ = 0;
   bool started_ = false;
 };
 
-/// The outputs for AccuracyOptions::heads.
-std::set<std::string> heads_of(const Model& model);
+/// Sets what the reference's graph shows: the heads and the hint.
+void read_graph(const Model& model, AccuracyOptions& options);
 
 }  // namespace hone

@@ -12,8 +12,8 @@ namespace hone {
 /// How one output, or one part of it, differs from the reference over all runs.
 struct Difference {
   std::string output;
-  /// Empty for the whole output; else "boxes", "scores", "detections", "row 3", "column 3" or
-  /// "small columns".
+  /// Empty for the whole output; else "boxes", "scores", "detections", "spectrum", "row 3", "column
+  /// 3" or "small columns".
   std::string part;
   /// Most values are never used, and another part holds those that are.
   bool mostly_unused = false;

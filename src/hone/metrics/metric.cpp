@@ -10,14 +10,24 @@
 #include "hone/base/names.hpp"
 #include "hone/base/option.hpp"
 #include "hone/base/random.hpp"
+#include "hone/metrics/tasks/dense.hpp"
 
 namespace hone {
 namespace {
 
-constexpr Named<Task> kTasks[] = {
-    {"auto", Task::Auto},           {"classification", Task::Classification},
-    {"detection", Task::Detection}, {"score", Task::Score},
-    {"embedding", Task::Embedding}, {"tensor", Task::Tensor}};
+constexpr Named<Task> kTasks[] = {{"auto", Task::Auto},
+                                  {"classification", Task::Classification},
+                                  {"detection", Task::Detection},
+                                  {"score", Task::Score},
+                                  {"embedding", Task::Embedding},
+                                  {"tensor", Task::Tensor},
+                                  {"tokens", Task::Tokens},
+                                  {"text", Task::Text},
+                                  {"mask", Task::Mask},
+                                  {"picture", Task::Picture},
+                                  {"depth", Task::Depth},
+                                  {"audio", Task::Audio},
+                                  {"regression", Task::Regression}};
 
 bool has_unit_rows(const Tensor& tensor) {
   const std::vector<float> values = to_floats(tensor.rows(0, 1));
@@ -30,6 +40,29 @@ bool has_unit_rows(const Tensor& tensor) {
 bool is_vector_per_row(const Tensor& tensor) {
   return std::count_if(tensor.shape().begin() + 1, tensor.shape().end(),
                        [](int64_t size) { return size != 1; }) == 1;
+}
+
+// Null if the output has no such layout.
+std::unique_ptr<Metric> make_dense_metric(const TaskHint& hint, const Tensor& output) {
+  const size_t rank = output.rank();
+  switch (hint.task) {
+    case Task::Tokens:
+      return rank == 3 ? make_token_metric(hint) : nullptr;
+    case Task::Text:
+      return rank == 3 ? make_text_metric(hint.output) : nullptr;
+    case Task::Mask:
+      return rank == 3 || rank == 4 ? make_mask_metric(hint.output) : nullptr;
+    case Task::Picture:
+      return make_picture_metric(hint.output);
+    case Task::Depth:
+      return make_depth_metric(hint.output);
+    case Task::Audio:
+      return make_audio_metric(hint.output);
+    case Task::Regression:
+      return make_regression_metric(hint.output);
+    default:
+      return make_embedding_metric(hint.output);
+  }
 }
 
 Task guess_task(const std::string& name, const Tensor& output, bool labelled) {
@@ -57,16 +90,23 @@ bool is_named_as_embedding(const std::string& output) {
 
 std::unique_ptr<Metric> make_metric(Task task, const std::vector<std::string>& outputs,
                                     const TensorMap& reference, size_t rows,
-                                    const LabelSource& labels) {
+                                    const LabelSource& labels, const TaskHint& hint) {
   if (task == Task::Tensor) return nullptr;
   if (task == Task::Auto || task == Task::Detection) {
     if (auto metric = make_detection_metric(outputs, reference, labels)) return metric;
   }
-  const auto usable = std::ranges::find_if(outputs, [&](const std::string& name) {
+  const auto is_usable = [&](const std::string& name) {
     const Tensor& tensor = reference.at(name);
     return is_float(tensor.type()) && tensor.rank() > 0 && tensor.size() > 0 &&
            std::cmp_equal(tensor.shape()[0], rows);
-  });
+  };
+  if (is_dense(task) && !labels.empty())
+    throw bad_input(fmt::format("the task {} is judged against the model itself", to_string(task)),
+                    fmt::format("leave out {}", "labels"_option));
+  if (labels.empty() && reference.contains(hint.output) && is_usable(hint.output)) {
+    if (auto metric = make_dense_metric(hint, reference.at(hint.output))) return metric;
+  }
+  const auto usable = std::ranges::find_if(outputs, is_usable);
   const auto ids = std::ranges::find_if(outputs, [&](const std::string& name) {
     const Tensor& tensor = reference.at(name);
     return is_integer(tensor.type()) && tensor.rank() > 0 && tensor.size() == rows;
@@ -109,7 +149,10 @@ std::unique_ptr<Metric> make_metric(Task task, const std::vector<std::string>& o
         throw bad_input("embeddings have no labels", fmt::format("leave out {}", "labels"_option));
       return make_embedding_metric(*usable);
     default:
-      return nullptr;
+      if (!is_dense(task)) return nullptr;
+      if (auto metric = make_dense_metric({task, *usable}, output)) return metric;
+      throw refuse(fmt::format("that is no layout of the task {}", to_string(task)),
+                   fmt::format("choose another {}", "task"_option));
   }
 }
 

@@ -12,10 +12,41 @@
 
 namespace hone {
 
-enum class Task { Auto, Tensor, Classification, Detection, Score, Embedding, Custom };
+enum class Task {
+  Auto,
+  Tensor,
+  Classification,
+  Detection,
+  Score,
+  Embedding,
+  Custom,
+  // These are dense: a sample's answer has many parts.
+  Tokens,
+  Text,
+  Mask,
+  Picture,
+  Depth,
+  Audio,
+  Regression
+};
+
+inline bool is_dense(Task task) { return task >= Task::Tokens; }
 
 std::string to_string(Task task);
 Task parse_task(std::string_view name);
+
+/// What a model's graph shows of its task; see tasks/hint.hpp.
+struct TaskHint {
+  Task task = Task::Auto;
+  /// The one that holds the answer. Empty if the graph shows nothing.
+  std::string output;
+  /// Whether the graph's structure shows it, and not just a name.
+  bool plain = false;
+  /// For tokens: the inputs with the text and with its padding mask, if there are such.
+  std::string ids, mask;
+  /// Whether the graph sorts, so that detections may come in another order.
+  bool reorders = false;
+};
 
 struct Interval {
   double low = 0;
@@ -43,6 +74,8 @@ struct MetricResult {
   bool labelled = false;
   /// Whether neither the user nor labels that fit the model vouch for the task.
   bool guessed = false;
+  /// Whether the reference's results look as that task's do.
+  bool typical = false;
 
   double drop() const { return reference - candidate; }
 };
@@ -52,6 +85,8 @@ class Metric {
   virtual ~Metric() = default;
   virtual Task task() const = 0;
   virtual std::vector<std::string> outputs() const = 0;
+  /// Those of the run that is added next.
+  virtual void note_inputs(const TensorMap& /*inputs*/) {}
   /// The first axis of each output has one entry per row.
   virtual void add(const std::vector<Row>& rows, const TensorMap& reference,
                    const TensorMap& candidate) = 0;
@@ -70,7 +105,7 @@ bool is_named_as_embedding(const std::string& output);
 /// Null for Task::Tensor. Throws if the task does not fit the outputs. `labels` may be empty.
 std::unique_ptr<Metric> make_metric(Task task, const std::vector<std::string>& outputs,
                                     const TensorMap& reference, size_t rows,
-                                    const LabelSource& labels);
+                                    const LabelSource& labels, const TaskHint& hint = {});
 
 /// A user's own measure of the task, in points, of which more is better. It gets each sample's
 /// outputs, with a batch axis of 1, and the samples' places in the data.

@@ -151,7 +151,8 @@ class Embedding final : public Metric {
         .candidate = 100 - lost,
         .drop_interval = with_interval ? bootstrap(points_.size(), drop) : Interval(),
         .expected_disagreement = lost,
-        .extras = {{"worst_sample", std::ranges::min(points_)}}};
+        .extras = {{"worst_sample", std::ranges::min(points_)}},
+        .typical = true};
   }
 
  private:

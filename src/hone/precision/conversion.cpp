@@ -194,13 +194,15 @@ ConversionSummary complete_recipe(Workload& workload, const Model& prepared,
               .calibration_backend = calibration.backend,
               .equalized_regions = recipe.factors.size()};
   }
-  if (!options.widen || workload.check_obstacle()) return scales;
+  if (!options.widen || workload.check_obstacle(/*same_noise=*/true)) return scales;
   const size_t kept = recipe.keep_fp32.size() + recipe.keep_fp16.size();
   if (quantizes && samples.real() && (!whole || options.budget.stated()))
     keep_in_fp16(*trials, calibration.noise, !whole, recipe);
   if (quantizes && !whole && !samples.real()) keep_unprofitable_in_fp16(*trials, recipe);
-  if (!quantizes && recipe.narrows() && (samples.real() || !has_quantization(prepared)))
+  if (!quantizes && recipe.narrows() && (samples.real() || !has_quantization(prepared))) {
     conversion.reserves = keep_in_fp32(*trials, recipe, target.checked);
+    if (!trials->is_late()) conversion.last_search = options;
+  }
   const bool widened = recipe.keep_fp32.size() + recipe.keep_fp16.size() > kept;
   conversion.steered = quantizes || widened;
   if (widened) learn_from(workload.data_split().validation, conversion);
@@ -272,6 +274,13 @@ Conversion convert_model(Workload& workload, const ConvertOptions& options, cons
 bool plan_retry(Workload& workload, const std::optional<TensorMap>& overflowed,
                 Conversion& conversion) {
   if (overflowed) conversion.remeasured = remeasure(workload, conversion.recipe, *overflowed);
+  if (!conversion.remeasured && conversion.reserves.empty() && conversion.last_search) {
+    const Model prepared = prepare(workload.model(), conversion.recipe, constant_evaluator());
+    Trials trials(workload, prepared, std::exchange(conversion.last_search, std::nullopt).value());
+    if (const auto wider = keep_more_in_fp32(trials, conversion.recipe))
+      conversion.reserves.push_back(*wider);
+    learn_from(workload.data_split().validation, conversion);
+  }
   return conversion.remeasured || !conversion.reserves.empty();
 }
 

@@ -24,6 +24,8 @@ struct Conversion : ConvertedGraph {
   Findings findings;
   /// Ever wider recipes to fall back on, each with more margin in the budget and less speed.
   std::vector<Recipe> reserves;
+  /// The options for one more search, for when those have run out.
+  std::optional<ConvertOptions> last_search;
   /// After a check has met an overflow: the recipe with the ranges of the run that caused it.
   std::optional<Recipe> remeasured;
 };

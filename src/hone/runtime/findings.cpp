@@ -1,6 +1,7 @@
 #include "hone/runtime/findings.hpp"
 
 #include "hone/base/record.hpp"
+#include "hone/base/text.hpp"
 #include "hone/data/preprocess/source.hpp"
 
 namespace hone {
@@ -26,15 +27,20 @@ namespace {
 
 constexpr std::string_view kPercent = "_percent";
 
+// A metric's other figures are percentages, and their keys say so.
+bool has_own_unit(std::string_view figure) {
+  return is_one_of(
+      figure, {"mean_kl", "worst_kl", "reference_perplexity", "candidate_perplexity", "psnr_db"});
+}
+
 AccuracySummary read_accuracy(const Json& sections) {
   AccuracySummary accuracy;
   read_value(sections, accuracy);
   if (!accuracy.metric) return accuracy;
   for (const auto& [key, value] : sections.at("metric").items()) {
-    if (!key.ends_with(kPercent)) continue;
-    read_value(value,
-               accuracy.metric->extras.emplace_back(key.substr(0, key.size() - kPercent.size()), 0)
-                   .second);
+    if (!key.ends_with(kPercent) && !has_own_unit(key)) continue;
+    const std::string name = has_own_unit(key) ? key : key.substr(0, key.size() - kPercent.size());
+    read_value(value, accuracy.metric->extras.emplace_back(name, 0).second);
   }
   return accuracy;
 }
@@ -56,7 +62,7 @@ void add_accuracy(Json& sections, const AccuracySummary& accuracy) {
   sections.update(without_nulls(write_value(accuracy), {"metric"}));
   if (!accuracy.metric) return;
   for (const auto& [name, value] : accuracy.metric->extras)
-    sections["metric"][name + std::string(kPercent)] = value;
+    sections["metric"][has_own_unit(name) ? name : name + std::string(kPercent)] = value;
 }
 
 Json to_json(const WrongNode& node) { return write_value(node); }

@@ -53,6 +53,7 @@ Json to_json(const Verification& v) {
   put("timing_only", v.timing_only, true);
   put_filled("limits", v.limits);
   if (v.tolerance) json["tolerance"] = to_string(*v.tolerance);
+  put_filled("deciding_task", v.deciding_task);
   for (const auto& [key, limit] : kLimits)
     put(key, (v.budget.*limit).has_value(), or_null(v.budget.*limit));
   put_filled("backend", v.backend);
@@ -85,6 +86,7 @@ Verification verification_from_json(const Json& json) {
       .data = text("data"),
       .samples = count("samples"),
       .strays = count("stray_samples"),
+      .deciding_task = text("deciding_task"),
       .limits = text("limits"),
       .uncertainty = text("uncertainty"),
       .backend = text("backend"),

@@ -53,7 +53,9 @@ struct Verification {
   Budget budget;
   /// The precision whose tolerance applied.
   std::optional<Precision> tolerance;
-  /// Those two in words.
+  /// The task whose metric stood in for that tolerance, if one did.
+  std::string deciding_task;
+  /// Those in words.
   std::string limits;
   /// Set where the samples are too few to prove the budget.
   std::string uncertainty;

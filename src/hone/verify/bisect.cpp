@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <ranges>
+#include <set>
 #include <tuple>
 
 #include "hone/base/convert.hpp"
@@ -14,6 +16,7 @@
 #include "hone/base/text.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/emulate.hpp"
+#include "hone/runtime/partition.hpp"
 #include "hone/verify/refolding.hpp"
 
 namespace hone {
@@ -58,6 +61,14 @@ Interval range_of(const Tensor& tensor) {
   return range;
 }
 
+// Of the node itself, or of the one that a pass made it from. Empty if the user has neither.
+std::string users_name(const Node& node, const std::set<std::string>& users_nodes) {
+  if (users_nodes.contains(node.name())) return node.name();
+  const auto origin = std::ranges::find_if(
+      node.origins, [&](const std::string& name) { return users_nodes.contains(name); });
+  return origin != node.origins.end() ? *origin : "";
+}
+
 // The nearest 8-bit contraction at or before `value`.
 const Node* quantized_source(const Value* value) {
   std::vector<const Value*> pending{value};
@@ -71,13 +82,15 @@ const Node* quantized_source(const Value* value) {
   return nullptr;
 }
 
-// The nearest node before `value` that computes in 16 bits.
-const Node* narrow_source(const Value& value) {
+// The nearest of the user's nodes before `value` that computes in 16 bits.
+const Node* narrow_source(const Value& value, const std::set<std::string>& users_nodes) {
   std::vector<const Value*> pending{&value};
   for (size_t i = 0; i < pending.size() && i < 1024; ++i) {
     const Node* node = pending[i] != nullptr ? pending[i]->producer() : nullptr;
     if (node == nullptr) continue;
-    if (!node->is("Cast") && is_one_of(precision_name(*node), {"fp16", "bf16"})) return node;
+    if (!node->is("Cast") && is_one_of(precision_name(*node), {"fp16", "bf16"}) &&
+        !users_name(*node, users_nodes).empty())
+      return node;
     pending.insert(pending.end(), node->inputs().begin(), node->inputs().end());
   }
   return nullptr;
@@ -87,7 +100,8 @@ class Bisection {
  public:
   Bisection(const Model& source, const Model& candidate, const Backend& backend,
             BuildOptions options, const TensorMap& inputs)
-      : candidate_(candidate),
+      : source_(source),
+        candidate_(candidate),
         backend_(backend),
         options_(std::move(options)),
         inputs_(Refolding(folds_of(source), folds_of(candidate))(inputs)),
@@ -104,7 +118,9 @@ class Bisection {
           shared_.push_back(value->name());
       }
     }
+    for (const Node* node : source.graph->all_nodes()) users_nodes_.insert(node->name());
     expected_ = runner(open_emulator()->compile(expose(source, all_), {}))(inputs);
+    expected_.insert(inputs.begin(), inputs.end());
   }
 
   std::optional<Blame> run() {
@@ -166,14 +182,80 @@ class Bisection {
     }
   }
 
-  void explain(const Node& node, const Value& twin, Blame& blame) const {
+  // The nodes, and those before them whose results the candidate does not have, in the model's
+  // order.
+  std::vector<Node*> region_of(std::set<const Node*> nodes) const {
+    std::vector<Node*> region;
+    const std::vector<Node*> all = source_.graph->nodes();
+    for (Node* node : std::views::reverse(all)) {
+      if (!nodes.contains(node)) continue;
+      region.insert(region.begin(), node);
+      std::vector<Value*> inputs = node->inputs();
+      for (const auto& [attribute, body] : node->bodies) {
+        for (const Node* inner : body->all_nodes())
+          inputs.insert(inputs.end(), inner->inputs().begin(), inner->inputs().end());
+      }
+      for (const Value* input : inputs) {
+        if (input != nullptr && std::ranges::count(shared_, input->name()) == 0)
+          nodes.insert(input->producer());
+      }
+    }
+    return region;
+  }
+
+  // What the candidate has for the tensors that go into a part of the source.
+  TensorMap feed(const Model& part) {
+    std::vector<std::string> missing;
+    for (const std::string& name : names_of(part.inputs())) {
+      if (originals_.at(name)->producer() != nullptr && !actual_.contains(name))
+        missing.push_back(name);
+    }
+    if (!missing.empty()) actual_.merge(observe(missing));
+    TensorMap inputs;
+    for (const TensorSpec& input : part.inputs()) {
+      const Tensor& exact = expected_.at(input.name);
+      inputs[input.name] =
+          actual_.contains(input.name) ? cast(actual_.at(input.name), exact.type()) : exact;
+    }
+    return inputs;
+  }
+
+  double input_error(const Node& node) {
+    const TensorMap inputs = feed(extract(source_, region_of({&node})));
+    return worst_error(expected_, inputs);
+  }
+
+  // The nodes to keep in FP32 for `tensor` to be right, if a few do. Each trial computes more of
+  // those before it from the source, and feeds them what the candidate has.
+  std::optional<std::vector<std::string>> find_cure(const std::string& tensor) {
+    constexpr size_t kMostNodes = 12;
+    std::set<const Node*> nodes{originals_.at(tensor)->producer()};
+    for (size_t tried = 0; nodes.size() > tried && nodes.size() <= kMostNodes;) {
+      tried = nodes.size();
+      const Model part = expose(extract(source_, region_of(nodes)), {tensor});
+      const TensorMap results = runner(open_emulator()->compile(part, {}))(feed(part));
+      if (error_of(expected_.at(tensor), results.at(tensor)) < threshold_ / 2) {
+        std::vector<std::string> names;
+        for (const Node* node : region_of(nodes)) {
+          if (nodes.contains(node) || is_contraction(*node)) names.push_back(node->name());
+        }
+        return names;
+      }
+      for (const TensorSpec& input : part.inputs())
+        nodes.insert(originals_.at(input.name)->producer());
+      nodes.erase(nullptr);
+    }
+    return std::nullopt;
+  }
+
+  void explain(const Node& node, const Value& twin, Blame& blame) {
     if (const Node* contraction = quantized_source(&twin)) {
       blame.cause = "8-bit rounding or clipping";
-      blame.fix = format_as("keep_fp16"_option(contraction->name()));
+      blame.fix = format_as("keep_fp16"_option(users_name(*contraction, users_nodes_)));
       blame.fix_is_options = true;
       return;
     }
-    const Node* narrow = narrow_source(twin);
+    const Node* narrow = narrow_source(twin, users_nodes_);
     if (!is_one_of(blame.precision, {"fp16", "bf16"}) &&
         blame.input_error < (narrow != nullptr ? kFp32Noise : threshold_ / 100)) {
       blame.cause = "the node is not narrowed, so the two graphs or their back ends disagree on it";
@@ -195,16 +277,28 @@ class Bisection {
         if (input != nullptr && input->producer() != nullptr && is_float(input->type))
           collect_overflow(*input->producer(), names);
       }
+      const auto cure = find_cure(blame.tensor);
+      if (!cure) {
+        blame.cause = "it magnifies 16-bit rounding that many nodes before it add up to";
+        blame.fix = fmt::format(
+            "no few nodes in FP32 mend that; judge the model by its {} on real {}, state a looser "
+            "budget, or use a wider {}",
+            "task"_option, "data"_option, "precision"_option);
+        return;
+      }
+      for (const std::string& name : *cure) {
+        if (std::ranges::count(names, name) == 0) names.push_back(name);
+      }
     }
     // Naming only nodes that are wide already would change nothing.
-    if (narrow != nullptr && std::ranges::count(names, narrow->name()) == 0)
-      names.push_back(narrow->name());
+    if (narrow != nullptr && std::ranges::count(names, users_name(*narrow, users_nodes_)) == 0)
+      names.push_back(users_name(*narrow, users_nodes_));
     for (std::string& name : names) name = format_as("keep_fp32"_option(name));
     blame.fix = fmt::format("{}", fmt::join(names, " "));
     blame.fix_is_options = true;
   }
 
-  Blame blame(const std::string& name) const {
+  Blame blame(const std::string& name) {
     const Node& node = *originals_.at(name)->producer();
     const Value* twin = converted_.at(name);
     const Difference found = difference(expected_.at(name), actual_.at(name));
@@ -221,21 +315,19 @@ class Bisection {
                  .nan_count = found.non_finite,
                  .expected_range = range_text(expected_.at(name)),
                  .actual_range = range_text(actual_.at(name))}};
-    for (const Value* input : node.inputs()) {
-      if (input == nullptr || !actual_.contains(input->name())) continue;
-      blame.input_error = std::max(
-          blame.input_error, error_of(expected_.at(input->name()), actual_.at(input->name())));
-    }
+    blame.input_error = input_error(node);
     explain(node, *twin, blame);
     return blame;
   }
 
+  const Model& source_;
   const Model& candidate_;
   const Backend& backend_;
   BuildOptions options_;
   TensorMap inputs_;  // the candidate's
   std::unordered_map<std::string, Value*> originals_;
   std::unordered_map<std::string, Value*> converted_;
+  std::set<std::string> users_nodes_;
   std::vector<std::string> all_;
   std::vector<std::string> shared_;
   TensorMap expected_;

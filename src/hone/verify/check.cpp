@@ -9,6 +9,7 @@
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
 #include "hone/graph/ops.hpp"
+#include "hone/metrics/tasks/hint.hpp"
 #include "hone/verify/bisect.hpp"
 #include "hone/verify/coverage.hpp"
 #include "hone/verify/verdict.hpp"
@@ -205,9 +206,11 @@ class Checker {
                         .budget = budget_,
                         .tolerance = precision_,
                         .limits = describe(accuracy_, budget_, precision_),
-                        .uncertainty = sampling_caveat(accuracy_, budget_).value_or(""),
+                        .uncertainty = sampling_caveat(accuracy_, budget_, precision_).value_or(""),
                         .backend = backend.name,
                         .device = backend.device.value().name};
+    if (!accuracy_.left_to_task.empty())
+      result.deciding_task = to_string(accuracy_.metric.value().task);
     if (!gaps_.empty()) result.revoke(fmt::format("{}", fmt::join(gaps_, "; ")));
     if (against_emulation_ && !conversion_.scales_verified)
       result.revoke(
@@ -238,7 +241,8 @@ class Checker {
     const Model& source = against_emulation_ ? conversion_.model : workload_.model();
     const TensorMap inputs =
         against_emulation_ ? workload_.folding()(worst_inputs()) : worst_inputs();
-    const auto found = bisect(source, conversion_.model, target_.backend, target_.options, inputs);
+    const Backend& backend = workload_.check_obstacle() ? workload_.emulator() : target_.backend;
+    const auto found = bisect(source, conversion_.model, backend, target_.options, inputs);
     if (!found) return;
     check.first_wrong_node = *found;
     check.miss =
@@ -290,8 +294,19 @@ Check verify(Workload& workload, const Job& job, const ConvertedGraph& conversio
              .timing_only = true}};
   }
   if (!job.verify) return unverified(fmt::format("{} was given", "no_verify"_option));
-  if (const auto obstacle = workload.check_obstacle()) return unverified(*obstacle);
-  return Checker(workload, job, conversion, target).run();
+  const auto obstacle = workload.check_obstacle();
+  if (!obstacle) return Checker(workload, job, conversion, target).run();
+
+  // Only the emulator can be given the reference's noise. It computes floats as ONNX Runtime on the
+  // CPU does anyway, so it can stand in for that.
+  const bool emulated = &target.backend == &workload.emulator();
+  const bool stands_in = target.backend.info().runs_onnx_directly && !is_8bit(conversion.precision);
+  if ((!emulated && !stands_in) || workload.check_obstacle(/*same_noise=*/true))
+    return unverified(*obstacle);
+  CheckTarget frozen = target;
+  if (!emulated)
+    frozen.load = [&] { return workload.emulator().compile(*target.load()->graph(), {}); };
+  return Checker(workload, job, conversion, frozen).run();
 }
 
 bool can_check_runs(const Verification& verification) {
@@ -302,13 +317,17 @@ std::optional<Error> check_run(Reference& reference, const RunFunction& candidat
                                const Verification& verification, const TensorMap& inputs) {
   if (reference.obstacle() || reference.chance([&] { return inputs; })) return std::nullopt;
   TensorMap expected = reference.run(inputs);
-  Comparison comparison(reference.outputs(), {.task = Task::Tensor});
+  const bool by_task = !verification.deciding_task.empty();
+  const TaskHint hint =
+      find_task(reference.model(), by_task ? parse_task(verification.deciding_task) : Task::Auto);
+  Comparison comparison(reference.outputs(), {.task = Task::Tensor, .hint = hint});
   comparison.add({}, std::move(expected), candidate(inputs));
   const Budget& budget = verification.budget;
   // One run cannot show a drop.
-  const Verdict verdict = budget.max_drop
-                              ? judge_numbers(comparison.result())
-                              : judge(comparison.result(), budget, verification.tolerance.value());
+  Accuracy accuracy = comparison.result();
+  if (by_task) accuracy.left_to_task = hint.output;
+  const Verdict verdict = budget.max_drop ? judge_numbers(accuracy)
+                                          : judge(accuracy, budget, verification.tolerance.value());
   if (verdict.passed()) return std::nullopt;
   return Error(ErrorCode::Inaccurate,
                {.cause = "on these inputs the engine fails its check: " + verdict.reason,

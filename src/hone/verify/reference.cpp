@@ -8,6 +8,7 @@
 #include "hone/base/option.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/graph/ops.hpp"
+#include "hone/passes/noise.hpp"
 #include "hone/verify/verdict.hpp"
 
 namespace hone {
@@ -91,7 +92,8 @@ TensorMap Reference::run(const TensorMap& inputs) {
   return outputs;
 }
 
-std::optional<std::string> Reference::chance(const std::function<TensorMap()>& read_inputs) {
+std::optional<std::string> Reference::chance(const std::function<TensorMap()>& read_inputs,
+                                             bool same_noise) {
   const std::vector<Node*> nodes = model_.graph->all_nodes();
   const auto draws = std::ranges::find_if(nodes, [](const Node* node) {
     return is_random(*node) && (!node->is("Dropout") || node->input(2) != nullptr);
@@ -100,7 +102,12 @@ std::optional<std::string> Reference::chance(const std::function<TensorMap()>& r
   const TensorMap inputs = read_inputs();
   TensorMap first = run(inputs);
   Comparison twice(names_of(model_.outputs()), {.task = Task::Tensor});
-  twice.add({}, std::move(first), run_(inputs));
+  Model reseeded = model_.clone();
+  for (Node* node : reseeded.graph->all_nodes()) {
+    if (draws_noise(*node)) node->attributes["seed"] = node->get("seed", 0.0F) / 2 - 1;
+  }
+  twice.add({}, std::move(first),
+            (same_noise ? run_ : runner(emulator_->compile(reseeded, {})))(inputs));
   // Noise that is lost within the tightest tolerance, such as dither, does not hinder a check.
   if (judge(twice.result(), {}, Precision::Fp32).budget_used < 0.5) return std::nullopt;
   return fmt::format(

@@ -38,13 +38,16 @@ class Reference {
   Reference(const Model& model, std::shared_ptr<Backend> emulator)
       : model_(model), emulator_(std::move(emulator)) {}
 
+  const Model& model() const { return model_; }
   std::vector<std::string> outputs() const { return names_of(model_.outputs()); }
   /// Why the model cannot run there, if it cannot.
   std::optional<std::string> obstacle();
   TensorMap run(const TensorMap& inputs);
   /// Why the model's results change from run to run, if they do. The inputs are read only for a
-  /// model that draws random numbers.
-  std::optional<std::string> chance(const std::function<TensorMap()>& read_inputs);
+  /// model that draws random numbers. The emulator gives every model the same normal and uniform
+  /// noise, which so does not count if the other side has the `same_noise`.
+  std::optional<std::string> chance(const std::function<TensorMap()>& read_inputs,
+                                    bool same_noise = false);
   Accuracy compare(const RunFunction& candidate, const Samples& samples, Batching batching,
                    const AccuracyOptions& options, const std::string& label);
 

@@ -27,6 +27,33 @@ Tolerance default_tolerance(Precision precision) {
                                       : Tolerance{0.002, std::nullopt, 0.001};
 }
 
+// Where a task's metric stands in for the tolerance, an output may still not be far off as a whole.
+constexpr double kRmsErrorBesideTask = 0.1;
+
+// In points. Those of a task that can stand in for the tolerance are strict.
+double default_drop(const MetricResult& metric, Precision precision, bool decides) {
+  const auto by_precision = [&](double fine, double coarse) {
+    return precision == Precision::Fp32 || precision == Precision::Fp16 ? fine : coarse;
+  };
+  switch (metric.task) {
+    case Task::Tokens:
+      return by_precision(0.1, 0.25);
+    case Task::Text:
+    case Task::Mask:
+      return by_precision(0.5, 1);
+    case Task::Audio:
+      return by_precision(5, 10);
+    case Task::Picture:
+    case Task::Depth:
+    case Task::Regression:
+      return by_precision(1, 2);
+    case Task::Embedding:
+      return decides && !is_8bit(precision) ? by_precision(0.01, 0.1) : kDefaultDrop;
+    default:
+      return kDefaultDrop;
+  }
+}
+
 double share_of(double used, double limit) {
   if (used <= 1e-9) return 0;
   return limit > 0 && !std::isnan(used) ? used / limit * (1 - 1e-9) : kInfinite;
@@ -56,12 +83,17 @@ class Policy {
   Policy(const Accuracy& accuracy, const Budget& budget, Precision precision)
       : accuracy_(accuracy),
         budget_(budget),
+        precision_(precision),
         tolerance_(default_tolerance(precision)),
         by_default_(!budget.stated() && accuracy.has_task) {}
 
   Verdict verdict() {
     verdict_ = judge_numbers(accuracy_);
     for (const Difference& difference : accuracy_.differences) {
+      // A waveform is judged by its samples or by its spectrum, and not by both.
+      if (accuracy_.has_spectrum(difference.output) &&
+          (difference.part == kSpectrum) != task_stands_for(difference.output))
+        continue;
       judge_mismatch(difference);
       judge_values(difference);
     }
@@ -69,8 +101,8 @@ class Policy {
     if (const auto limit = drop_limit()) {
       const MetricResult& metric = accuracy_.metric.value();
       consider(verdict_, share_of(metric.drop(), *limit),
-               fmt::format("{} drops by {:.2f} points; the budget is {}", metric.name,
-                           metric.drop(), *limit));
+               fmt::format("{} drops by {:.{}f} points; the budget is {}", metric.name,
+                           metric.drop(), *limit < 0.5 ? 4 : 2, *limit));
     }
     return verdict_;
   }
@@ -80,12 +112,19 @@ class Policy {
     const auto& metric = accuracy_.metric;
     if (!metric) return std::nullopt;
     const bool defaults = by_default_ && (metric->labelled || metric->task != Task::Classification);
-    return defaults ? kDefaultDrop : budget_.max_drop;
+    return defaults ? default_drop(*metric, precision_, !accuracy_.left_to_task.empty())
+                    : budget_.max_drop;
   }
 
   // Only a drop that the user stated, in a task that is no guess, stands in for the tolerance.
   bool drop_stands_for(const std::string& output) const {
     return budget_.max_drop && reads(output) && !accuracy_.metric->guessed;
+  }
+
+  // FP32 has no rounding to forgive, and a stated limit on the values is meant as it is.
+  bool task_stands_for(const std::string& output) const {
+    return output == accuracy_.left_to_task && precision_ != Precision::Fp32 &&
+           !budget_.min_cosine && !budget_.max_error;
   }
 
   bool by_default() const { return by_default_; }
@@ -112,6 +151,8 @@ class Policy {
   void judge_values(const Difference& d) {
     Tolerance limits = tolerance_;
     if (d.mostly_unused && limits.max_error) limits = {.rms_error = limits.max_error};
+    if (task_stands_for(d.output) && limits.max_error)
+      limits = {.rms_error = std::max(kRmsErrorBesideTask, *limits.max_error)};
     if (d.integer || budget_.min_cosine || budget_.max_error || drop_stands_for(d.output))
       limits = {budget_.max_error};
     if (limits.max_error) {
@@ -148,6 +189,7 @@ class Policy {
 
   const Accuracy& accuracy_;
   const Budget& budget_;
+  Precision precision_;
   Tolerance tolerance_;
   bool by_default_;
   Verdict verdict_;
@@ -162,6 +204,8 @@ Accuracy values_of(Accuracy accuracy) {
   accuracy.has_task = false;
   accuracy.metric.reset();
   accuracy.answers.clear();
+  // Without the metric the tolerance holds, though for a waveform it is of no use.
+  if (!accuracy.has_spectrum(accuracy.left_to_task)) accuracy.left_to_task.clear();
   return accuracy;
 }
 
@@ -204,6 +248,7 @@ Verdict judge_beside(Accuracy runs, const Accuracy& usual, const Budget& budget,
     judged.push_back(d);
   }
   runs.differences = judged;
+  runs.left_to_task = usual.left_to_task;
   const Budget values{.min_cosine = budget.min_cosine, .max_error = budget.max_error};
   Verdict verdict = judge(values_of(runs), values, precision);
   // The error of one run in 8 bits scatters widely, and a stated drop can allow any error.
@@ -215,16 +260,20 @@ Verdict judge_beside(Accuracy runs, const Accuracy& usual, const Budget& budget,
 
 std::string describe(const Accuracy& accuracy, const Budget& budget, Precision precision) {
   const Policy policy(accuracy, budget, precision);
-  const bool tolerates = !budget.min_cosine && !budget.max_error &&
-                         std::ranges::any_of(accuracy.differences, [&](const Difference& d) {
-                           return !policy.drop_stands_for(d.output);
-                         });
+  const bool tolerates =
+      !budget.min_cosine && !budget.max_error &&
+      std::ranges::any_of(accuracy.differences, [&](const Difference& d) {
+        return !policy.drop_stands_for(d.output) && !policy.task_stands_for(d.output);
+      });
   const Tolerance limits = tolerates ? default_tolerance(precision) : Tolerance{budget.max_error};
   std::vector<std::string> parts;
   if (const auto drop = budget.max_drop ? budget.max_drop : policy.drop_limit())
     parts.push_back(fmt::format("drop <= {} points", *drop));
   if (policy.by_default() && !accuracy.answers.empty())
     parts.push_back(fmt::format("overturned answers <= {}%", kDefaultDrop));
+  if (!budget.max_drop && policy.task_stands_for(accuracy.left_to_task) &&
+      !accuracy.left_to_task.empty())
+    parts.push_back(fmt::format("'{}' judged by its task", accuracy.left_to_task));
   if (budget.min_cosine) parts.push_back(fmt::format("cosine >= {}", *budget.min_cosine));
   if (limits.max_error) parts.push_back(fmt::format("max error <= {}", *limits.max_error));
   if (limits.rms_error) parts.push_back(fmt::format("rms error <= {}", *limits.rms_error));
@@ -232,13 +281,14 @@ std::string describe(const Accuracy& accuracy, const Budget& budget, Precision p
                      tolerates ? fmt::format(" (the default for {})", to_string(precision)) : "");
 }
 
-std::optional<std::string> sampling_caveat(const Accuracy& accuracy, const Budget& budget) {
-  const auto limit = Policy(accuracy, budget, Precision::Fp32).drop_limit();
+std::optional<std::string> sampling_caveat(const Accuracy& accuracy, const Budget& budget,
+                                           Precision precision) {
+  const auto limit = Policy(accuracy, budget, precision).drop_limit();
   const auto& metric = accuracy.metric;
   if (!limit || metric->drop() > *limit || metric->drop_interval.high <= *limit)
     return std::nullopt;
   return fmt::format(
-      "{} samples cannot prove this budget: the true drop may be up to {:.1f} points",
+      "{} samples cannot prove this budget: the true drop may be up to {:.2g} points",
       metric->samples, metric->drop_interval.high);
 }
 

@@ -38,6 +38,7 @@ Verdict judge_numbers(const Accuracy& accuracy);
 std::string describe(const Accuracy& accuracy, const Budget& budget, Precision precision);
 
 /// A warning if the samples are too few to show that the drop is within the budget.
-std::optional<std::string> sampling_caveat(const Accuracy& accuracy, const Budget& budget);
+std::optional<std::string> sampling_caveat(const Accuracy& accuracy, const Budget& budget,
+                                           Precision precision);
 
 }  // namespace hone

@@ -164,7 +164,7 @@ Workload::Workload(const Job& job, Model model, const Profile& seen, Guess guess
       emulator_(open_emulator(job.backend.threads)),
       reference_(model_, emulator_) {
   job_.data.preprocess = job_preprocess(job, model_);
-  job_.data.accuracy.heads = heads_of(model_);
+  read_graph(model_, job_.data.accuracy);
   const DataOptions& data = job.data;
   if (data.data.empty() && !data.accuracy.labels.empty())
     throw bad_input(
@@ -382,9 +382,9 @@ std::optional<std::string> Workload::obstacle() {
   return shape_obstacle_ ? shape_obstacle_ : reference_.obstacle();
 }
 
-std::optional<std::string> Workload::check_obstacle() {
+std::optional<std::string> Workload::check_obstacle(bool same_noise) {
   if (auto reason = obstacle()) return reason;
-  return reference_.chance([this] { return first_batch(); });
+  return reference_.chance([this] { return first_batch(); }, same_noise);
 }
 
 Batching Workload::engine_batching() const {

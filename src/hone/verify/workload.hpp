@@ -72,7 +72,8 @@ class Workload {
   /// Why the reference cannot run, if it cannot.
   std::optional<std::string> obstacle();
   /// Why nothing can be compared with the reference: an obstacle, or results that are random.
-  std::optional<std::string> check_obstacle();
+  /// With `same_noise`, the other side runs on the emulator too.
+  std::optional<std::string> check_obstacle(bool same_noise = false);
 
   /// For the engine, and for models that keep their free dimensions.
   Batching engine_batching() const;

@@ -198,7 +198,7 @@ void add_verdict(AccuracyResult& report, const Accuracy& result, const Budget& b
       budget.stated() ? judge(result, budget, precision) : judge_numbers(result);
   if (budget.stated()) {
     report.budget = {verdict.passed(), verdict.reason, describe(result, budget, precision),
-                     sampling_caveat(result, budget)};
+                     sampling_caveat(result, budget, precision)};
   }
   if (!verdict.passed())
     report.miss = Error(ErrorCode::Inaccurate,
@@ -258,7 +258,7 @@ AccuracyResult execute(const AccuracyRequest& request) {
   const RunFunction expected = runner(truth.engine);
   const RunFunction actual = to_candidate.before(translated(truth, candidate, pairs));
   AccuracyOptions options = job.data.accuracy;
-  if (const Model* graph = truth.engine->graph()) options.heads = heads_of(*graph);
+  if (const Model* graph = truth.engine->graph()) read_graph(*graph, options);
   Comparison comparison(names_of(truth.engine->info().outputs), options);
   std::vector<Row> rows;
   samples.for_each_batch("Comparing", batching, [&](const Batch& batch) {

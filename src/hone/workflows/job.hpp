@@ -44,6 +44,8 @@ struct ConvertOptions {
   bool timing_only = false;
   /// Widen nodes until trial runs meet the budget.
   bool widen = true;
+  /// Seconds for which that search may run.
+  std::optional<double> time_limit;
   Budget budget;
   /// Move the images' layout, mean and scale into the graph, so that it takes uint8 NHWC pixels.
   /// The job's shapes stay in the layout of its model.

@@ -98,6 +98,7 @@ class Options(TypedDict, total=False):
     task: str
     tf32: bool
     threads: int
+    time_limit: float
     timeout: float
     timing_cache: StrPath
     timing_only: bool

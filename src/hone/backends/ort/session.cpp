@@ -12,6 +12,7 @@
 #include "hone/graph/onnx/schema.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/emulate.hpp"
+#include "hone/passes/noise.hpp"
 #include "hone/passes/onnxruntime/forms.hpp"
 #include "hone/passes/onnxruntime/hidden_rows.hpp"
 #include "hone/passes/onnxruntime/unsign.hpp"
@@ -91,10 +92,12 @@ Model guard_arithmetic(const Model& model, const Providers& providers, Widening 
                        Ort::SessionOptions& options) {
   Model prepared = model.clone();
   zero_hidden_rows(prepared);
-  // It lets MatMulNBits round its input to 8 bits, which the model does not ask for.
-  for (Node* node :
-       providers.options().emulate ? prepared.graph->all_nodes() : std::vector<Node*>()) {
-    if (node->op == "MatMulNBits") node->attributes.erase("accuracy_level");
+  if (providers.options().emulate) {
+    run_pass(prepared, {"freeze_noise", freeze_noise});
+    // It lets MatMulNBits round its input to 8 bits, which the model does not ask for.
+    for (Node* node : prepared.graph->all_nodes()) {
+      if (node->op == "MatMulNBits") node->attributes.erase("accuracy_level");
+    }
   }
   // One takes FP8 for unsigned and drops the Relu before it. The other multiplies two scales to
   // quantise a bias, which underflows in 16 bits.

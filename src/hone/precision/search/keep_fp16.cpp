@@ -163,7 +163,7 @@ class Search {
     Progress progress("Ranking layers", std::min(count, 2 * candidates_.size()));
     for (size_t trial = 0; trial < count; ++trial, progress.advance()) {
       Stretch& worst = *std::ranges::max_element(stretches, {}, &Stretch::urgency);
-      if (worst.urgency() < 0) break;
+      if (worst.urgency() < 0 || trials_.is_late()) break;
       const Stretch whole = worst;
       worst.members = whole.members.first((whole.members.size() + 1) / 2);
       worst.energy = measure(worst.members);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "hone/base/log.hpp"
+#include "hone/base/option.hpp"
 #include "hone/base/progress.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/precision/search/trials.hpp"
@@ -67,17 +68,34 @@ void keep(const Stretch& stretch, Recipe& recipe) {
   for (const std::string& name : stretch.followers) recipe.keep_fp32.emplace(name, reason);
 }
 
-// The most harmful first.
-std::vector<Stretch> ranked_stretches(Trials& trials, const Recipe& recipe) {
-  std::vector<Stretch> stretches = join_neighbours(find_stretches(trials.model()));
+Recipe narrowed_alone(const Stretch& stretch, const std::vector<Stretch>& all, Recipe recipe) {
+  for (const Stretch& other : all) {
+    if (&other != &stretch) keep(other, recipe);
+  }
+  return recipe;
+}
+
+// Where any one stretch is enough to miss the budget, the model magnifies all rounding, as a sort
+// or a threshold does, and only FP32 throughout would pass.
+bool any_rounding_fails(Trials& trials, const Recipe& recipe, const std::vector<Stretch>& all) {
+  constexpr size_t kProbes = 6;
+  for (size_t i = 0; i < kProbes; ++i) {
+    // The last stretches may come after the node that magnifies.
+    const Stretch& stretch = all[i * all.size() / (kProbes + 1)];
+    if (all.size() < 4 * kProbes || trials.is_late() ||
+        trials.budget_used(narrowed_alone(stretch, all, recipe)) <= 1)
+      return false;
+  }
+  return true;
+}
+
+// The most harmful first. Those that there was no time for come after those that did harm.
+std::vector<Stretch> ranked(Trials& trials, const Recipe& recipe, std::vector<Stretch> stretches) {
   log_info("Ranking {} stretches of nodes by their error in 16 bits", stretches.size());
   Progress progress("Ranking", stretches.size());
   for (Stretch& stretch : stretches) {
-    Recipe alone = recipe;
-    for (const Stretch& other : stretches) {
-      if (&other != &stretch) keep(other, alone);
-    }
-    stretch.worst_rms_error = trials.worst_rms_error(alone);
+    if (trials.is_late()) break;
+    stretch.worst_rms_error = trials.worst_rms_error(narrowed_alone(stretch, stretches, recipe));
     progress.advance();
   }
   std::ranges::stable_sort(stretches, std::greater(), &Stretch::worst_rms_error);
@@ -100,7 +118,7 @@ Recipe meet_aim(Trials& trials, const Recipe& recipe, std::vector<Stretch> stret
   };
   const size_t count = trials.fewest(stretches.size(), widened, aim);
   // The contraction is what costs time, and often it is only the nodes after it that need FP32.
-  for (size_t i = 0; i < count && count <= 8; ++i) {
+  for (size_t i = 0; i < count && count <= 8 && !trials.is_late(); ++i) {
     const std::string contraction = std::exchange(stretches[i].contraction, "");
     if (trials.budget_used(widened(count)) > aim) stretches[i].contraction = contraction;
   }
@@ -116,10 +134,29 @@ double wide_flops(const Trials& trials, const Recipe& recipe) {
 
 }  // namespace
 
+std::optional<Recipe> keep_more_in_fp32(Trials& trials, const Recipe& recipe) {
+  const double used = trials.budget_used(recipe);
+  if (used == 0 || used > 1) return std::nullopt;
+  Recipe wider =
+      meet_aim(trials, recipe,
+               ranked(trials, recipe, join_neighbours(find_stretches(trials.model()))), used / 3);
+  return wider.keep_fp32.size() > recipe.keep_fp32.size() ? std::optional(wider) : std::nullopt;
+}
+
 std::vector<Recipe> keep_in_fp32(Trials& trials, Recipe& recipe, bool checked) {
-  if (trials.budget_used(recipe) <= trials.aim()) return {};
+  if (trials.is_late()) return {};
+  if (const double used = trials.budget_used(recipe); used <= trials.aim()) return {};
+  std::vector<Stretch> stretches = join_neighbours(find_stretches(trials.model()));
+  if (stretches.empty()) return {};
+  if (any_rounding_fails(trials, recipe, stretches)) {
+    log_warning(
+        "keeping nodes in FP32 cannot help, as narrowing any one layer misses the budget; judge "
+        "the model by its {} on real {}, or state a budget that its use allows",
+        "task"_option, "data"_option);
+    return {};
+  }
   const Recipe narrow = recipe;
-  const std::vector<Stretch> stretches = ranked_stretches(trials, narrow);
+  stretches = ranked(trials, narrow, std::move(stretches));
   recipe = meet_aim(trials, narrow, stretches, trials.aim());
   if (!checked) return {};
 
@@ -131,7 +168,7 @@ std::vector<Recipe> keep_in_fp32(Trials& trials, Recipe& recipe, bool checked) {
   };
   std::vector<Recipe> reserves;
   for (const double aim : {Trials::kCloseAim, 1.0}) {
-    if (!saves(narrow)) break;
+    if (!saves(narrow) || trials.is_late()) break;
     Recipe leaner = meet_aim(trials, narrow, stretches, aim);
     if (saves(leaner)) reserves.insert(reserves.begin(), std::exchange(recipe, std::move(leaner)));
   }

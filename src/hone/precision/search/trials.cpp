@@ -1,9 +1,11 @@
 #include "hone/precision/search/trials.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "hone/base/log.hpp"
+#include "hone/base/option.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/verify/verdict.hpp"
 
@@ -38,7 +40,8 @@ Trials::Trials(Workload& workload, const Model& prepared, const ConvertOptions& 
       budget_(options.budget),
       labelled_(!workload.accuracy_options().labels.empty()),
       precision_(workload.coarsest(options.precision)),
-      flops_(contraction_flops(workload, prepared)) {
+      flops_(contraction_flops(workload, prepared)),
+      time_limit_(options.time_limit) {
   // An error settles on a few samples; a task's metric needs many.
   const size_t count = (budget_.max_drop || labelled_) && is_8bit(precision_)
                            ? affordable(total_flops(), 4e12, 128, 512)
@@ -82,22 +85,35 @@ double Trials::budget_used(const Recipe& recipe) {
     metric->labelled = labelled_;
     metric->guessed &= !labelled_;
   }
+  by_task_ = !accuracy.left_to_task.empty() && !is_8bit(precision_);
   const Verdict verdict = judge(accuracy, budget_, precision_);
   log_debug("trial with {} nodes kept wide: {}", recipe.keep_fp32.size() + recipe.keep_fp16.size(),
             verdict.reason);
   return budgets_used_[key] = verdict.budget_used;
 }
 
+bool Trials::is_late() {
+  if (late_ || !time_limit_ || clock_.seconds() < *time_limit_) return late_;
+  log_warning("{} has passed, so the search for nodes to keep wide ends early",
+              "time_limit"_option);
+  return late_ = true;
+}
+
 size_t Trials::fewest(size_t most, const std::function<Recipe(size_t)>& widened,
                       std::optional<double> other_aim) {
   for (const double limit : {other_aim.value_or(aim()), 1.0}) {
     const auto meets = [&](size_t count) { return budget_used(widened(count)) <= limit; };
-    if (meets(0)) return 0;
+    if (is_late() || meets(0)) return 0;
     size_t fails = 0;
     size_t works = std::min<size_t>(1, most);
-    while (works < most && !meets(works)) fails = std::exchange(works, std::min(2 * works, most));
+    Progress progress("Choosing nodes to keep wide", 2 * std::bit_width(most));
+    while (works < most && !meets(works)) {
+      fails = std::exchange(works, std::min(2 * works, most));
+      progress.advance();
+      if (is_late()) return works;
+    }
     if (!meets(works)) continue;
-    while (works - fails > 1) {
+    for (; works - fails > 1 && !is_late(); progress.advance()) {
       const size_t middle = (works + fails) / 2;
       (meets(middle) ? works : fails) = middle;
     }

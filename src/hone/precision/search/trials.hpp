@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "hone/base/progress.hpp"
 #include "hone/precision/recipe.hpp"
 #include "hone/verify/workload.hpp"
 
@@ -31,10 +32,13 @@ class Trials {
   /// The share of the budget that the recipe uses on the samples to choose by.
   double budget_used(const Recipe& recipe);
   /// The share of the budget to stay under, which leaves a margin for other samples.
-  double aim() const { return is_close() ? kCloseAim : 0.5; }
+  double aim() const { return is_close() || by_task_ ? kCloseAim : 0.5; }
   static constexpr double kCloseAim = 0.8;
+  /// Whether the user's time limit has passed. It says so once.
+  bool is_late();
+
   /// The least n up to `most` for which `widened(n)` meets the aim, or failing that the budget.
-  /// If none does, 0.
+  /// If none does, 0. Past the time limit it is the least that is known to, or else the last tried.
   size_t fewest(size_t most, const std::function<Recipe(size_t)>& widened,
                 std::optional<double> other_aim = std::nullopt);
 
@@ -49,6 +53,11 @@ class Trials {
   std::map<std::string, double> flops_;
   Samples validation_;
   std::map<std::string, double> budgets_used_;
+  Stopwatch clock_;
+  std::optional<double> time_limit_;
+  bool late_ = false;
+  /// Whether the latest trial was judged by a plain task, whose limits have their own margin.
+  bool by_task_ = false;
 };
 
 /// Takes the contractions out of 8 bits that would be no faster there.
@@ -57,6 +66,10 @@ void keep_unprofitable_in_fp16(Trials& trials, Recipe& recipe);
 /// smaller margin where a larger one would put much work in FP32, and the ever wider recipes for a
 /// failed check are returned.
 std::vector<Recipe> keep_in_fp32(Trials& trials, Recipe& recipe, bool checked = false);
+/// For a 16-bit recipe that passed its trials and then failed its check, on other samples or in a
+/// back end's own arithmetic: one with a third of its error. Nothing if no widening gives that.
+std::optional<Recipe> keep_more_in_fp32(Trials& trials, const Recipe& recipe);
+
 /// Takes contractions out of 8 bits until the recipe meets the aim. With `explore` it also takes
 /// out those that gain nothing or do most of the harm. `noise` is calibration's guess, and may be
 /// empty.

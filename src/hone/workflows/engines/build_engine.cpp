@@ -103,7 +103,9 @@ EngineFile build_conversion(Workload& workload, const Job& job, const BuildOptio
                 : verify(workload, job, conversion,
                          {backend, manifest.options, workload.engine_batching(), load,
                           [&](const auto& overflowed) {
-                            return plan_retry(workload, overflowed, conversion);
+                            // Exact formulas are tried before any wider conversion.
+                            const bool inexact = !built.engine->info().approximations.empty();
+                            return inexact || plan_retry(workload, overflowed, conversion);
                           }});
   };
   attempt(info.approximates && may_approximate(workload, job, conversion));

@@ -142,6 +142,8 @@ Options conversion_options(Job& job) {
                  "Allow 8 bits with no data, to measure speed alone"),
           toggle("no_widen", convert.widen, false,
                  "Keep only the nodes wide that rules and ranges name"),
+          real("time_limit", convert.time_limit, 0, kMany,
+               "Seconds after which the search for nodes to keep wide settles for what it has"),
       });
 }
 
@@ -173,7 +175,8 @@ Options data_options(Job& job) {
               .holds(Type::Samples),
           labels_row(data.accuracy),
           parsed("task", data.accuracy.task, parse_task,
-                 "auto, classification, detection, score, embedding or tensor"),
+                 "auto, classification, detection, score, embedding, tokens, text, mask, picture, "
+                 "depth, audio, regression or tensor"),
           real("max_drop", budget.max_drop, 0, 100, "Points of the task's metric that may be lost"),
           real("min_cosine", budget.min_cosine, -1, 1,
                "The least cosine of each output to the reference"),

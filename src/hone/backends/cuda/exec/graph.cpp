@@ -27,12 +27,13 @@ StepGraph::Segment StepGraph::build(size_t first, size_t end) {
       if (other >= first && other < step) before.push_back(nodes_[other].back());
     }
     const std::string adding = "adding the step '" + *steps_[step].name + "' to a graph";
-for (const KernelLaunch& launch : steps_[step].launches) {
+    for (const KernelLaunch& launch : steps_[step].launches) {
       cudaGraphNode_t& node = nodes_[step].emplace_back();
       const CUDA_KERNEL_NODE_PARAMS parameters = launch.node(pointers_);
       check(HONE_DRIVER(cuGraphAddKernelNode)(&node, graph, nullptr, 0, &parameters), adding);
       for (const CUlaunchAttribute& attribute : launch.entry->attributes)
-        check(HONE_DRIVER(cuGraphKernelNodeSetAttribute)(node, attribute.id, &attribute.value), adding);
+        check(HONE_DRIVER(cuGraphKernelNodeSetAttribute)(node, attribute.id, &attribute.value),
+              adding);
       cudaGraphEdgeData edge{};
       if (launch.dependent) {
         edge.from_port = cudaGraphKernelNodePortProgrammatic;

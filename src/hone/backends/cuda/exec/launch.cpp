@@ -19,8 +19,8 @@ void allow_shared_memory(CUfunction function, int bytes) {
 }  // namespace
 
 CUDA_KERNEL_NODE_PARAMS KernelLaunch::node(std::vector<void*>& pointers) const {
-if (entry->is_from_library && shared_bytes > 0)
-  allow_shared_memory(entry->function, static_cast<int>(shared_bytes));
+  if (entry->is_from_library && shared_bytes > 0)
+    allow_shared_memory(entry->function, static_cast<int>(shared_bytes));
   pointers.clear();
   for (const size_t offset : entry->offsets)
     pointers.push_back(const_cast<char*>(arguments.data()) + offset);

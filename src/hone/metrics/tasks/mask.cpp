@@ -1,0 +1,87 @@
+// Segmentation masks, as [batch, class, height, width] or without the classes.
+
+#include <algorithm>
+#include <cmath>
+
+#include "hone/base/convert.hpp"
+#include "hone/metrics/tasks/dense.hpp"
+
+namespace hone {
+namespace {
+
+// Programs cut probabilities at more than one level, so a mask must hold at each.
+constexpr float kLevels[] = {0.3F, 0.5F, 0.7F};
+
+class Mask final : public DenseMetric {
+ public:
+  explicit Mask(std::string output) : DenseMetric(Task::Mask, "mean IoU", std::move(output)) {
+    least_whole_ = 255;  // pixels; the IoU of fewer is chance
+  }
+
+ private:
+  Losses measure(const Tensor& expected, const Tensor& actual, size_t /*row*/) override {
+    std::vector<float> wanted = to_floats(expected);
+    std::vector<float> got = to_floats(actual);
+    const size_t classes = expected.rank() == 4 ? expected.shape()[1] : 1;
+    const size_t pixels = wanted.size() / classes;
+    if (!kind_) kind_ = kind_of(wanted, classes);
+    if (kind_ == Kind::Logits) {
+      for (auto* values : {&wanted, &got}) {
+        for (float& x : *values) x = 1 / (1 + std::exp(-x));
+      }
+    }
+    for (const float x : wanted) {
+      sure_ += x > kLevels[2] ? 1 : 0;
+      unsure_ += x > kLevels[0] && x <= kLevels[2] ? 1 : 0;
+    }
+    Losses losses(classes * (kind_ == Kind::Exclusive ? 1 : std::size(kLevels)));
+    const auto count = [&](size_t index, bool in_wanted, bool in_got) {
+      losses[index].whole += in_wanted || in_got ? 1 : 0;
+      losses[index].lost += in_wanted != in_got ? 1 : 0;
+    };
+    for (size_t i = 0; kind_ != Kind::Exclusive && i < wanted.size(); ++i) {
+      for (size_t level = 0; level < std::size(kLevels); ++level)
+        count(level * classes + i / pixels, wanted[i] > kLevels[level], got[i] > kLevels[level]);
+    }
+    for (size_t pixel = 0; kind_ == Kind::Exclusive && pixel < pixels; ++pixel) {
+      const auto best = [&](const std::vector<float>& scores) {
+        size_t found = 0;
+        for (size_t c = 1; c < classes; ++c)
+          found = scores[c * pixels + pixel] > scores[found * pixels + pixel] ? c : found;
+        return found;
+      };
+      const size_t a = best(wanted);
+      const size_t b = best(got);
+      count(a, true, a == b);
+      if (a != b) count(b, false, true);
+    }
+    return losses;
+  }
+
+  // Each class has a mask of its own, of probabilities or of logits, or each pixel has one class.
+  enum class Kind { Probabilities, Logits, Exclusive };
+
+  static Kind kind_of(const std::vector<float>& values, size_t classes) {
+    const auto is_probability = [](float x) { return x >= 0 && x <= 1; };
+    if (!std::ranges::all_of(values, is_probability))
+      return classes > 1 ? Kind::Exclusive : Kind::Logits;
+    double sum = 0;
+    for (size_t c = 0; c < classes; ++c) sum += values[c * (values.size() / classes)];
+    return classes > 1 && std::abs(sum - 1) < 1e-3 ? Kind::Exclusive : Kind::Probabilities;
+  }
+
+  // A heat map, a matte or a picture behind a Sigmoid has many values half-way.
+  void complete(MetricResult& result) const override { result.typical = sure_ > 4 * unsure_; }
+
+  std::optional<Kind> kind_;
+  size_t sure_ = 0;
+  size_t unsure_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Metric> make_mask_metric(std::string output) {
+  return std::make_unique<Mask>(std::move(output));
+}
+
+}  // namespace hone

@@ -1,0 +1,85 @@
+// Text that is read out of CTC scores, as [batch, frame, symbol].
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "hone/base/convert.hpp"
+#include "hone/metrics/tasks/dense.hpp"
+
+namespace hone {
+namespace {
+
+using Symbols = std::vector<int64_t>;
+
+Symbols best_symbols(const Tensor& scores) {
+  const std::vector<float> values = to_floats(scores);
+  const int64_t width = scores.shape().back();
+  Symbols best;
+  for (auto frame = values.begin(); frame != values.end(); frame += width)
+    best.push_back(std::max_element(frame, frame + width) - frame);
+  return best;
+}
+
+Symbols collapsed(Symbols frames, int64_t blank) {
+  frames.erase(std::unique(frames.begin(), frames.end()), frames.end());
+  std::erase(frames, blank);
+  return frames;
+}
+
+// Levenshtein's distance.
+size_t edits_between(const Symbols& a, const Symbols& b) {
+  std::vector<size_t> costs(b.size() + 1);
+  std::iota(costs.begin(), costs.end(), 0);
+  for (const int64_t symbol : a) {
+    size_t diagonal = costs[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = diagonal + (symbol == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(costs[j], std::min({replaced, costs[j] + 1, costs[j - 1] + 1}));
+    }
+  }
+  return costs.back();
+}
+
+// The blank is the first symbol or the last, whichever the first sample has more often.
+class Text final : public DenseMetric {
+ public:
+  explicit Text(std::string output)
+      : DenseMetric(Task::Text, "character accuracy", std::move(output)) {}
+
+ private:
+  Losses measure(const Tensor& expected, const Tensor& actual, size_t /*row*/) override {
+    const Symbols frames = best_symbols(expected);
+    const int64_t last = expected.shape().back() - 1;
+    if (frames_ == 0)
+      blank_ = std::ranges::count(frames, last) > std::ranges::count(frames, 0) ? last : 0;
+    frames_ += frames.size();
+    blanks_ += std::ranges::count(frames, blank_);
+    const Symbols text = collapsed(frames, blank_);
+    const size_t edits = edits_between(text, collapsed(best_symbols(actual), blank_));
+    characters_ += text.size();
+    equal_ += edits == 0 ? 1 : 0;
+    return {{static_cast<double>(edits), static_cast<double>(text.size())}};
+  }
+
+  // CTC gives a symbol for a frame or two, and blanks between. Classes that last are another task.
+  void complete(MetricResult& result) const override {
+    result.extras = {{"character_error_rate", result.drop()},
+                     {"equal_texts", 100 * equal_ / static_cast<double>(result.samples)}};
+    result.typical = 5 * blanks_ >= frames_ && frames_ - blanks_ <= 3 * characters_;
+  }
+
+  int64_t blank_ = 0;
+  size_t frames_ = 0;
+  size_t blanks_ = 0;
+  size_t characters_ = 0;
+  double equal_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Metric> make_text_metric(std::string output) {
+  return std::make_unique<Text>(std::move(output));
+}
+
+}  // namespace hone
