@@ -87,10 +87,10 @@ TEST_P(CliOn, NamesTheNodeThatOverflowsAndTheFlagThatMendsIt) {
   EXPECT_EQ(hone("accuracy hot.onnx mended.engine --data hot.npy --max-error 0.01").status, 0);
 }
 
-TEST_F(Cli, ChecksARandomModelOnlyWhereItsNoiseIsOff) {
+TEST_F(Cli, ChecksAModelThatTossesCoinsOnlyWhereTheyDoNotCount) {
   save("noisy.onnx",
        model_of(R"((float[1,16] x, float[1] level, float[16,16] w) => (float[1,16] y) {
-    a = MatMul(x, w)  [dice] r = RandomNormalLike(a)  n = Mul(r, level)  y = Add(a, n) })"));
+    a = MatMul(x, w)  p = Sigmoid(a)  [dice] r = Bernoulli(p)  n = Mul(r, level)  y = Add(a, n) })"));
   write_arrays(path("calm.npz"),
                {{"x", random_tensor({1, 16}, 1)}, {"level", Tensor::floats({1}, {1e-5F})}});
 
@@ -101,6 +101,21 @@ TEST_F(Cli, ChecksARandomModelOnlyWhereItsNoiseIsOff) {
   EXPECT_THAT(seeded["verification"]["reason"].get<std::string>(), HasSubstr("'dice'"));
   EXPECT_EQ(seeded["conversion"]["matrix_products_in_precision"], 1);
   EXPECT_EQ(calm["verification"]["status"], "verified");
+}
+
+TEST_F(Cli, BisectSeesTheErrorBehindANodeThatIsGoneAndItsFixWorks) {
+  // In opset 11 this Softmax gets helper nodes, and the Identity disappears.
+  save("sharp.onnx",
+       model_of(R"((float[N,4,16] x, float[16,16] w) => (float[N,4,16] y) <float k = {10}> {
+    [product] a = MatMul(x, w)  [scale] b = Mul(a, k)  c = Identity(b)  [soft] y = Softmax(c) })",
+                11));
+  const std::string command = "accuracy sharp.onnx -p fp16 --backend ort --no-widen ";
+  const Json blame = report(command + "--bisect")["first_wrong_node"];
+  EXPECT_EQ(blame["node"], "soft");
+  EXPECT_GT(blame["input_error"], 1e-4);
+  EXPECT_THAT(blame["fix"].get<std::string>(),
+              AllOf(HasSubstr("'product'"), Not(HasSubstr("soft/"))));
+  report(command + blame["fix"].get<std::string>() + " --max-error 1e-4");
 }
 
 TEST_F(Cli, MendsAWideNodeByNamingTheNarrowOneThatFeedsIt) {

@@ -72,6 +72,24 @@ TEST(Images, MatchPillowAndTorchvision) {
   EXPECT_EQ(expected.size(), 8);
 }
 
+TEST(Images, DecideTheSidesThatAnInputLeavesFree) {
+  const auto shape_for = [](const std::string& resize, int64_t height, size_t image_width = 100) {
+    const Image grey{image_width, 20, std::vector<uint16_t>(60 * image_width, 51)};
+    Placement placement;
+    const Tensor tensor = Preprocessor({.preset = "unit", .resize = resize},
+                                       {"x", DType::Float32, Dims{{1}, {3}, {height}, {}}})
+                              .apply(grey, placement);
+    EXPECT_THAT(to_floats(tensor), testing::Each(0.2F));
+    return tensor.shape();
+  };
+  EXPECT_EQ(shape_for("aspect", 48), (Shape{1, 3, 48, 240}));
+  EXPECT_EQ(shape_for("round:32", -1), (Shape{1, 3, 32, 96}));
+  EXPECT_THAT(error_of([&] { shape_for("", 48); }), HasSubstr("aspect"));
+  EXPECT_THAT(error_of([&] { shape_for("aspect", -1); }), HasSubstr("round:32"));
+  EXPECT_THAT(error_of([&] { shape_for("round:0", -1); }), HasSubstr("cannot be rounded"));
+  EXPECT_THAT(error_of([&] { shape_for("aspect", 48, 30000); }), HasSubstr("a side of over"));
+}
+
 TEST(Images, AreLetterboxedIntoBytesWithChannelsLast) {
   Placement placement;
   const Image red{4, 2, {255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0,

@@ -20,16 +20,16 @@ class Widening : public CliTest, public testing::WithParamInterface<const char*>
   }
 
   // The gain magnifies the error, but not the output's range.
-  void save_chain(double gain) const {
+  void save_chain(double gain, int products = kProducts) const {
     std::string weights;
     std::string body;
-    for (int i = 0; i < kProducts; ++i) {
+    for (int i = 0; i < products; ++i) {
       weights += fmt::format(", float[32,32] w{}", i);
       body += fmt::format("p{0} = MatMul(t{0}, w{0}) t{1} = Tanh(p{0}) ", i, i + 1);
     }
     save("m.onnx", model_of(fmt::format("(float[N,32] t0{}) => (float[N,32] y) <float g = {{{:f}}}>"
                                         " {{ {} z = Mul(t{}, g) y = Tanh(z) }}",
-                                        weights, gain, body, kProducts)));
+                                        weights, gain, body, products)));
   }
 
   static std::string command(const std::string& more) {
@@ -89,6 +89,31 @@ TEST_P(Widening, KeepsMoreInFp32OnceTheCheckHasFailed) {
       report(fmt::format("accuracy --reference m.onnx --candidate made --backend ort --data {}.npy",
                          a > b ? "b" : "a"));
   EXPECT_GE(worst(made, "cosine"), (a + b) / 2);
+}
+
+TEST_P(Widening, SearchesAgainIfTheSamplesThatChoseWereTooEasy) {
+  // The worst error of one sample is far below that of many.
+  write_arrays(path("easy.npy"), {{"", random_tensor({1, 32}, 3)}});
+  const double easy = unwidened("max_error", "easy");
+  const double hard = unwidened("max_error", "a");
+  ASSERT_LT(easy / 0.8, 0.95 * hard);
+  const Json result =
+      report(command(data("easy", "a") + fmt::format("--max-error {}", 0.95 * hard)));
+  EXPECT_EQ(result["verification"]["status"], "verified");
+  EXPECT_GT(wide_products(result), 0);
+}
+
+TEST_P(Widening, EndsAtTheTimeLimitAndTheCheckStillDecides) {
+  const std::string tight =
+      data("a", "a") + fmt::format("--max-error {} ", 0.7 * unwidened("max_error", "a"));
+  EXPECT_THAT(refusal(command(tight + "--time-limit 0"), 3), HasSubstr("--time-limit has passed"));
+  EXPECT_GT(wide_products(report(command(tight + "--time-limit 3600"))), 0);
+}
+
+TEST_P(Widening, GivesUpAtOnceWhereAnyRoundingMissesTheBudget) {
+  save_chain(1, 30);
+  EXPECT_THAT(refusal(command(data("a", "a") + "--max-error 1e-6"), 3),
+              AllOf(HasSubstr("cannot help"), Not(HasSubstr("Ranking"))));
 }
 
 INSTANTIATE_TEST_SUITE_P(Commands, Widening, testing::Values("convert", "build"),

@@ -239,6 +239,21 @@ class Commands(PackageTest):
         with self.assertRaisesRegex(hone.Error, "`max_drop` is measured on real samples"):
             hone.sweep(self.model, "s", max_drop=1, **given)
 
+    def test_a_live_sessions_inputs_are_recorded_as_data(self):
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(self.model)
+        spec = session.get_inputs()[0]
+        reused = np.zeros([1, *spec.shape[1:]], np.float32)
+        with hone.record(session, limit=5) as runs:
+            for i in range(7):
+                reused[:] = i + 1
+                session.run(None, {spec.name: reused})
+        self.assertNotIn("run", vars(session))
+        self.assertEqual([run[spec.name].max() for run in runs], [1, 2, 3, 4, 5])
+        report = hone.convert(self.model, "c.onnx", precision="fp16", data=runs)
+        self.assertEqual(report["verification"]["samples"], 5)
+
     def test_an_engine_is_inspected_and_exported(self):
         hone.build(self.model, "e", dim={"N": (1, 2, 8)}, **CPU)
         self.assertEqual(hone.inspect("e")["engine"]["status"], "verified")

@@ -161,7 +161,7 @@ Samples open_data(const SampleSource& source, std::vector<TensorSpec> inputs,
       if (axis != batch && range.min[axis] == range.max[axis])
         dims[axis] = {.size = range.min[axis]};
     }
-    if (!preprocess.size.empty() || dims.size() != 4) continue;
+    if (!preprocess.size.empty() || dims.size() != 4 || lets_images_decide(preprocess)) continue;
     const bool channels_first =
         preprocess.layout.empty() ? range.opt[1] <= 3 : preprocess.layout == "nchw";
     preprocess.size =

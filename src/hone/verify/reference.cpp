@@ -100,14 +100,14 @@ std::optional<std::string> Reference::chance(const std::function<TensorMap()>& r
   });
   if (draws == nodes.end()) return std::nullopt;
   const TensorMap inputs = read_inputs();
-  TensorMap first = run(inputs);
+  const TensorMap first = run(inputs);
   Comparison twice(names_of(model_.outputs()), {.task = Task::Tensor});
   Model reseeded = model_.clone();
   for (Node* node : reseeded.graph->all_nodes()) {
     if (draws_noise(*node)) node->attributes["seed"] = node->get("seed", 0.0F) / 2 - 1;
   }
-  twice.add({}, std::move(first),
-            (same_noise ? run_ : runner(emulator_->compile(reseeded, {})))(inputs));
+  twice.add({}, first, run_(inputs));
+  if (!same_noise) twice.add({}, first, runner(emulator_->compile(reseeded, {}))(inputs));
   // Noise that is lost within the tightest tolerance, such as dither, does not hinder a check.
   if (judge(twice.result(), {}, Precision::Fp32).budget_used < 0.5) return std::nullopt;
   return fmt::format(

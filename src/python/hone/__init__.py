@@ -8,6 +8,7 @@ from ._commands import accuracy, benchmark, build, convert, export, inspect, opt
 from ._engine import Engine, TensorSpec
 from ._errors import Error
 from ._options import Options
+from ._record import record
 from ._types import Metric
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "load_plugin",
     "optimize",
     "provider_library_path",
+    "record",
     "sweep",
 ]
 __version__ = _core.version()

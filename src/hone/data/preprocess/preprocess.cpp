@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <tuple>
 
 #include "hone/base/convert.hpp"
 #include "hone/base/names.hpp"
@@ -21,8 +22,25 @@ struct Preset {
 };
 
 using Fit = Preprocessor::Fit;
-constexpr Named<Fit> kFits[] = {
-    {"crop", Fit::Crop}, {"letterbox", Fit::Letterbox}, {"stretch", Fit::Stretch}};
+constexpr Named<Fit> kFits[] = {{"crop", Fit::Crop},
+                                {"letterbox", Fit::Letterbox},
+                                {"stretch", Fit::Stretch},
+                                {"aspect", Fit::Aspect},
+                                {"round:N", Fit::Round}};
+
+// The fit, and for Round its number.
+std::pair<Fit, int64_t> parse_fit(const std::string& text) {
+  constexpr std::string_view kRound = "round:";
+  if (!text.starts_with(kRound)) return {parse_name(kFits, text, "resize mode"), 1};
+  const int64_t multiple = parse_integer(text.substr(kRound.size())).value_or(0);
+  if (multiple < 1 || multiple > 4096)
+    throw bad_input(fmt::format("sides cannot be rounded by '{}'", text),
+                    fmt::format("write it like {}", "resize"_option("round:32")));
+  return {Fit::Round, multiple};
+}
+
+// A sliver of a picture would else become an input of any length.
+constexpr int64_t kLongestSide = 1 << 16;
 
 constexpr float kByte = 1.0F / 255;
 constexpr Named<Preset> kPresets[] = {
@@ -65,7 +83,7 @@ Preprocess spelled_out(Preprocess options) {
   options.preset = options.preset.empty() ? "imagenet" : lowercase(options.preset);
   const Preset preset = parse_name(kPresets, options.preset, "preprocessing");
   options.resize = lowercase(options.resize.empty() ? preset.resize : options.resize);
-  parse_name(kFits, options.resize, "resize mode");
+  parse_fit(options.resize);
   options.mean = per_channel(options.mean, preset.mean);
   options.deviation = per_channel(options.deviation, preset.deviation);
   if (std::ranges::min(options.deviation) <= 0)
@@ -77,6 +95,10 @@ Preprocess spelled_out(Preprocess options) {
   return options;
 }
 
+bool lets_images_decide(const Preprocess& options) {
+  return !options.resize.empty() && parse_fit(lowercase(options.resize)).first >= Fit::Aspect;
+}
+
 bool has_channels_last(const Dims& dims, const Preprocess& options) {
   constexpr Named<bool> kLayouts[] = {{"nchw", false}, {"nhwc", true}};
   if (!options.layout.empty()) return parse_name(kLayouts, options.layout, "layout");
@@ -85,6 +107,7 @@ bool has_channels_last(const Dims& dims, const Preprocess& options) {
 
 Preprocessor::Preprocessor(const Preprocess& options, const TensorSpec& input)
     : input_(input), bgr_(options.bgr) {
+  if (!options.resize.empty()) fit_ = parse_fit(lowercase(options.resize)).first;
   read_geometry(options);
   Preprocess full = options;
   if (!is_float(input.type) && (!options.preset.empty() || !options.resize.empty())) {
@@ -92,7 +115,7 @@ Preprocessor::Preprocessor(const Preprocess& options, const TensorSpec& input)
     full.deviation = {kByte};
   }
   full = spelled_out(full);
-  fit_ = parse_name(kFits, full.resize, "resize mode");
+  std::tie(fit_, multiple_) = parse_fit(full.resize);
   crop_share_ =
       full.crop_share.value_or(parse_name(kPresets, full.preset, "preprocessing").crop_share);
   mean_ = full.mean;
@@ -119,17 +142,30 @@ void Preprocessor::read_geometry(const Preprocess& options) {
     height_ = options.size.front();
     width_ = options.size.back();
   }
-  if (height_ <= 0 || width_ <= 0) {
-    throw bad_input(fmt::format("the input '{}' has shape {}, so the image size is open",
-                                input_.name, to_string(input_.dims)),
-                    fmt::format("give it, as in {}", "image_size"_option("640x640")));
-  }
+  const int open = (height_ <= 0 ? 1 : 0) + (width_ <= 0 ? 1 : 0);
+  // Where an engine has fixed both sides since, the image is stretched to them.
+  if (open == 0 || open == (fit_ == Fit::Aspect ? 1 : (fit_ == Fit::Round ? 2 : 0))) return;
+  throw bad_input(fmt::format("the input '{}' has shape {}, so the image size is open", input_.name,
+                              to_string(input_.dims)),
+                  fmt::format("give it, as in {}, or let each image decide with {}",
+                              "image_size"_option("640x640"),
+                              "resize"_option(open == 1 ? "aspect" : "round:32")));
 }
 
 std::pair<int64_t, int64_t> Preprocessor::scaled_size(const Image& image) const {
-  if (fit_ == Fit::Stretch) return {width_, height_};
   const auto width = static_cast<double>(image.width);
   const auto height = static_cast<double>(image.height);
+  const auto rounded = [&](double side) {
+    if (side > kLongestSide)
+      throw bad_input(fmt::format("an image of {}x{} would give the input '{}' a side of over {}",
+                                  image.height, image.width, input_.name, kLongestSide),
+                      "crop it, or remove it");
+    return std::max<int64_t>(std::lround(side / static_cast<double>(multiple_)), 1) * multiple_;
+  };
+  if (height_ <= 0 && width_ <= 0) return {rounded(width), rounded(height)};
+  if (width_ <= 0) return {rounded(width * static_cast<double>(height_) / height), height_};
+  if (height_ <= 0) return {width_, rounded(height * static_cast<double>(width_) / width)};
+  if (fit_ != Fit::Crop && fit_ != Fit::Letterbox) return {width_, height_};
   if (fit_ == Fit::Letterbox) {
     const double scale =
         std::min(static_cast<double>(width_) / width, static_cast<double>(height_) / height);
@@ -143,29 +179,30 @@ std::pair<int64_t, int64_t> Preprocessor::scaled_size(const Image& image) const 
 
 Tensor Preprocessor::apply(const Image& image, Placement& placement) const {
   const auto [sized_width, sized_height] = scaled_size(image);
+  const int64_t width = width_ > 0 ? width_ : sized_width;
+  const int64_t height = height_ > 0 ? height_ : sized_height;
   const auto margin = [&](int64_t spare) {
     return fit_ == Fit::Crop ? std::lrint(static_cast<double>(spare) / 2) : spare / 2;
   };
-  const int64_t left = margin(width_ - sized_width);
-  const int64_t top = margin(height_ - sized_height);
+  const int64_t left = margin(width - sized_width);
+  const int64_t top = margin(height - sized_height);
   placement = {.scale_x = static_cast<float>(sized_width) / static_cast<float>(image.width),
                .scale_y = static_cast<float>(sized_height) / static_cast<float>(image.height),
                .offset_x = static_cast<float>(left),
                .offset_y = static_cast<float>(top),
                .original_width = static_cast<float>(image.width),
                .original_height = static_cast<float>(image.height),
-               .input_width = static_cast<float>(width_),
-               .input_height = static_cast<float>(height_),
+               .input_width = static_cast<float>(width),
+               .input_height = static_cast<float>(height),
                .of_image = true};
   const auto shown = [](int64_t offset, int64_t sized, int64_t room) {
     return PixelRange{static_cast<size_t>(std::max<int64_t>(-offset, 0)),
                       static_cast<size_t>(std::min(sized, room))};
   };
-  const Image sized = resize(image, sized_width, sized_height, shown(left, sized_width, width_),
-                             shown(top, sized_height, height_));
+  const Image sized = resize(image, sized_width, sized_height, shown(left, sized_width, width),
+                             shown(top, sized_height, height));
 
-  Shape shape =
-      channels_last_ ? Shape{height_, width_, channels_} : Shape{channels_, height_, width_};
+  Shape shape = channels_last_ ? Shape{height, width, channels_} : Shape{channels_, height, width};
   if (!input_.dims || input_.dims->size() == 4) shape.insert(shape.begin(), 1);
   Tensor tensor(DType::Float32, shape);
   const auto out = tensor.writable<float>();
@@ -173,16 +210,16 @@ Tensor Preprocessor::apply(const Image& image, Placement& placement) const {
   const std::array border = {grey, grey, grey};
   const bool whole = !is_float(input_.type);
   const float white = takes_levels_ ? 255 : image.white;
-  for (int64_t i = 0; i < height_ * width_; ++i) {
-    const int64_t x = i % width_ - std::max<int64_t>(left, 0);
-    const int64_t y = i / width_ - std::max<int64_t>(top, 0);
+  for (int64_t i = 0; i < height * width; ++i) {
+    const int64_t x = i % width - std::max<int64_t>(left, 0);
+    const int64_t y = i / width - std::max<int64_t>(top, 0);
     const bool inside = x >= 0 && x < sized_width && y >= 0 && y < sized_height;
     const uint16_t* rgb = inside ? &sized.pixels[3 * (y * sized.width + x)] : border.data();
     for (int64_t c = 0; c < channels_; ++c) {
       const int level = channels_ == 1 ? (299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) / 1000
                                        : rgb[bgr_ ? 2 - c : c];
       const auto value = static_cast<float>(level);
-      out[channels_last_ ? i * channels_ + c : c * height_ * width_ + i] =
+      out[channels_last_ ? i * channels_ + c : c * height * width + i] =
           whole ? value : (value / white - mean_[c]) / deviation_[c];
     }
   }

@@ -12,7 +12,7 @@ namespace hone {
 /// How an image becomes an input. Fields that are set override the preset.
 struct Preprocess {
   std::string preset;       ///< imagenet, inception, clip, yolo, unit or raw
-  std::string resize;       ///< crop, letterbox or stretch
+  std::string resize;       ///< crop, letterbox, stretch, aspect, or round:N
   std::string layout;       ///< nchw or nhwc; by default read from the input's shape
   Shape size;               ///< Height and width, for an input that leaves them free.
   std::vector<float> mean;  ///< One value, or one per channel, on a scale of 0 to 1.
@@ -27,6 +27,9 @@ struct Preprocess {
 /// The options with the preset, the fit, three means and three deviations filled in and checked.
 /// Throws unless they have a preset, or both a mean and a deviation.
 Preprocess spelled_out(Preprocess options);
+/// Whether each image decides the sides that an input leaves free.
+bool lets_images_decide(const Preprocess& options);
+
 /// Whether an image input with these dimensions, three or more, has its colours last.
 bool has_channels_last(const Dims& dims, const Preprocess& options);
 
@@ -47,7 +50,9 @@ struct Placement {
 /// Turns images into one input. Safe to use from several threads.
 class Preprocessor {
  public:
-  enum class Fit { Crop, Letterbox, Stretch };
+  /// With the last two, the image decides the input's size. Aspect keeps its proportions and fits
+  /// the one side that is fixed; Round takes each side to the nearest multiple of a number.
+  enum class Fit { Crop, Letterbox, Stretch, Aspect, Round };
 
   Preprocessor(const Preprocess& options, const TensorSpec& input);
   /// The result is FP32, and holds whole numbers if the input does.
@@ -65,6 +70,7 @@ class Preprocessor {
   bool bgr_;
   /// Whether a level stands for itself, and not for its share of white.
   bool takes_levels_ = false;
+  int64_t multiple_ = 1;
   int64_t channels_ = 3;
   int64_t height_ = 0;
   int64_t width_ = 0;

@@ -66,7 +66,8 @@ Options image_options(Job& job) {
           parsed("image_size", images.size, parse_shape,
                  "HEIGHTxWIDTH, if the input leaves it free")
               .holds(Type::Shape),
-          text("resize", images.resize, "crop, letterbox or stretch"),
+          text("resize", images.resize,
+               "crop, letterbox or stretch; for free sides, aspect or round:32"),
           per_channel_row("mean", images.mean),
           per_channel_row("std", images.deviation),
           text("layout", images.layout, "nchw or nhwc"),
