@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,12 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build/release"
 LINT = ROOT / "build/lint"
 PASSED = LINT / "passed"
+
+# Most of clang-tidy's time goes into parsing these, so it reads them from modules that it builds
+# once. The compiler has them precompiled too.
+COMMON = """algorithm chrono filesystem functional list map mutex ranges set span thread
+unordered_map unordered_set variant fmt/format.h fmt/ranges.h nlohmann/json.hpp"""
+MODULES = {"common": COMMON.split(), "testing": [*COMMON.split(), "gmock/gmock.h"]}
 
 
 @cache
@@ -36,6 +43,29 @@ def files_read() -> dict[Path, list[Path]]:
     return found
 
 
+def write_modules() -> None:
+    for name, headers in MODULES.items():
+        (LINT / f"{name}.h").write_text("".join(f"#include <{header}>\n" for header in headers))
+    entries = [f'module {name} [system] {{ header "{name}.h" export * }}\n' for name in MODULES]
+    (LINT / "modules.map").write_text("".join(entries))
+    shutil.rmtree(LINT / "modules", ignore_errors=True)
+
+
+def module_flags(read: list[Path]) -> list[str]:
+    """None for a source that reads less, and so may lack the paths to those headers."""
+    names = {path.name for path in read}
+    if "json.hpp" not in names:
+        return []
+    flags = [
+        "-fmodules",
+        "-fno-implicit-module-maps",
+        f"-fmodule-map-file={LINT / 'modules.map'}",
+        f"-fmodules-cache-path={LINT / 'modules'}",
+        f"-include{LINT / ('testing.h' if 'gmock.h' in names else 'common.h')}",
+    ]
+    return [f"--extra-arg={flag}" for flag in flags]
+
+
 def compile_commands() -> list[dict[str, str]]:
     """One for each source. Clang cannot read GCC's precompiled headers, so they are taken out."""
     commands: dict[str, dict[str, str]] = {}
@@ -51,6 +81,7 @@ def main() -> int:
     commands = compile_commands()
     PASSED.mkdir(parents=True, exist_ok=True)
     (LINT / "compile_commands.json").write_text(json.dumps(commands))
+    write_modules()
     version = subprocess.check_output(["clang-tidy", "--version"], text=True)
     settings = [version, *map(hash_of, sorted(ROOT.glob("*/.clang-tidy")) + [ROOT / ".clang-tidy"])]
     read = files_read()
@@ -62,8 +93,11 @@ def main() -> int:
         inputs = [*settings, entry["command"], *sorted(map(hash_of, files))]
         return PASSED / hashlib.sha256("\n".join(inputs).encode()).hexdigest()
 
+    flags = {x["file"]: module_flags(read.get(BUILD / x["output"], [])) for x in commands}
+
     def passes(source: str, stamp: Path | None) -> bool:
-        passed = subprocess.call(["clang-tidy", "-p", str(LINT), "--quiet", source]) == 0
+        command = ["clang-tidy", "-p", str(LINT), "--quiet", *flags[source], source]
+        passed = subprocess.call(command) == 0
         if passed and stamp:
             stamp.touch()
         return passed

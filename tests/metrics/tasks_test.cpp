@@ -114,6 +114,23 @@ TEST(Tasks, AreRecognisedFromTheGraph) {
             "audio!");
 }
 
+TEST(Tasks, HiddenStatesBesideAClassifiersAnswerAreNotItsTask) {
+  const Model model = model_of(
+      R"((float[B,T,8] x, float[8] wg, float[8,3] w) => (float[B,3] logits, float[B,T,8] hidden) {
+      hidden = LayerNormalization(x, wg)  p = ReduceMean<axes=[1], keepdims=0>(hidden)  logits = MatMul(p, w) })");
+  EXPECT_EQ(find_task(model, Task::Auto).output, "");
+  EXPECT_EQ(find_task(model, Task::Embedding).output, "hidden");
+}
+
+TEST(Tasks, TheLastSymbolIsNoBlankForBeingFrequentInOneSample) {
+  // The first sample is all spaces, which PP-OCR has as its last symbol.
+  std::vector<float> scores =
+      to_floats(samples_of({20, 12}, [](int64_t i) { return ctc_scores(i, 0.9); }));
+  for (size_t i = 11; i < 240; i += 12) scores[i] = 1;
+  const TensorMap outputs{{"y", Tensor::floats({kSamples, 20, 12}, scores)}};
+  EXPECT_EQ(compare({Task::Text, "y", true}, outputs, outputs).left_to_task, "y");
+}
+
 TEST(Tasks, TextGoesByTheCharactersThatAreRead) {
   const auto sure = [](int64_t i) { return ctc_scores(i, 0.9); };
   const Accuracy less_sure =

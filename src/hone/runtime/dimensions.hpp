@@ -42,7 +42,7 @@ struct Dimensions {
   /// The value of each dimension, whether or not the other axes agree with it.
   Shape values(const ShapeMap& shapes) const;
   /// Shapes near these that keep to the steps and the relations.
-  ShapeMap nearest(const ShapeMap& shapes) const;
+  ShapeMap nearest(const ShapeMap& given) const;
   /// The same dimensions, each with the sizes that are left of it in the profile.
   Dimensions within(const Profile& profile) const;
 

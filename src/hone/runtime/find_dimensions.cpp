@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "hone/base/text.hpp"
 #include "hone/data/samples.hpp"

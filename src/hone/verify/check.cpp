@@ -209,7 +209,7 @@ class Checker {
                         .uncertainty = sampling_caveat(accuracy_, budget_, precision_).value_or(""),
                         .backend = backend.name,
                         .device = backend.device.value().name};
-    if (!accuracy_.left_to_task.empty())
+    if (task_decides(accuracy_, budget_, precision_))
       result.deciding_task = to_string(accuracy_.metric.value().task);
     if (!gaps_.empty()) result.revoke(fmt::format("{}", fmt::join(gaps_, "; ")));
     if (against_emulation_ && !conversion_.scales_verified)

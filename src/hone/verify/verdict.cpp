@@ -121,10 +121,8 @@ class Policy {
     return budget_.max_drop && reads(output) && !accuracy_.metric->guessed;
   }
 
-  // FP32 has no rounding to forgive, and a stated limit on the values is meant as it is.
   bool task_stands_for(const std::string& output) const {
-    return output == accuracy_.left_to_task && precision_ != Precision::Fp32 &&
-           !budget_.min_cosine && !budget_.max_error;
+    return output == accuracy_.left_to_task && task_decides(accuracy_, budget_, precision_);
   }
 
   bool by_default() const { return by_default_; }
@@ -258,6 +256,12 @@ Verdict judge_beside(Accuracy runs, const Accuracy& usual, const Budget& budget,
   return verdict;
 }
 
+// FP32 has no rounding to forgive, and a stated limit on the values is meant as it is.
+bool task_decides(const Accuracy& accuracy, const Budget& budget, Precision precision) {
+  return !accuracy.left_to_task.empty() && precision != Precision::Fp32 && !budget.min_cosine &&
+         !budget.max_error;
+}
+
 std::string describe(const Accuracy& accuracy, const Budget& budget, Precision precision) {
   const Policy policy(accuracy, budget, precision);
   const bool tolerates =
@@ -271,8 +275,7 @@ std::string describe(const Accuracy& accuracy, const Budget& budget, Precision p
     parts.push_back(fmt::format("drop <= {} points", *drop));
   if (policy.by_default() && !accuracy.answers.empty())
     parts.push_back(fmt::format("overturned answers <= {}%", kDefaultDrop));
-  if (!budget.max_drop && policy.task_stands_for(accuracy.left_to_task) &&
-      !accuracy.left_to_task.empty())
+  if (!budget.max_drop && task_decides(accuracy, budget, precision))
     parts.push_back(fmt::format("'{}' judged by its task", accuracy.left_to_task));
   if (budget.min_cosine) parts.push_back(fmt::format("cosine >= {}", *budget.min_cosine));
   if (limits.max_error) parts.push_back(fmt::format("max error <= {}", *limits.max_error));

@@ -34,6 +34,9 @@ Verdict judge_beside(Accuracy runs, const Accuracy& usual, const Budget& budget,
 /// Only what fails under any budget: NaN or infinity that the reference lacks.
 Verdict judge_numbers(const Accuracy& accuracy);
 
+/// Whether judge() lets a task's metric stand in for the tolerance.
+bool task_decides(const Accuracy& accuracy, const Budget& budget, Precision precision);
+
 /// The limits that judge() applies to these results, in words.
 std::string describe(const Accuracy& accuracy, const Budget& budget, Precision precision);
 

@@ -8,10 +8,10 @@ namespace hone {
 
 BuildResult execute(const BuildRequest& request) {
   const auto& [job, output] = request;
-  BackendOptions options = job.backend;
+  BackendOptions options = builder_backend(job);
   if (options.name == "auto" && !job.build.targets.empty()) options.name = "tensorrt";
   options.build_only = options.name != "auto";
-  options.trust_engines |= job.build.version_compatible;  // the code in it is this TensorRT's own
+
   check_output(job, output, OutputKind::Engine);
   check_shipping(job, output);
   const auto backend = open_backend(options);

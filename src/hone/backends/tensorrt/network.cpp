@@ -61,12 +61,13 @@ Network::Network(const Model& model)
       builder_(create_builder()),
       definition_(builder_->createNetworkV2(1U << static_cast<uint32_t>(kCreationFlag))) {
   if (!definition_) throw failure("TensorRT cannot create a network: " + take_errors());
+  // First, as TensorRT 8's parser links the plugin library and has no path to find it by.
+  register_plugins();
   parser_ = create_parser(*definition_);
   hoist_shortcuts(model_);
   use_old_grid_sample_modes(model_);
   run_pass(model_, {"dequantize_offset_weights", dequantize_offset_weights});
   check_plain_name(model_);
-  register_plugins();
   for (Node* node : model_.graph->all_nodes()) {
     const plugin::Operator* custom = find_operator(*node);
     if (custom == nullptr) continue;

@@ -12,19 +12,19 @@ void DenseMetric::add(const std::vector<Row>& rows, const TensorMap& reference,
         measure(reference.at(output_).rows(row, 1), candidate.at(output_).rows(row, 1), row));
 }
 
-std::optional<double> DenseMetric::drop(const std::vector<int>& counts) const {
+std::optional<double> DenseMetric::drop(const std::vector<int>& draws) const {
   Losses sums;
   for (size_t sample = 0; sample < samples_.size(); ++sample) {
     sums.resize(std::max(sums.size(), samples_[sample].size()));
-    for (size_t i = 0; counts[sample] > 0 && i < samples_[sample].size(); ++i) {
-      sums[i].lost += counts[sample] * samples_[sample][i].lost;
-      sums[i].whole += counts[sample] * samples_[sample][i].whole;
+    for (size_t i = 0; draws[sample] > 0 && i < samples_[sample].size(); ++i) {
+      sums[i].lost += draws[sample] * samples_[sample][i].lost;
+      sums[i].whole += draws[sample] * samples_[sample][i].whole;
     }
   }
   double total = 0;
   size_t counted = 0;
   for (size_t i = 0; i < sums.size(); ++i) {
-    if (sums[i].whole <= least_whole_) continue;
+    if (!counts(sums[i], i)) continue;
     const double share = sums[i].lost == 0 ? 0 : share_lost(sums[i], i);
     total += std::isnan(share) ? 1 : std::clamp(share, 0.0, 1.0);
     ++counted;
@@ -35,7 +35,7 @@ std::optional<double> DenseMetric::drop(const std::vector<int>& counts) const {
 std::optional<MetricResult> DenseMetric::result() const {
   const auto lost = drop(std::vector<int>(samples_.size(), 1));
   if (!lost) return std::nullopt;
-  const auto redrawn = [&](const std::vector<int>& counts) { return drop(counts).value_or(*lost); };
+  const auto redrawn = [&](const std::vector<int>& draws) { return drop(draws).value_or(*lost); };
   MetricResult result{
       .task = task_,
       .name = name_,

@@ -35,11 +35,11 @@ class DenseMetric : public Metric {
   /// Adds the task's own figures, and says whether the reference's results are of its kind.
   virtual void complete(MetricResult& /*result*/) const {}
 
-  /// A class with no more than this is left out.
-  double least_whole_ = 0;
+  /// Whether a class has a part in the drop.
+  virtual bool counts(const Loss& sums, size_t /*index*/) const { return sums.whole > 0; }
 
  private:
-  std::optional<double> drop(const std::vector<int>& counts) const;
+  std::optional<double> drop(const std::vector<int>& draws) const;
 
   Task task_;
   std::string name_;

@@ -21,10 +21,10 @@ int64_t size_of(const Value& value, int64_t axis) {
 }
 
 // The value before the nodes that only retype it, or drop or add axes of size 1.
-const Value& unwrapped(const Value& value) {
-  const Node* node = value.producer();
+const Value* unwrapped(const Value* value) {
+  const Node* node = value->producer();
   const bool wraps = node != nullptr && node->is_any({"Identity", "Cast", "Squeeze", "Unsqueeze"});
-  return wraps ? unwrapped(*node->input(0)) : value;
+  return wraps ? unwrapped(node->input(0)) : value;
 }
 
 bool is_picture(const Value& value) {
@@ -44,8 +44,8 @@ const Value* token_ids(const Graph& graph, int64_t scores) {
   for (const Node* node : graph.all_nodes()) {
     if (!node->is("Gather") || node->get<int64_t>("axis", 0) != 0) continue;
     const int64_t rows = rank_of(*node->input(0)) == 2 ? size_of(*node->input(0), 0) : -1;
-    const Value* ids = &unwrapped(*node->input(1));
-    if (const Node* reshape = produced_by(ids, "Reshape")) ids = &unwrapped(*reshape->input(0));
+    const Value* ids = unwrapped(node->input(1));
+    if (const Node* reshape = produced_by(ids, "Reshape")) ids = unwrapped(reshape->input(0));
     if (rows > 0 && std::abs(rows - scores) <= scores / 64 &&
         std::ranges::count(graph.inputs(), ids) > 0)
       return ids;
@@ -78,22 +78,22 @@ bool is_waveform(const Graph& graph, const Value& output) {
 
 // By a layer norm, as one node or spelled out: (x - mean) / deviation * gain + bias.
 bool is_normalized(const Value& value) {
-  const Node* node = unwrapped(value).producer();
+  const Node* node = unwrapped(&value)->producer();
   for (const char* op : {"Add", "Mul"}) {
     if (node != nullptr && node->is(op) && node->input(1)->constant)
-      node = unwrapped(*node->input(0)).producer();
+      node = unwrapped(node->input(0))->producer();
   }
   return node != nullptr &&
          (node->op.ends_with("LayerNormalization") ||
-          (node->is("Div") && produced_by(&unwrapped(*node->input(1)), "Sqrt") != nullptr &&
-           produced_by(&unwrapped(*node->input(0)), "Sub") != nullptr));
+          (node->is("Div") && produced_by(unwrapped(node->input(1)), "Sqrt") != nullptr &&
+           produced_by(unwrapped(node->input(0)), "Sub") != nullptr));
 }
 
 TaskHint recognize(const Graph& graph, const Value& output) {
   const auto hint = [&](Task task, bool plain) { return TaskHint{task, output.name(), plain}; };
   const std::string name = lowercase(output.name());
   const bool alone = graph.outputs().size() == 1;
-  const Node* last = unwrapped(output).producer();
+  const Node* last = unwrapped(&output)->producer();
   if (last == nullptr) return {};
   if (rank_of(output) == 3 && is_head(output) && size_of(output, 2) >= kFewestSymbols) {
     if (const Value* ids = token_ids(graph, size_of(output, 2)))
@@ -121,12 +121,15 @@ TaskHint recognize(const Graph& graph, const Value& output) {
 TaskHint find_task(const Model& model, Task asked) {
   const Graph& graph = *model.graph;
   if (asked == Task::Tensor || asked == Task::Custom) return {};
+  // A model's first output is its answer; others, such as hidden states, only come along.
+  const auto first = std::ranges::find_if(graph.outputs(), is_float, &Value::type);
   TaskHint hint;
   for (const Value* output : graph.outputs()) {
-    const TaskHint own = is_float(output->type) ? recognize(graph, *output) : TaskHint();
-    if (hint.output.empty() && (asked == Task::Auto || own.task == asked)) hint = own;
+    if (!is_float(output->type)) continue;
+    const TaskHint own = recognize(graph, *output);
+    if (hint.output.empty() && (asked == Task::Auto ? output == *first : own.task == asked))
+      hint = own;
   }
-  const auto first = std::ranges::find_if(graph.outputs(), is_float, &Value::type);
   if (is_dense(asked) && hint.output.empty() && first != graph.outputs().end())
     hint = {asked, (*first)->name()};
   hint.reorders = std::ranges::any_of(graph.all_nodes(), [](const Node* node) {

@@ -14,9 +14,7 @@ constexpr float kLevels[] = {0.3F, 0.5F, 0.7F};
 
 class Mask final : public DenseMetric {
  public:
-  explicit Mask(std::string output) : DenseMetric(Task::Mask, "mean IoU", std::move(output)) {
-    least_whole_ = 255;  // pixels; the IoU of fewer is chance
-  }
+  explicit Mask(std::string output) : DenseMetric(Task::Mask, "mean IoU", std::move(output)) {}
 
  private:
   Losses measure(const Tensor& expected, const Tensor& actual, size_t /*row*/) override {
@@ -57,6 +55,9 @@ class Mask final : public DenseMetric {
     }
     return losses;
   }
+
+  // The IoU of a few pixels is chance.
+  bool counts(const Loss& sums, size_t /*index*/) const override { return sums.whole >= 256; }
 
   // Each class has a mask of its own, of probabilities or of logits, or each pixel has one class.
   enum class Kind { Probabilities, Logits, Exclusive };

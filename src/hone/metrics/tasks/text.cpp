@@ -41,7 +41,8 @@ size_t edits_between(const Symbols& a, const Symbols& b) {
   return costs.back();
 }
 
-// The blank is the first symbol or the last, whichever the first sample has more often.
+// The blank is the first symbol or the last, whichever more frames have. Until all are in, each
+// sample is read both ways.
 class Text final : public DenseMetric {
  public:
   explicit Text(std::string output)
@@ -50,30 +51,42 @@ class Text final : public DenseMetric {
  private:
   Losses measure(const Tensor& expected, const Tensor& actual, size_t /*row*/) override {
     const Symbols frames = best_symbols(expected);
-    const int64_t last = expected.shape().back() - 1;
-    if (frames_ == 0)
-      blank_ = std::ranges::count(frames, last) > std::ranges::count(frames, 0) ? last : 0;
+    const Symbols others = best_symbols(actual);
     frames_ += frames.size();
-    blanks_ += std::ranges::count(frames, blank_);
-    const Symbols text = collapsed(frames, blank_);
-    const size_t edits = edits_between(text, collapsed(best_symbols(actual), blank_));
-    characters_ += text.size();
-    equal_ += edits == 0 ? 1 : 0;
-    return {{static_cast<double>(edits), static_cast<double>(text.size())}};
+    Losses losses;
+    for (const int64_t blank : {int64_t{0}, expected.shape().back() - 1}) {
+      const Symbols text = collapsed(frames, blank);
+      const size_t edits = edits_between(text, collapsed(others, blank));
+      Reading& reading = readings_[losses.size()];
+      reading.blanks += std::ranges::count(frames, blank);
+      reading.characters += text.size();
+      reading.equal_texts += edits == 0 ? 1 : 0;
+      losses.push_back({static_cast<double>(edits), static_cast<double>(text.size())});
+    }
+    return losses;
+  }
+
+  size_t chosen() const { return readings_[1].blanks > readings_[0].blanks ? 1 : 0; }
+
+  bool counts(const Loss& sums, size_t index) const override {
+    return index == chosen() && sums.whole > 0;
   }
 
   // CTC gives a symbol for a frame or two, and blanks between. Classes that last are another task.
   void complete(MetricResult& result) const override {
+    const auto [blanks, characters, equal_texts] = readings_[chosen()];
     result.extras = {{"character_error_rate", result.drop()},
-                     {"equal_texts", 100 * equal_ / static_cast<double>(result.samples)}};
-    result.typical = 5 * blanks_ >= frames_ && frames_ - blanks_ <= 3 * characters_;
+                     {"equal_texts", 100 * equal_texts / static_cast<double>(result.samples)}};
+    result.typical = 5 * blanks >= frames_ && frames_ - blanks <= 3 * characters;
   }
 
-  int64_t blank_ = 0;
+  struct Reading {
+    size_t blanks = 0;
+    size_t characters = 0;
+    double equal_texts = 0;
+  };
+  Reading readings_[2];
   size_t frames_ = 0;
-  size_t blanks_ = 0;
-  size_t characters_ = 0;
-  double equal_ = 0;
 };
 
 }  // namespace

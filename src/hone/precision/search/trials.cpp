@@ -12,6 +12,8 @@
 namespace hone {
 namespace {
 
+constexpr size_t kEnoughAnswers = 128;
+
 size_t affordable(double flops, double work, size_t least, size_t most) {
   return static_cast<size_t>(std::clamp(work / std::max(flops, 1.0), static_cast<double>(least),
                                         static_cast<double>(most)));
@@ -78,6 +80,17 @@ double Trials::budget_used(const Recipe& recipe) {
   const bool has_task = validation_.real() && (budget_.max_drop || !budget_.stated());
   Accuracy accuracy =
       run(recipe, validation_, has_task ? options.for_trials() : options.values_only());
+  // One overturned answer among a few may be bad luck. More samples cost less than a wide node
+  // does.
+  const auto is_doubtful = [](const Answers& a) {
+    return a.overturned > 0 && a.count < kEnoughAnswers;
+  };
+  const Samples more = workload_.data_split().validation.spread(kEnoughAnswers);
+  if (more.size() > validation_.size() && std::ranges::any_of(accuracy.answers, is_doubtful)) {
+    validation_ = more;
+    budgets_used_.clear();
+    return budget_used(recipe);
+  }
   // A count of changed answers is too coarse to steer by, so the drop is the one to expect.
   if (auto& metric = accuracy.metric) {
     metric->candidate =

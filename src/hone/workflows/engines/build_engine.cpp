@@ -174,6 +174,12 @@ std::string build_key(const Workload& workload, const Job& job, const BackendInf
   return hasher.hex();
 }
 
+BackendOptions builder_backend(const Job& job) {
+  BackendOptions options = job.backend;
+  options.trust_engines |= job.build.version_compatible;
+  return options;
+}
+
 Built build_engine(Workload& workload, const Job& job, const Backend& backend) {
   const BuildOptions build = options_for(workload, job, backend.info());
   Built built{.cached = true};

@@ -41,4 +41,8 @@ Model converted_model(const Model& source, const Manifest& manifest);
 /// The graph that an engine holds. A TensorRT plan has none.
 Model graph_in(const EngineFile& file);
 
+/// The options for a back end that is to load what the job itself builds. The host code in a
+/// version-compatible plan is then this TensorRT's own, and is trusted.
+BackendOptions builder_backend(const Job& job);
+
 }  // namespace hone

@@ -61,7 +61,7 @@ Loader prepare_model(Job job, const Profile& seen, bool reuse, const TensorMap* 
   job.convert.data_only_judges = true;
   Workload workload(job, seen);
   subject.preprocess = workload.preprocess();
-  const auto backend = subject.backend = open_backend(job.backend);
+  const auto backend = subject.backend = open_backend(builder_backend(job));
   subject.domains = workload.domains();
   subject.profiles = workload.profiles();
   subject.folds = workload.folds();

@@ -113,7 +113,7 @@ Result build_cell(Cell cell) {
   Job job = job_in(cell.shared, parse_precision(cell.result.precision));
 
   job.convert.timing_only = true;  // has no effect where there are real scales
-  const Built built = build_engine(workload, job, *open_backend(job.backend));
+  const Built built = build_engine(workload, job, *open_backend(builder_backend(job)));
   if (const auto gap = precision_gap(built.manifest(), job.convert.precision)) {
     cell.result.status = Status::Skipped;
     cell.result.reason = *gap;
@@ -130,7 +130,8 @@ Result build_cell(Cell cell) {
 }
 
 Result measure_cell(const Cell& cell, const SweepOptions& options) {
-  const Job job{.subject = cell.engine, .data = cell.shared.data, .backend = cell.shared.backend};
+  const Job job{
+      .subject = cell.engine, .data = cell.shared.data, .backend = builder_backend(cell.shared)};
   std::vector<TimedSubject> timed_subjects{{cell.result.name, job}};
   time_interleaved(timed_subjects, options.timing, Gate(options.gate));
   if (timed_subjects[0].error) throw Error(*timed_subjects[0].error);
@@ -142,7 +143,8 @@ Result measure_cell(const Cell& cell, const SweepOptions& options) {
 
 LayerProfile profile_cell(const Cell& cell) {
   Workload workload(cell.shared);
-  return profile_layers(workload, read_engine(cell.engine), *open_backend(cell.shared.backend));
+  return profile_layers(workload, read_engine(cell.engine),
+                        *open_backend(builder_backend(cell.shared)));
 }
 
 }  // namespace

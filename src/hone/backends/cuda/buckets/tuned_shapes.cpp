@@ -1,6 +1,7 @@
 #include "hone/backends/cuda/buckets/tuned_shapes.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace hone::compiler {
 

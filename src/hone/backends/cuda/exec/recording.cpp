@@ -136,14 +136,14 @@ KernelLaunch Recording::read_node(Kernels& kernels, cudaGraphNode_t node) {
                       {p.blockDimX, p.blockDimY, p.blockDimZ},
                       p.sharedMemBytes};
   // The parameters come one by one, or packed in one buffer.
-  std::string_view packed;
+  std::span<const char> packed;
   for (void** extra = p.extra; extra != nullptr && extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
     if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
       packed = {static_cast<const char*>(extra[1]), packed.size()};
     if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
       packed = {packed.data(), *static_cast<const size_t*>(extra[1])};
   }
-  launch.arguments = packed;
+  launch.arguments.assign(packed.begin(), packed.end());
   size_t offset = 0;
   size_t size = 0;
   while (HONE_DRIVER(cuFuncGetParamInfo)(p.func, entry.offsets.size(), &offset, &size) ==

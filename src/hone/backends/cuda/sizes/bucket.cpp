@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "hone/base/error.hpp"
 #include "hone/base/hash.hpp"

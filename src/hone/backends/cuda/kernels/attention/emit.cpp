@@ -100,8 +100,8 @@ std::vector<Candidate> candidates_at(const Request& request, const Shape& rung, 
   };
   if (is_long || is_wide || (has_flash && !has_short && !request.is_untuned() && rung[1] >= 64))
     add(flash_attention_candidates(request, rung));
-  if (!is_wide && !(is_long && (rung[1] > kMostShortKeys || request.is_untuned())))
-    add(portable_candidates(request, rung[1]));
+  const bool flash_alone = is_long && (rung[1] > kMostShortKeys || request.is_untuned());
+  if (!is_wide && !flash_alone) add(portable_candidates(request, rung[1]));
   if (has_short) add(short_attention_candidates(request, rung));
   return all;
 }

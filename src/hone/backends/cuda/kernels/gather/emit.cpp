@@ -148,7 +148,7 @@ std::optional<Problem> gather_problem(const Request& request) {
   const Contraction& contraction = request.contraction();
   const DType type = request.array->type;
   if (!contraction.gemm || !is_uniform(*request.array) ||
-      !(type == DType::Float32 || is_half(type)))
+      (type != DType::Float32 && !is_half(type)))
     return std::nullopt;
   const GemmView& gemm = *contraction.gemm;
   for (const Size& size : {gemm.batches, gemm.rows, gemm.columns, gemm.depth}) {
