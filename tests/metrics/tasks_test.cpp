@@ -248,6 +248,19 @@ TEST(Tasks, DetectionsBehindATopKMayComeInAnyOrder) {
   EXPECT_THAT(failure_of(compare({}, boxes(false, 90), boxes(true, 90))), HasSubstr("max error"));
 }
 
+TEST(Tasks, QueriesThatFindNothingMayMoveOnlyBesideOnesThatDoAndHold) {
+  // Of 8 queries the first may detect, and the last class is none.
+  const auto outputs = [](double first_logit, int64_t moved) {
+    const auto logit = [=](int64_t i) { return i == 0 ? first_logit : (i % 3 == 2 ? 4 : -4); };
+    return TensorMap{
+        {"logits", samples_of({8, 3}, logit)},
+        {"pred_boxes", samples_of({8, 4}, [=](int64_t i) { return i == moved ? 0.6 : 0.5; })}};
+  };
+  EXPECT_EQ(failure_of(compare({}, outputs(8, -1), outputs(8, 9))), "");
+  EXPECT_THAT(failure_of(compare({}, outputs(8, -1), outputs(8, 0))), HasSubstr("(detections)"));
+  EXPECT_THAT(failure_of(compare({}, outputs(-4, -1), outputs(-4, 9))), HasSubstr("rms error"));
+}
+
 TEST_F(CliTest, ARandomModelIsCheckedWithTheSameNoiseOnBothSides) {
   const Model model = model_of(R"((float[4,32] x, float[32,32] w) => (float[4,32] y) {
       a = MatMul(x, w)  noise = RandomNormalLike(a)  y = Add(a, noise) })");

@@ -132,6 +132,14 @@ class Policy {
     return accuracy_.metric && std::ranges::count(accuracy_.metric->outputs, output) > 0;
   }
 
+  // Whether enough queries detect something for their values to show a fault.
+  bool has_detections(const std::string& output) const {
+    constexpr size_t kFewestValues = 16;
+    return std::ranges::any_of(accuracy_.differences, [&](const Difference& d) {
+      return d.output == output && d.part == "detections" && d.compared >= kFewestValues;
+    });
+  }
+
   void judge_mismatch(const Difference& d) {
     if (d.mismatch == 0 || (d.integer && drop_stands_for(d.output))) return;
     const auto hold = [&](double measured, double limit) {
@@ -148,7 +156,11 @@ class Policy {
 
   void judge_values(const Difference& d) {
     Tolerance limits = tolerance_;
-    if (d.mostly_unused && limits.max_error) limits = {.rms_error = limits.max_error};
+    if (d.mostly_unused && limits.max_error)
+      limits = {.rms_error = std::max(has_detections(d.output) && precision_ != Precision::Fp32
+                                          ? kRmsErrorBesideTask
+                                          : 0,
+                                      *limits.max_error)};
     if (task_stands_for(d.output) && limits.max_error)
       limits = {.rms_error = std::max(kRmsErrorBesideTask, *limits.max_error)};
     if (d.integer || budget_.min_cosine || budget_.max_error || drop_stands_for(d.output))
