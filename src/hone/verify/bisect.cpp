@@ -232,11 +232,12 @@ class Bisection {
     std::set<const Node*> nodes{originals_.at(tensor)->producer()};
     for (size_t tried = 0; nodes.size() > tried && nodes.size() <= kMostNodes;) {
       tried = nodes.size();
-      const Model part = expose(extract(source_, region_of(nodes)), {tensor});
+      const std::vector<Node*> region = region_of(nodes);
+      const Model part = expose(extract(source_, region), {tensor});
       const TensorMap results = runner(open_emulator()->compile(part, {}))(feed(part));
       if (error_of(expected_.at(tensor), results.at(tensor)) < threshold_ / 2) {
         std::vector<std::string> names;
-        for (const Node* node : region_of(nodes)) {
+        for (const Node* node : region) {
           if (nodes.contains(node) || is_contraction(*node)) names.push_back(node->name());
         }
         return names;

@@ -13,6 +13,19 @@
 
 namespace hone {
 
+namespace {
+
+// A copy to which the emulator gives other noise.
+Model reseeded(const Model& model) {
+  Model copy = model.clone();
+  for (Node* node : copy.graph->all_nodes()) {
+    if (draws_noise(*node)) node->attributes["seed"] = node->get("seed", 0.0F) / 2 - 1;
+  }
+  return copy;
+}
+
+}  // namespace
+
 std::shared_ptr<Backend> open_emulator(int threads) {
   return open_backend({.name = "ort", .threads = threads, .emulate = true});
 }
@@ -102,12 +115,8 @@ std::optional<std::string> Reference::chance(const std::function<TensorMap()>& r
   const TensorMap inputs = read_inputs();
   const TensorMap first = run(inputs);
   Comparison twice(names_of(model_.outputs()), {.task = Task::Tensor});
-  Model reseeded = model_.clone();
-  for (Node* node : reseeded.graph->all_nodes()) {
-    if (draws_noise(*node)) node->attributes["seed"] = node->get("seed", 0.0F) / 2 - 1;
-  }
   twice.add({}, first, run_(inputs));
-  if (!same_noise) twice.add({}, first, runner(emulator_->compile(reseeded, {}))(inputs));
+  if (!same_noise) twice.add({}, first, runner(emulator_->compile(reseeded(model_), {}))(inputs));
   // Noise that is lost within the tightest tolerance, such as dither, does not hinder a check.
   if (judge(twice.result(), {}, Precision::Fp32).budget_used < 0.5) return std::nullopt;
   return fmt::format(

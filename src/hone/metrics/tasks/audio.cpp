@@ -45,14 +45,16 @@ void transform(const float* values, size_t stride, std::span<Complex> out) {
 
 // With Hann windows that are centred on every hop. Beyond its end, a waveform is silent.
 std::vector<Spectrum> spectra_of(const std::vector<float>& wave, size_t frames) {
+  std::vector<float> rise(kWindow);
+  for (size_t i = 0; i < kWindow; ++i)
+    rise[i] = std::sin(std::numbers::pi_v<float> * static_cast<float>(i) / kWindow);
   std::vector<Spectrum> all(frames);
   std::vector<float> piece(kWindow);
   std::vector<Complex> bins(kWindow);
   for (size_t frame = 0; frame < frames; ++frame) {
     for (size_t i = 0; i < kWindow; ++i) {
       const size_t at = frame * kHop + i - kWindow / 2;  // wraps round before the start
-      const float rise = std::sin(std::numbers::pi_v<float> * static_cast<float>(i) / kWindow);
-      piece[i] = at < wave.size() ? wave[at] * rise * rise : 0;
+      piece[i] = at < wave.size() ? wave[at] * rise[i] * rise[i] : 0;
     }
     transform(piece.data(), 1, bins);
     for (size_t i = 0; i < kBins; ++i) all[frame].push_back(std::abs(bins[i]));

@@ -124,11 +124,12 @@ TaskHint find_task(const Model& model, Task asked) {
   // A model's first output is its answer; others, such as hidden states, only come along.
   const auto first = std::ranges::find_if(graph.outputs(), is_float, &Value::type);
   TaskHint hint;
-  for (const Value* output : graph.outputs()) {
-    if (!is_float(output->type)) continue;
-    const TaskHint own = recognize(graph, *output);
-    if (hint.output.empty() && (asked == Task::Auto ? output == *first : own.task == asked))
-      hint = own;
+  for (auto output = first; output != graph.outputs().end(); ++output) {
+    if (!is_float((*output)->type)) continue;
+    const TaskHint own = recognize(graph, **output);
+    if (asked != Task::Auto && own.task != asked) continue;
+    hint = own;
+    break;
   }
   if (is_dense(asked) && hint.output.empty() && first != graph.outputs().end())
     hint = {asked, (*first)->name()};
