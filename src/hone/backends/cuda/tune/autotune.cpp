@@ -206,11 +206,13 @@ std::vector<std::vector<Method>> autotune(EngineResources& resources, Bench& ben
   const Stopwatch clock;
   std::vector<std::vector<Method>> candidates = build_candidates(resources, problems);
   log_debug("building the methods took {:.1f} s", clock.seconds());
+  auto turn = take_turn_on_gpu();
   Progress progress("Tuning", problems.size());
   for (size_t i = 0; i < problems.size(); ++i) {
     candidates[i] = time_candidates(resources, bench, problems[i], candidates[i]);
     progress.advance();
   }
+  turn.reset();
   log_debug("with their timing it was {:.1f} s", clock.seconds());
 
   // The plain kernel must not be what runs a heavy layer.

@@ -62,6 +62,11 @@ Kernel kernel_over(const Elements& buffer, const char* text, int32_t seed) {
 
 }  // namespace
 
+std::unique_ptr<FileLock> take_turn_on_gpu() {
+  const auto path = environment("HONE_TUNING_LOCK");
+  return path ? std::make_unique<FileLock>(*path) : nullptr;
+}
+
 void Bench::run(const Kernel& kernel, std::vector<void*> buffers) {
   auto& function = functions_[kernel.source];
   if (!function) function = resources_.kernels.load(kernel);

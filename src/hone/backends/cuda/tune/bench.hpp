@@ -2,6 +2,7 @@
 
 #include "hone/backends/cuda/exec/graph.hpp"
 #include "hone/backends/cuda/exec/resources.hpp"
+#include "hone/base/os/platform.hpp"
 
 namespace hone::cuda {
 
@@ -12,6 +13,10 @@ struct Elements {
 
   size_t bytes() const { return byte_size(type, {count}); }
 };
+
+/// Held while measuring. Builds that are given one file in HONE_TUNING_LOCK so take turns on the
+/// GPU, and still compile side by side. Null without that variable.
+std::unique_ptr<FileLock> take_turn_on_gpu();
 
 /// What tuning does on the GPU: make inputs, compare results and time. For one thread.
 class Bench {

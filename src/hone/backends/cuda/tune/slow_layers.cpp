@@ -27,6 +27,7 @@ bool could_gain(const Roofline& roofline, const Step& step, double milliseconds)
 // Returns the keys of the kinds that are faster in floats.
 std::string try_kinds(EngineResources& resources, const Plan& plan,
                       const std::map<std::string, Kind>& kinds, const Replan& replan) {
+  auto turn = take_turn_on_gpu();
   const Roofline& roofline = resources.roofline();
   Bench bench(resources);
   std::vector<std::shared_ptr<Plan>> trials;
@@ -39,8 +40,10 @@ std::string try_kinds(EngineResources& resources, const Plan& plan,
     add_to_counter(Counter::LayersTriedInFloats);
     std::set<std::string> more = kind.origins;
     more.insert(in_floats.begin(), in_floats.end());
-    if (!graph_tuner.improved(*trials.emplace_back(replan(more)), step.name + " in floats"))
-      continue;
+    turn.reset();  // tuning takes its own
+    trials.push_back(replan(more));
+    turn = take_turn_on_gpu();
+    if (!graph_tuner.improved(*trials.back(), step.name + " in floats")) continue;
     log_info("'{}' is faster in floats than in {}, and runs so", step.name, to_string(step.type));
     add_to_counter(Counter::LayersMovedToFloats);
     in_floats = more;

@@ -182,6 +182,7 @@ class Tuner {
     }
     const std::string chosen = cache_.find_or_make(
         fmt::format("launch {} {}", resources_.search.effort, hasher.hex()), [&] {
+          const auto turn = take_turn_on_gpu();
           GraphTuner graph_tuner(resources_, bench_, plan, hints);
           std::string options = choose_launch_options(plan, graph_tuner);
           if (resources_.search.effort >= 2) choose_methods(plan, rungs, graph_tuner);
