@@ -9,6 +9,7 @@
 
 #define DEVICE inline
 #define KERNEL(...) void run(const Arguments a)
+#define CLUSTER_KERNEL KERNEL
 #define UNROLL
 #define KEEP_LOOP
 #define UNROLL_BY_4
@@ -90,6 +91,14 @@ T atomicCAS(T* target, T old, T next) {
 inline void follow() {}
 inline void prefetch(const char*, unsigned long long) {}
 inline char* shared_memory() { return host.shared; }
+// The CTAs of a cluster run one after another in the same shared memory, so the last finds what the
+// others have left for it.
+template <class T>
+T* in_cta(T* own, int) {
+  return own;
+}
+inline void cluster_arrive() {}
+inline void cluster_wait() {}
 
 struct Meeting {
   unsigned waiting, round;

@@ -24,6 +24,8 @@ struct Case {
   size_t steps;
   std::string graph;
   Precision precision = Precision::Fp16;
+  /// Whether it takes a GPU of many SMs, over which a candidate splits K.
+  bool splits = false;
 };
 
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -36,7 +38,7 @@ std::string attention(int queries, int keys, int depth, int width, const char* m
       R"((float[1,2,{0},{2}] q, float[1,1,{1},{2}] k, float[1,1,{1},{3}] v, float[1,1,1,{1}] x) => (float[] y)
       <int64 zero = {{0}}, int64 one = {{1}}, int64 m = {{{0}}}, int64 n = {{{1}}}, int64[1] across = {{1}},
        int64[4] heads = {{1,2,1,1}}, float none = {{0}}, float low = {{-10000}}, float soft = {{-3}}, float c = {{0.3}},
-       float far = {{100}}, int64 reach = {{40}}> {{
+       float far = {{100}}, float lowest = {{-3.4e38}}, int64 reach = {{40}}> {{
       r = Range(zero, m, one) i = Unsqueeze(r, across) j = Range(zero, n, one)
       ks = Expand(k, heads) vs = Expand(v, heads) t = Transpose<perm=[0,1,3,2]>(ks)
       a = MatMul(q, t) s = Mul(a, c) {4} p = Softmax(l) y = MatMul(p, vs) }})",
@@ -66,6 +68,39 @@ const Case kCases[] = {
      attention(64, 290, 8, 80, "h = Tanh(s) seen = LessOrEqual(j, i) l = Where(seen, h, low)")},
     {"WideHeads", "flash attention", 2, attention(20, 70, 512, 264, "l = Mul(s, c)")},
     {"ShortAttention", "short attention", 2, attention(70, 41, 32, 32, "l = Add(s, x)")},
+    {"ShortAttentionWithABias", "short attention", 2,
+     attention(70, 48, 32, 32,
+               "d = Sub(i, j) f = Cast<to=1>(d) b = Mul(f, c) u = Add(s, b) l = Add(u, x)")},
+    // The first query sees no key, and so all keys alike.
+    {"ShortAttentionWithAHiddenRow", "short attention", 2,
+     attention(20, 21, 64, 64, "seen = Less(j, i) b = Where(seen, none, lowest) l = Add(s, b)")},
+    {"OneQuery", "one query", 1, attention(1, 700, 64, 40, "l = Add(s, x)")},
+    {"ThreeQueriesOfWideHeads", "one query", 2,
+     attention(3, 150, 72, 128, "seen = LessOrEqual(j, i) l = Where(seen, s, low)")},
+    {"Groups", "direct", 3,
+     R"((float[2,120,9,10] x, float[120,24,3,3] w, float[120] wb) => (float[] y) {
+      a = Conv<pads=[1,1,1,1], group=5>(x, w, wb) b = Add(a, x) y = Relu(b) })"},
+    {"SmallGroupsInInt8", "pipeline", 3,
+     R"((float[1,80,9,10] x, float[160,4,3,3] w, float[160] wb) => (float[] y) {
+      y = Conv<pads=[1,1,1,1], strides=[2,2], group=20>(x, w, wb) })",
+     Precision::Int8},
+    {"GroupsInFp32", "pipeline", 3,
+     R"((float[1,36,70] x, float[72,12,5] w) => (float[] y) { y = Conv<pads=[2,2], group=3>(x, w) })",
+     Precision::Fp32},
+    {"DepthwiseInInt8", "depthwise", 0,
+     R"((float[2,16,9,11] x, float[16,1,3,3] w1, float[16] wb, float[16,16,1,1] w2) => (float[] y) {
+      a = Conv<pads=[1,1,1,1], strides=[2,2], group=16>(x, w1, wb) b = Relu(a) y = Conv(b, w2) })",
+     Precision::Int8},
+    {"DepthwiseInFp8", "depthwise", 0,
+     R"((float[1,24,40] x, float[24,1,9] w) => (float[] y) { y = Conv<pads=[8,3], dilations=[2], group=24>(x, w) })",
+     Precision::Fp8},
+    {"LongSum", "pipeline", 1,
+     R"((float[70,3072] x, float[3072,40] w, float[40] wb, float[70,40] r) => (float[] y) {
+      a = MatMul(x, w) b = Add(a, wb) y = Add(b, r) })",
+     Precision::Fp16, true},
+    {"LongSumOfWindowsInInt8", "pipeline", 3,
+     R"((float[1,512,5,5] x, float[32,512,3,3] w) => (float[] y) { y = Conv<pads=[1,1,1,1]>(x, w) })",
+     Precision::Int8, true},
     {"NarrowConvolution", "direct", 3,
      R"((float[2,24,11,19] x, float[24,24,3,3] w, float[24] wb) => (float[] y) {
         a = Conv<pads=[1,1,1,1]>(x, w, wb) b = Add(a, x) y = Relu(b) })"},
@@ -105,7 +140,7 @@ const Case kCases[] = {
 class HopperKernels : public testing::TestWithParam<Case> {
  protected:
   static Model converted() {
-    const auto& [name, kernel, steps, graph, precision] = GetParam();
+    const auto& [name, kernel, steps, graph, precision, splits] = GetParam();
     return precision == Precision::Fp32 ? model_of(graph, 20) : quantized(graph.c_str(), precision);
   }
 
@@ -114,9 +149,10 @@ class HopperKernels : public testing::TestWithParam<Case> {
     return precision == Precision::Fp32 ? 2e-6 : (precision == Precision::Fp16 ? 4e-3 : 2e-2);
   }
 
-  // With two SMs, each CTA walks through several tiles.
+  // With three SMs, each CTA walks through several tiles.
   compiler::Program program(int effort) const {
-    return lowered(model_, false, {90, 2, kHopper.shared_bytes, effort});
+    return lowered(model_, false,
+                   {90, GetParam().splits ? kHopper.sm_count : 3, kHopper.shared_bytes, effort});
   }
 
   Model model_ = converted();
@@ -137,6 +173,9 @@ TEST_P(HopperKernels, AreRightInTheSimulator) {
     most = std::max(most, candidates.size());
   }
   EXPECT_THAT(labels, testing::Contains(testing::StartsWith(GetParam().kernel)));
+  if (GetParam().splits) {
+    EXPECT_THAT(labels, testing::Contains(testing::HasSubstr("K split in")));
+  }
   EXPECT_LT(max_error(expected, simulator.run(own, inputs_)), tolerance());
   for (size_t i = 0; i < most; ++i) {
     EXPECT_LT(max_error(expected, simulator.run(own, inputs_, Simulator::Way::Candidates, i)),

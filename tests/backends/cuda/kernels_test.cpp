@@ -168,6 +168,39 @@ const GraphCase kCases[] = {
      y = Conv<pads=[1,1,1,1]>(r, w, wb) })"},
     {"HeadsOfOddWidths", "pointwise pointwise pointwise attention pointwise",
      R"((float[2,2,9,12] q, float[2,2,12,20] k, float[2,2,20,5] v) => (float y) { a = MatMul(q, k) p = Softmax(a) y = MatMul(p, v) })"},
+    {"OddHeadsBetweenProjections", "matrix product attention matrix product",
+     R"((float[2,7,24] x, float[24,72] w1, float[72] wb, float[24,24] w2) => (float y) <int64[5] s = {2,7,3,2,12}, int64[3] r = {2,7,24},
+          int64 first = {0}, int64 second = {1}, int64 third = {2}> {
+       a = MatMul(x, w1) b = Add(a, wb) c = Reshape(b, s) d = Transpose<perm=[2,0,3,1,4]>(c)
+       q = Gather(d, first) k = Gather(d, second) u = Gather(d, third) t = Transpose<perm=[0,1,3,2]>(k)
+       e = MatMul(q, t) p = Softmax(e) o = MatMul(p, u) f = Transpose<perm=[0,2,1,3]>(o) g = Reshape(f, r) y = MatMul(g, w2) })"},
+    {"BiasForHeadsAndMaskForSamples", "pointwise attention pointwise",
+     R"((float[4,4,8,8] q, float[4,4,8,8] k, float[1,4,8,8] wbias, bool[4,1,1,8] keep) => (float y) <float low = {-10000}> {
+       m = Where(keep, wbias, low) a = MatMul(q, k) b = Add(a, m) p = Softmax(b) y = MatMul(p, q) })"},
+    {"QuickGelu", "matrix product",
+     R"((float[5,24] x, float[24,40] w) => (float y) <float k = {1.702}> {
+       a = MatMul(x, w) b = Mul(a, k) s = Sigmoid(b) y = Mul(a, s) })"},
+    {"TwoBranchesOfOneImage", "pointwise convolution pointwise",
+     R"((float[1,8,7,9] x, float[16,8,3,5] w1, float[16,8,1,1] w2, float[16] wb, float[16] wc) => (float y) {
+       a = Conv<pads=[2,2,2,2], dilations=[2,1], strides=[2,1]>(x, w1, wb) b = Conv<strides=[2,1]>(x, w2, wc) c = Add(b, a) y = Elu(c) })"},
+    {"ManyParts", "matrix product matrix product pointwise",
+     R"((float[3,16] x, float[3,8] u, float[16,16] w1, float[8,8] w2) => (float y) {
+       a = MatMul(x, w1) b = MatMul(u, w2) c = Concat<axis=1>(b, a, b) y = Relu(c) })"},
+    {"TransposedByPhases", "pointwise convolution pointwise",
+     R"((float[2,8,4,5] x, float[8,8,3,5] w, float[8] wb) => (float y) {
+       a = ConvTranspose<strides=[2,3], pads=[1,4,0,1], output_padding=[1,2]>(x, w, wb) y = Relu(a) })"},
+    {"TransposedAlongOneAxis", "pointwise convolution pointwise",
+     "(float[1,16,9] x, float[16,8,16] w) => (float y) { y = ConvTranspose<strides=[8], "
+     "pads=[4,4]>(x, w) }"},
+    {"TransposedAndCutShort", nullptr,
+     "(float[1,8,9] x, float[8,3,3] w) => (float y) { y = ConvTranspose<strides=[2], "
+     "pads=[5,6]>(x, w) }"},
+    {"LargeDepthwise", "pointwise convolution pointwise",
+     R"((float[2,12,9,13] x, float[12,1,7,5] w, float[12] wb) => (float y) {
+       a = Conv<pads=[3,0,2,4], strides=[1,2], dilations=[1,2], group=12>(x, w, wb) y = HardSwish(a) })"},
+    {"ManyGroups", "pointwise convolution pointwise",
+     "(float[2,56,5,6] x, float[56,8,3,3] w) => (float y) { y = Conv<pads=[1,1,1,1], group=7>(x, "
+     "w) }"},
     {"ThreeColours", "pointwise convolution pointwise",
      R"((float[1,32,5,6] x, float[3,32,3,3] w, float[3] wb) => (float y) { a = Conv<pads=[1,1,1,1]>(x, w, wb) y = Tanh(a) })"},
     {"WorkOnShapesAlone", "pointwise",

@@ -2,8 +2,6 @@
 
 #include <regex>
 
-#include "hone/backends/cuda/libraries/fence.hpp"
-#include "hone/backends/cuda/libraries/nvrtc.hpp"
 #include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/backends/cuda/tune/autotune.hpp"
 #include "hone/backends/cuda/tune/graph_tuner.hpp"
@@ -39,6 +37,12 @@ constexpr const char* kAttention =
   q = MatMul(x, wq) k = MatMul(x, wk) v = MatMul(x, wv) t = Transpose<perm=[0,1,3,2]>(k)
   a = MatMul(q, t) p = Softmax(a) [tested] y = MatMul(p, v) })";
 
+// cuDNN splits so many keys over its CTAs.
+constexpr const char* kDecodingStep =
+    R"((float[1,4,1,64] q, float[1,4,1500,512] x, float[512,64] wk, float[512,64] wv) => (float[] y) {
+  k = MatMul(x, wk) v = MatMul(x, wv) t = Transpose<perm=[0,1,3,2]>(k)
+  a = MatMul(q, t) p = Softmax(a) [tested] y = MatMul(p, v) })";
+
 struct Subject {
   const char* name;
   const char* graph;
@@ -54,7 +58,8 @@ const Subject kLayers[] = {{"Convolution", kConvolution},
                            {"ResidualConvolutionInFp8", kResidualConvolution, Precision::Fp8},
                            {"ResidualProduct", kResidualProduct},
                            {"ProductOfResults", kProductOfResults},
-                           {"Attention", kAttention}};
+                           {"Attention", kAttention},
+                           {"DecodingStep", kDecodingStep}};
 
 size_t tested_step(const compiler::Program& program) {
   return std::ranges::find(program.steps, "tested", &Step::name) - program.steps.begin();
@@ -111,25 +116,13 @@ class LayersOnTheGpu : public PlanOnTheGpu, public testing::WithParamInterface<S
 
 }  // namespace
 
-TEST(Fence, CompilesForEveryGpu) {
-  for (const int capability : {80, 90})
-    EXPECT_THAT(cuda::compile_kernel(cuda::fence_kernel(), capability),
-                testing::StartsWith("\177ELF"));
-}
-
-// So the fence, which goes with a residual, stands wherever an epilogue could read too soon.
-TEST_P(Layers, HaveNoEpilogueThatARunMakesExceptTheResidual) {
-  using Role = compiler::Buffer::Role;
+// cuDNN's kernels for such a call wait for all work before them.
+TEST_P(Layers, TellWhetherARunWritesMoreThanTheirFirstOperand) {
   const compiler::Program program =
       lowered(quantized(GetParam().graph, GetParam().precision), false, kHopper);
-  const compiler::Call& call = program.steps.at(tested_step(program)).call.value();
-  EXPECT_EQ(call.residual.has_value(), std::string_view(GetParam().name).starts_with("Residual"));
-  for (const auto& operand :
-       {call.channel_scale, call.bias, call.residual_scale, call.output_scale}) {
-    if (!operand) continue;
-    EXPECT_THAT(program.buffers[operand->buffer].role,
-                testing::AnyOf(Role::Weight, Role::Prepared));
-  }
+  const std::string_view name = GetParam().name;
+  EXPECT_EQ(program.steps.at(tested_step(program)).call.value().has_more_activations,
+            name != "Convolution");
 }
 
 TEST_P(LayersOnTheGpu, WaitForTheirOperandsWithEveryMethodUnderEveryLaunchOption) {

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 
+#include "hone/backends/cuda/ir/views.hpp"
 #include "hone/base/minifloat.hpp"
 
 namespace hone::compiler {
@@ -102,9 +103,13 @@ Division divide(const ArrayPtr& root) {
     inner = surely(root->shape[axis] == 1) ? inner : root->shape[axis];
   ThreadGroup group{survey.lanes(inner.alignment() % 2 == 0 && inner.high() > 8 ? inner : size)};
   const Size items = size / group.lanes;
-  const int64_t spacing = std::min<int64_t>(power_of_two_above(items.hint()), 8);
-  while (items.hint() * group.members < kManyThreads &&
-         4 * group.members <= reduction.length.hint() && group.members * spacing < 256)
+  // Neighbouring threads take neighbouring items. Where those are few, fewer share a block, so that
+  // more SMs work.
+  const int64_t spacing = std::min<int64_t>(
+      power_of_two_above(items.hint()), items.hint() >= 1024 ? 8 : (items.hint() >= 256 ? 4 : 2));
+  const int64_t length = reduction.length.hint() * (reduction.length.constant() ? 1 : 2);
+  while (items.hint() * group.members < kManyThreads && 4 * group.members <= length &&
+         group.members * spacing < (length > 1024 ? 512 : 256))
     group.members *= 2;
   if (group.members > 1) group.spacing = spacing;
   return {group, items};
@@ -233,16 +238,28 @@ Draft declare(const KernelWriter& writer, DType output, Kernel kernel, const Dec
   if (more.twin != DType::Undefined) fields += fmt::format("  {}* twin;\n", type_name(more.twin));
   kernel.source = fmt::format(
       "{}struct Arguments {{\n{}  {}* out;\n  const char* ahead;\n  u64 "
-      "ahead_size;\n}};\nKERNEL({}{}) {{\n  prefetch(a.ahead, a.ahead_size);\n{}{}\n}}\n",
+      "ahead_size;\n}};\n{}{}{}) {{\n  prefetch(a.ahead, a.ahead_size);\n{}{}\n}}\n",
       more.header.empty() ? "" : fmt::format("#include \"{}\"\n", more.header), fields,
-      type_name(output), kernel.threads,
-      more.least_blocks > 0 ? fmt::format(", {}", more.least_blocks) : "", writer.alarms(),
-      fmt::join(writer.lines(), "\n"));
+      type_name(output),
+      more.cluster > 1 ? fmt::format("CLUSTER_KERNEL({}, ", more.cluster) : "KERNEL(",
+      kernel.threads, more.least_blocks > 0 ? fmt::format(", {}", more.least_blocks) : "",
+      writer.alarms(), fmt::join(writer.lines(), "\n"));
   // A family is named by its header, and a plain kernel by its label.
   const std::string family =
       more.header.empty() ? kernel.label : more.header.substr(0, more.header.find('.'));
   kernel.name = fmt::format("hone_{}_{}", family, to_string(output));
   return {kernel, writer.reads()};
+}
+
+std::string address(KernelWriter& writer, const ArrayPtr& x) {
+  const Strided strided = as_strided(x).value();
+  return fmt::format("{} + {}", writer.pointer(strided.base), marked(strided.offset));
+}
+
+std::string braced(const Sizes& numbers) {
+  std::vector<std::string> texts;
+  for (const Size& number : numbers) texts.push_back(fmt::format("int({})", marked(number)));
+  return fmt::format("{{{}}}", fmt::join(texts, ", "));
 }
 
 void settle_numbers(Kernel& kernel, Arguments arguments, Bucket& bucket) {

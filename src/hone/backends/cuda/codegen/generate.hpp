@@ -30,11 +30,16 @@ struct Declaration {
   std::string header;    ///< The file of kernels/ that it needs, if any.
   int least_blocks = 0;  ///< The CTAs that an SM must hold at once; 0 leaves it to the compiler.
   DType twin = DType::Undefined;
+  int64_t cluster = 1;  ///< The CTAs of one.
 };
 
 /// Wraps the body in the kernel's declaration.
 Draft declare(const KernelWriter& writer, DType output, Kernel kernel,
               const Declaration& more = {});
+/// Of the first element of `x`, which must lie in memory at even steps.
+std::string address(KernelWriter& writer, const ArrayPtr& x);
+/// The sizes as a list of ints in braces.
+std::string braced(const Sizes& numbers);
 /// Writes the numbers into the source or into the arguments.
 void settle_numbers(Kernel& kernel, Arguments arguments, Bucket& bucket);
 

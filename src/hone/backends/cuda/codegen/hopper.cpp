@@ -42,12 +42,6 @@ void write_instruction(KernelWriter& writer, const std::string& name, DType type
   writer.line("};");
 }
 
-std::string braced(const Sizes& numbers) {
-  std::vector<std::string> texts;
-  for (const Size& number : numbers) texts.push_back(fmt::format("int({})", marked(number)));
-  return fmt::format("{{{}}}", fmt::join(texts, ", "));
-}
-
 TensorMap map_of(KernelWriter& writer, const ArrayPtr& x, int64_t span, int64_t rows) {
   const Strided strided = as_strided(x).value();
   writer.pointer(strided.base);

@@ -20,9 +20,6 @@ enum class Operands {
 void write_instruction(KernelWriter& writer, const std::string& name, DType type, int64_t columns,
                        Operands operands = Operands::Shared);
 
-/// The sizes as a list of ints in braces.
-std::string braced(const Sizes& numbers);
-
 /// A TMA descriptor of `x`, whose sizes and strides are left to fill in.
 TensorMap map_of(KernelWriter& writer, const ArrayPtr& x, int64_t span, int64_t rows);
 

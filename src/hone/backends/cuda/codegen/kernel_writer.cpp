@@ -193,6 +193,37 @@ Scalar KernelWriter::load(const ArrayPtr& array, const Index& offset) {
   return scopes_.back()[text] = Scalar(variable + "[l]", type, varies);
 }
 
+std::optional<Scalar> KernelWriter::load_from_parts(const Arrays& parts, size_t axis,
+                                                    Coordinates at) {
+  if (folding_ || parts.size() < 3 || group_.lanes == 1 || (wanted_.varies & kByLane) != 0)
+    return std::nullopt;
+  std::vector<std::pair<Index, Index>> places;  // the lanes' first along the axis, and in memory
+  for (const ArrayPtr& part : parts) {
+    const Index first = part->offset(at) - lane();
+    const Index start = at[axis] / group_.lanes;
+    if (!part->stored || !part->element || substitutes_.contains(part.get()) ||
+        ((first.varies() | start.varies()) & kByLane) != 0 || first.alignment() % group_.lanes != 0)
+      return std::nullopt;
+    places.emplace_back(start, first);
+    at[axis] = at[axis] - part->shape[axis];
+  }
+  const std::string source = fresh('p');
+  const auto address = [&](size_t i) {
+    return fmt::format("{} + {}", pointer(parts[i]), value(places[i].second).text());
+  };
+  line(fmt::format("auto {} = {};", source, address(0)));
+  unsigned varies = wanted_.varies | kByLane;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (i > 0)
+      line(fmt::format("if ({} >= 0) {} = {};", value(places[i].first).text(), source, address(i)));
+    varies |= places[i].first.varies() | places[i].second.varies();
+    loads_[parts[i].get()] += repeats_ * group_.lanes;
+  }
+  const std::string variable = fresh('v');
+  line(fmt::format("const auto {} = load_pack<L>({}, {});", variable, source, wanted_.text()));
+  return Scalar(variable + "[l]", computed_as(parts[0]->type), varies);
+}
+
 Scalar KernelWriter::compute(const ArrayPtr& array, const Coordinates& at) {
   if (!array->element || (array->stored && !folding_) || array->scatter || array->contraction)
     return load(array, array->offset(at));

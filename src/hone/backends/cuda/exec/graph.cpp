@@ -1,4 +1,5 @@
 #include "hone/backends/cuda/exec/graph.hpp"
+#include "hone/base/log.hpp"
 
 #include <algorithm>
 
@@ -72,8 +73,9 @@ void StepGraph::update(size_t step, BoundStep next) {
     const CUDA_KERNEL_NODE_PARAMS parameters = launches[i].node(pointers_);
     const CUresult status = HONE_DRIVER(cuGraphExecKernelNodeSetParams)(
         segment.executable.get(), nodes_[step][i], &parameters);
-    if (status != CUDA_SUCCESS) segments_.clear();  // they no longer match the steps
-    check(status, "updating a graph");
+    if (status == CUDA_SUCCESS) continue;
+    log_debug("the graph is built anew, as its step '{}' cannot be updated", *steps_[step].name);
+    segments_.clear();
   }
 }
 

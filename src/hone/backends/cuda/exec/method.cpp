@@ -6,7 +6,6 @@
 
 #include "hone/backends/cuda/libraries/cublas.hpp"
 #include "hone/backends/cuda/libraries/cudnn.hpp"
-#include "hone/backends/cuda/libraries/fence.hpp"
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
 
@@ -30,10 +29,7 @@ Method::Method(Kernels& kernels, const Step& step, Route route, bool bare, Routi
     : route_(route),
       label_(routine.label + (bare ? " + pointwise" : "")),
       library_(std::make_shared<Library>(std::move(routine))),
-      function_(bare ? kernels.load(step.finish.value()) : nullptr) {
-  if (route == Route::Cudnn && !bare && step.call.value().residual)
-    fence_ = kernels.load(fence_kernel());
-}
+      function_(bare ? kernels.load(step.finish.value()) : nullptr) {}
 
 Method Method::plain(Kernels& kernels, const Step& step) {
   Method method;
@@ -172,9 +168,13 @@ BoundStep Method::bind(const Step& step, const Binding& binding) const {
   } else if (!library_) {
     bound.launches = {function_->bind(kernel_ ? *kernel_ : step.kernel, binding)};
   } else {
-    if (fence_) bound.launches.push_back(fence_->bind(fence_kernel(), {binding.point}));
     library_->recording.value().bind(function_ ? step.call.value().bare() : step.call.value(),
                                      binding, bound.launches);
+    // Under programmatic dependent launch, some of cuDNN's kernels load all but their first operand
+    // before
+    // they wait for the kernel before them.
+    if (route_ == Route::Cudnn && step.call.value().has_more_activations)
+      bound.launches[0].dependent = false;
     if (function_) bound.launches.push_back(function_->bind(step.finish.value(), binding));
   }
   return bound;

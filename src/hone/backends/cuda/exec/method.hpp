@@ -65,8 +65,6 @@ class Method {
   std::shared_ptr<Library> library_;
   /// Beside a routine, this is the epilogue (Step::finish), and the routine does only the sum.
   std::shared_ptr<const Function> function_;
-  /// Goes before the routine, if there is one.
-  std::shared_ptr<const Function> fence_;
 };
 
 /// Under which the method for a step's problem at a rung is stored. It holds no kernel's source, so

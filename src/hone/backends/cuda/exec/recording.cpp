@@ -4,7 +4,6 @@
 #include <cstring>
 #include <thread>
 
-#include "hone/backends/cuda/libraries/fence.hpp"
 #include "hone/base/bytes.hpp"
 #include "hone/base/counters.hpp"
 
@@ -19,6 +18,14 @@ constexpr size_t kSpacing = 1 << 16;
 
 Error unrecordable(const std::string& what) {
   return failure("the routine cannot be replayed, as " + what);
+}
+
+Kernel empty_kernel() {
+  return {.source = "struct Arguments { u64 ahead[2]; };\nKERNEL(32) {}\n",
+          .blocks = 1,
+          .threads = 32,
+          .label = "empty",
+          .name = "hone_empty"};
 }
 
 // Stands for a memset node, so that all of a graph is kernels.
@@ -160,10 +167,10 @@ KernelLaunch Recording::read_node(Kernels& kernels, cudaGraphNode_t node) {
 // An empty kernel goes first, as only an edge shows whether a launch was a dependent one.
 std::vector<KernelLaunch> Recording::capture(Kernels& kernels,
                                              const std::function<void(cudaStream_t)>& work) {
-  const auto fence = kernels.load(fence_kernel());
+  const auto empty = kernels.load(empty_kernel());
   Point point;
   const auto graph = capture_graph([&](cudaStream_t stream) {
-    fence->bind(fence_kernel(), {point}).run(stream);
+    empty->bind(empty_kernel(), {point}).run(stream);
     work(stream);
   });
   std::vector<KernelLaunch> launches;

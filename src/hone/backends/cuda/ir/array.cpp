@@ -211,9 +211,11 @@ ArrayPtr reduce(const ArrayPtr& x, Reducer reducer, const std::vector<size_t>& a
   if (surely(length == 0)) return filled(shape, neutral(reducer, x->type), computed_as(x->type));
   // Few long reductions would leave most of the GPU idle, so they are done in parts.
   int64_t parts = 1;
-  if (length.hint() > (surely(run == 1) ? 2048 : kLongestRow)) {
+  // In a bucket, a length may be several times its hint.
+  const int64_t likely = std::min(length.high(), 3 * length.hint());
+  if (likely > (surely(run == 1) ? 2048 : kLongestRow)) {
     parts = std::clamp<int64_t>(16384 / std::max<int64_t>(element_count(shape).hint(), 1), 1,
-                                length.hint() / 512);
+                                likely / 512);
     if (!length.constant())
       parts = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(parts)));
     while (length.constant().value_or(0) % parts != 0) --parts;

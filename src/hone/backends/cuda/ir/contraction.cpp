@@ -21,6 +21,15 @@ Scalar pooled(KernelWriter& writer, const Contraction& contraction, const Coordi
                      });
 }
 
+Scalar quantized(KernelWriter& writer, DType type, const Contraction& contraction,
+                 const Coordinates& at, Scalar result) {
+  if (!is_8bit_operand(type) || !(contraction.scale || contraction.output_scale)) return result;
+  const Index channel = contraction.call.kind == Call::Kind::Attention
+                            ? at[1] * contraction.operands[2]->shape[3] + at[3]
+                            : at[channel_axis(contraction, at.size())];
+  return saturate(result * output_scale(writer, contraction, channel), type);
+}
+
 ArrayPtr extended(const Array& array, Contraction contraction) {
   contraction.factors.clear();
   return contraction_array(array.type, array.shape, array.order, std::move(contraction),
@@ -36,7 +45,8 @@ bool takes_epilogue(const ArrayPtr& x) {
 }  // namespace
 
 Arrays Contraction::extras() const {
-  Arrays all{scale, bias, residual, residual_scale, output_scale, low_weights, tile_map};
+  Arrays all{scale,        bias,        residual, residual_scale,
+             output_scale, low_weights, tile_map, bands ? bands->weights : nullptr};
   std::erase(all, nullptr);
   return all;
 }
@@ -64,13 +74,14 @@ bool has_shape_for_tiles(const Array& array, DType result) {
   const bool matrices = contraction.call.kind == Call::Kind::Matmul;
   const bool dense = matrices ? surely(w->shape[0] == 1)
                               : contraction.call.kind == Call::Kind::Convolution &&
-                                    !contraction.stem && x->rank() <= 4 && contraction.groups == 1;
+                                    !contraction.stem && x->rank() <= 4 && !contraction.depthwise;
   if (!dense || !w->fixed || !is_constant(w->shape)) return false;
   const int64_t columns = w->shape[matrices ? 2 : 0].pinned();
   const auto fills_pieces = [](int64_t count, DType type) {
     return count * bit_width(type) % 128 == 0 && count < 1 << 22;
   };
-  return fills_pieces(w->shape[1].pinned(), x->type) && fills_pieces(columns, result) &&
+  return fills_pieces(w->shape[1].pinned() * contraction.groups, x->type) &&
+         fills_pieces(columns, result) &&
          (!contraction.residual || fills_pieces(columns, contraction.residual->type)) &&
          array.size() / columns < 1 << 29 && w->size() / columns < 1 << 29;
 }
@@ -157,12 +168,7 @@ void adopt(Array& array, Contraction contraction) {
   array.contraction = std::make_shared<Contraction>(std::move(contraction));
   array.element = [self = array.contraction, type = array.type](KernelWriter& writer,
                                                                 const Coordinates& at) {
-    Scalar result = pooled(writer, *self, at);
-    if (!is_8bit_operand(type) || !(self->scale || self->output_scale)) return result;
-    const Index channel = self->call.kind == Call::Kind::Attention
-                              ? at[1] * self->operands[2]->shape[3] + at[3]
-                              : at[channel_axis(*self, at.size())];
-    return saturate(result * output_scale(writer, *self, channel), type);
+    return quantized(writer, type, *self, at, pooled(writer, *self, at));
   };
 }
 
@@ -239,6 +245,11 @@ Scalar finish(KernelWriter& writer, const Contraction& contraction, const Coordi
                 Terms{of(contraction.scale, channel), of(contraction.bias, channel),
                       of(contraction.residual, at), of(contraction.residual_scale, {0})},
                 std::move(sum));
+}
+
+Scalar finish_as(KernelWriter& writer, DType type, const Contraction& contraction,
+                 const Coordinates& at, Scalar sum) {
+  return quantized(writer, type, contraction, at, finish(writer, contraction, at, std::move(sum)));
 }
 
 Scalar output_scale(KernelWriter& writer, const Contraction& contraction, const Index& channel) {

@@ -23,6 +23,15 @@ struct Stem {
   std::optional<Window> pool;
 };
 
+/// A grouped convolution as tensor cores want it: a row of dense ones, each over a few whole
+/// groups.
+struct Bands {
+  /// The channels that each band reads and gives. The last may have fewer.
+  int64_t inputs = 0, outputs = 0;
+  /// As [output, input within its band, tap...], with zeros between groups and up to whole loads.
+  ArrayPtr weights;
+};
+
 /// An element of an operand, which counts as 0 where it is not wanted: in the padding.
 struct Access {
   ArrayPtr array;
@@ -61,6 +70,7 @@ struct Contraction {
   /// channels,
   /// which is then not in memory as a whole.
   Arrays parts;
+  std::optional<Bands> bands;
   /// Of FP32 weights that go to tensor cores: what cutting them to TF32 leaves out.
   ArrayPtr low_weights;
 
@@ -85,12 +95,15 @@ struct Contraction {
   Arrays masks;
   double score_scale = 1;  ///< What was taken out of q and k.
   bool plain = true;       ///< Whether the logits are just the scores times call.scale.
+  /// Whether they are that plus a bias, which differs from query to query.
+  bool has_full_bias = false;
   bool zeroes_nan = false;
   /// Null, or what the masks do to each tile; see lower/masks.hpp. In a clear tile the logits are
   /// the scores times call.scale.
   ArrayPtr tile_map;
 
-  /// Those of the scales, bias, residual, low weights and tile map that it has.
+  const ArrayPtr& tiled_weights() const { return bands ? bands->weights : operands[1]; }
+  /// Those of the scales, bias, residual, other forms of the weights and tile map that it has.
   Arrays extras() const;
   DType sum_type() const { return call.type == DType::Int8 ? DType::Int32 : call.type; }
 };
@@ -102,6 +115,10 @@ bool is_uniform(const Array& array);
 bool suits_tiles(const Array& array, DType result);
 /// The same, whatever the type of its operands.
 bool has_shape_for_tiles(const Array& array, DType result);
+/// The bytes that one TMA load takes of a row of so many.
+constexpr int64_t tma_span(int64_t bytes) {
+  return bytes <= 32 ? 32 : (bytes % 128 > 0 && bytes % 128 <= 64 ? 64 : 128);
+}
 /// Whether the TMA's im2col mode can follow the window.
 bool suits_tma(const Window& window);
 /// The elements from one pixel to the next, if the channels are last and the TMA can step so.
@@ -140,6 +157,10 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
 ArrayPtr convolve_transposed(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
                              const Window& window, int64_t groups);
 
+/// The sum as one convolution, if both read the same image and the filter of one is the other's
+/// middle tap; else null.
+ArrayPtr sum_of_convolutions(const ArrayPtr& a, const ArrayPtr& b);
+
 // Epilogue fusion. Each gives a contraction that also does the next node's work, or null if it
 // cannot.
 ArrayPtr with_addend(const ArrayPtr& contraction, const ArrayPtr& addend, bool residual_too);
@@ -155,6 +176,9 @@ struct Terms {
 Scalar finish(KernelWriter& writer, const Contraction& contraction, const Terms& terms, Scalar sum);
 Scalar finish(KernelWriter& writer, const Contraction& contraction, const Coordinates& at,
               Scalar sum);
+/// The same and, for a result of 8 bits, its quantization.
+Scalar finish_as(KernelWriter& writer, DType type, const Contraction& contraction,
+                 const Coordinates& at, Scalar sum);
 /// The output scale of a channel, or 1 where the results are not quantized.
 Scalar output_scale(KernelWriter& writer, const Contraction& contraction, const Index& channel);
 /// Of attention, as text: the logit at `at`, where q times k is `dot`.

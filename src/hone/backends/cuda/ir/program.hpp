@@ -130,7 +130,19 @@ struct Operand {
   DType type = DType::Undefined;
 };
 
-enum class Activation { None, Clip, LeakyRelu, Sigmoid, Tanh, Silu, Gelu, GeluTanh, HardSwish };
+enum class Activation {
+  None,
+  Clip,
+  LeakyRelu,
+  Sigmoid,
+  Tanh,
+  Silu,
+  Gelu,
+  GeluTanh,
+  HardSwish,
+  /// One that only Hone's own kernels can fuse.
+  Other
+};
 
 /// A contraction of constant sizes with its epilogue, as cuDNN or cuBLASLt could do it.
 struct Call {
@@ -160,6 +172,8 @@ struct Call {
   bool residual_last = false;
   /// Where the results are quantized: what they are multiplied by before rounding.
   std::optional<Operand> output_scale;
+  /// Whether an earlier step writes another of its operands than the first.
+  bool has_more_activations = false;
 
   /// Whether all of it has one type, and so no scales.
   bool is_uniform() const { return !channel_scale && !residual_scale && !output_scale; }

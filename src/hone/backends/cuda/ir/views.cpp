@@ -185,6 +185,7 @@ ArrayPtr concat(const Arrays& parts, size_t axis) {
   if (filled_parts.size() == 1) return filled_parts[0];
   ArrayPtr result =
       computed(parts[0]->type, shape, filled_parts, [=](KernelWriter& writer, Coordinates at) {
+        if (const auto loaded = writer.load_from_parts(filled_parts, axis, at)) return *loaded;
         Scalar value;
         for (const ArrayPtr& next : filled_parts) {
           value = writer.at_if(writer.within(at[axis], next->shape[axis]), next, at, value);

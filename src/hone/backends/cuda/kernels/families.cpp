@@ -35,7 +35,8 @@ Candidate Request::candidate(const std::string& label, const std::function<Draft
 Problem problem_of(const Request& request) {
   Problem problem{.kind = "library",
                   .candidates = [](const Shape&) { return std::vector<Candidate>(); }};
-  for (const auto family : {stem_problem, attention_problem, gemm_problem, gather_problem}) {
+  for (const auto family :
+       {stem_problem, attention_problem, depthwise_problem, gemm_problem, gather_problem}) {
     if (auto found = family(request)) {
       problem = std::move(*found);
       break;

@@ -34,6 +34,7 @@ Problem problem_of(const Request& request);
 // in the call: candidates are written later, and may add no condition to the bucket.
 std::optional<Problem> stem_problem(const Request& request);
 std::optional<Problem> attention_problem(const Request& request);
+std::optional<Problem> depthwise_problem(const Request& request);
 std::optional<Problem> gemm_problem(const Request& request);
 std::optional<Problem> gather_problem(const Request& request);
 

@@ -360,6 +360,7 @@ std::vector<Configuration> configurations(const Call& call, Form form, const Sea
 }  // namespace
 
 std::vector<RoutineBuilder> cudnn_candidates(const Call& call, const Search& search) {
+  if (call.activation == Activation::Other) return {};
   const bool has_usual_engines =
       call.kind == Call::Kind::Convolution && call.output.shape[1] <= kMostChannels &&
       !call.residual_last && call.is_uniform() &&

@@ -6,6 +6,7 @@
 #include "hone/backends/cuda/codegen/kernel_writer.hpp"
 #include "hone/backends/cuda/ir/contraction.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
+#include "hone/backends/cuda/lower/head_padding.hpp"
 #include "hone/backends/cuda/lower/masks.hpp"
 
 namespace hone::compiler {
@@ -170,23 +171,22 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values,
   const int64_t sharing = find_sharing(contraction.operands[1], contraction.operands[2]);
   for (const size_t i : {1, 2})
     contraction.operands[i] = slice(contraction.operands[i], 1, 0, heads / sharing, sharing);
-  // Kernels load 8 features at once. Zeros up to there change no score, and their results are cut
-  // off.
-  for (ArrayPtr& x : contraction.operands) {
-    Sizes pads(8);
-    pads[7] = (8 - x->shape[3] % 8) % 8;
-    x = pad(x, pads, filled({}, 0, x->type));
-  }
+  for (ArrayPtr& x : contraction.operands) x = with_whole_pieces(x);
   contraction.logits = reshape(softmax->logits, {batch, heads, queries, keys});
   contraction.score_scale = scale;
   contraction.plain = factor_of(contraction, softmax->logits) != 0;
-  const auto masking =
-      target.has_tma_and_wgmma() && keys.hint() > kMostKeysWithoutMap && queries.hint() >= kMapTile
-          ? find_masking(contraction, softmax->logits)
-          : std::nullopt;
-  if (masking) contraction.tile_map = masking->tile_map;
-  contraction.call.scale =
-      static_cast<float>(factor_of(contraction, masking ? masking->unmasked : softmax->logits));
+  const auto masking = find_masking(contraction, softmax->logits);
+  const double factor = factor_of(contraction, masking ? masking->unmasked : softmax->logits);
+  contraction.call.scale = static_cast<float>(factor);
+  if (masking && target.has_tma_and_wgmma() && keys.hint() > kMostKeysWithoutMap &&
+      queries.hint() >= kMapTile)
+    contraction.tile_map = shared_tile_map(masking->masks, factor > 0);
+  contraction.has_full_bias =
+      masking && factor > 0 &&
+      std::ranges::none_of(masking->masks,
+                           [](const Mask& mask) { return mask.fill.has_value(); }) &&
+      std::ranges::any_of(masking->masks,
+                          [](const Mask& mask) { return !surely(mask.array->shape[2] == 1); });
   contraction.flops = 2 * probabilities->size() * (depth + width);
   contraction.sum = attend_plainly;
   Sizes result = shape;

@@ -1,3 +1,5 @@
+#include "hone/backends/cuda/lower/convolution.hpp"
+
 #include <algorithm>
 #include <utility>
 
@@ -8,12 +10,6 @@
 
 namespace hone::compiler {
 namespace {
-
-Sizes result_shape(const ArrayPtr& x, const Size& channels, const Window& window) {
-  Sizes shape{x->shape[0], channels};
-  shape.insert(shape.end(), window.output.begin(), window.output.end());
-  return shape;
-}
 
 ArrayPtr zero_padded(const ArrayPtr& x, const Sizes& pads) {
   return pad(x, pads, filled({}, 0, x->type));
@@ -34,21 +30,6 @@ ArrayPtr with_channels(const ArrayPtr& x, int64_t channels) {
   return zero_padded(x, pads);
 }
 
-// Whether the windows lie side by side and so touch each element once.
-bool tiles(const Window& window) {
-  return window.size == window.strides && element_count(window.size) > 1 &&
-         element_count(window.dilations) == 1 && same(window.pads, Sizes(window.pads.size()));
-}
-
-ArrayPtr plus_bias(const ArrayPtr& x, const ArrayPtr& bias, size_t trailing_axes) {
-  if (!bias) return x;
-  Sizes shape(trailing_axes + 1, 1);
-  shape[0] = bias->size();
-  const ArrayPtr addend = reshape(bias, shape);
-  if (ArrayPtr fused = with_addend(x, addend, false)) return fused;
-  return map(x->type, {x, addend}, [](const Scalars& v) { return v[0] + v[1]; });
-}
-
 // Each patch becomes a row, and the convolution a matmul.
 ArrayPtr convolve_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
                           const Window& window) {
@@ -63,34 +44,17 @@ ArrayPtr convolve_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& 
     return from;
   });
   rows.push_back(w->size() / w->shape[0]);
-  const ArrayPtr y =
-      matmul(reshape(patches, rows), transpose(reshape(w, {w->shape[0], rows.back()})));
+  // The patches are copied anyway, so rows of whole pieces of 16 bytes cost nothing.
+  const auto lengthened = [](const ArrayPtr& matrix) {
+    Sizes pads(2 * matrix->shape.size());
+    pads.back() = (8 - matrix->shape.back() % 8) % 8;
+    return zero_padded(matrix, pads);
+  };
+  const ArrayPtr y = matmul(lengthened(reshape(patches, rows)),
+                            transpose(lengthened(reshape(w, {w->shape[0], rows.back()}))));
   Order to_first = row_major(axes + 2);
   std::rotate(to_first.begin() + 1, to_first.end() - 1, to_first.end());
   return transpose(plus_bias(y, bias, 0), to_first);
-}
-
-// Each element becomes a patch: a matmul whose columns are then spread over space.
-ArrayPtr spread_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
-                        const Window& window) {
-  const Order last = channels_last(x->shape.size());
-  const Size channels = w->shape[1];
-  const ArrayPtr y = matmul(transpose(x, last),
-                            reshape(transpose(w, last), {w->shape[0], w->size() / w->shape[0]}));
-  const Size columns = y->shape.back();
-  const ArrayPtr repeated =
-      bias ? reshape(expand(bias, {columns / channels, channels}), {columns}) : nullptr;
-  return view(plus_bias(y, repeated, 0), result_shape(x, channels, window),
-              [=](const Coordinates& at) {
-                Coordinates from{at[0]};
-                Index tap;
-                for (size_t i = 0; i < window.size.size(); ++i) {
-                  from.push_back(at[i + 2] / window.size[i]);
-                  tap = tap * window.size[i] + at[i + 2] % window.size[i];
-                }
-                from.push_back(tap * channels + at[1]);
-                return from;
-              });
 }
 
 // With few pixels, the time goes into reading the weights, which convolve_doubled() has more of.
@@ -141,45 +105,6 @@ ArrayPtr convolve_to_whole_pieces(const ArrayPtr& x, const ArrayPtr& w, const Ar
                w->shape[0]);
 }
 
-// Each weight is used once for each place in each sample.
-Size flops_of(const ArrayPtr& x, const ArrayPtr& w, const Size& places) {
-  return 2 * w->size() * x->shape[0] * places;
-}
-
-// The element of the image, or of the weights, that one step of the sum for the result `at` takes.
-using Term =
-    std::function<Access(KernelWriter&, const Contraction&, const Coordinates&, const Index&)>;
-
-Scalar load(KernelWriter& writer, const Access& x) {
-  return writer.at_if(x.wanted, x.array, x.at, 0);
-}
-
-// A GEMM for each group, with a row for each place in each sample.
-GemmView as_gemm(const Sizes& shape, int64_t groups, int64_t length, const Term& pixel,
-                 const Term& weight) {
-  Sizes places = shape;
-  places.erase(places.begin() + 1);
-  const Size outputs = shape[1] / groups;
-  const auto place = [=](const Index& group, const Index& row, const Index& column) {
-    Coordinates at = unflatten(row, places);
-    at.insert(at.begin() + 1, group * outputs + column);
-    return at;
-  };
-  return {
-      .batches = groups,
-      .rows = element_count(places),
-      .columns = outputs,
-      .depth = length,
-      .left = [=](KernelWriter& writer, const Contraction& self, const Index& group,
-                  const Index& row,
-                  const Index& step) { return pixel(writer, self, place(group, row, 0), step); },
-      .right =
-          [=](KernelWriter& writer, const Contraction& self, const Index& group,
-              const Index& column,
-              const Index& step) { return weight(writer, self, place(group, 0, column), step); },
-      .place = place};
-}
-
 // What stem.cuh can hold in registers and shared memory.
 bool suits_stem(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
   const int64_t channels = w->shape[0].pinned();
@@ -222,6 +147,59 @@ ArrayPtr convolve_stem(ArrayPtr x, const ArrayPtr& w, Window window) {
 }
 
 }  // namespace
+
+Sizes result_shape(const ArrayPtr& x, const Size& channels, const Window& window) {
+  Sizes shape{x->shape[0], channels};
+  shape.insert(shape.end(), window.output.begin(), window.output.end());
+  return shape;
+}
+
+bool tiles(const Window& window) {
+  return window.size == window.strides && element_count(window.size) > 1 &&
+         element_count(window.dilations) == 1 && same(window.pads, Sizes(window.pads.size()));
+}
+
+ArrayPtr plus_bias(const ArrayPtr& x, const ArrayPtr& bias, size_t trailing_axes) {
+  if (!bias) return x;
+  Sizes shape(trailing_axes + 1, 1);
+  shape[0] = bias->size();
+  const ArrayPtr addend = reshape(bias, shape);
+  if (ArrayPtr fused = with_addend(x, addend, false)) return fused;
+  return map(x->type, {x, addend}, [](const Scalars& v) { return v[0] + v[1]; });
+}
+
+Size flops_of(const ArrayPtr& x, const ArrayPtr& w, const Size& places) {
+  return 2 * w->size() * x->shape[0] * places;
+}
+
+Scalar load(KernelWriter& writer, const Access& x) {
+  return writer.at_if(x.wanted, x.array, x.at, 0);
+}
+
+GemmView as_gemm(const Sizes& shape, int64_t groups, int64_t length, const Term& pixel,
+                 const Term& weight) {
+  Sizes places = shape;
+  places.erase(places.begin() + 1);
+  const Size outputs = shape[1] / groups;
+  const auto place = [=](const Index& group, const Index& row, const Index& column) {
+    Coordinates at = unflatten(row, places);
+    at.insert(at.begin() + 1, group * outputs + column);
+    return at;
+  };
+  return {
+      .batches = groups,
+      .rows = element_count(places),
+      .columns = outputs,
+      .depth = length,
+      .left = [=](KernelWriter& writer, const Contraction& self, const Index& group,
+                  const Index& row,
+                  const Index& step) { return pixel(writer, self, place(group, row, 0), step); },
+      .right =
+          [=](KernelWriter& writer, const Contraction& self, const Index& group,
+              const Index& column,
+              const Index& step) { return weight(writer, self, place(group, 0, column), step); },
+      .place = place};
+}
 
 Scalar over_window(KernelWriter& writer, const Window& window, Reducer reducer, DType type,
                    Coordinates at, const Tap& tap, size_t axis) {
@@ -272,8 +250,9 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
                           .flops = flops_of(x, w, element_count(window.output)),
                           .groups = groups,
                           .depthwise = w->shape[1] == 1 && groups > 1};
-  const bool dense = groups == 1 && axes <= 2 && shape[1] * bit_width(type) % 128 == 0;
-  if (const auto quantized_values = dense || contraction.depthwise
+  const bool tiled =
+      (groups == 1 || x->shape[1] % 16 == 0) && axes <= 2 && shape[1] * bit_width(type) % 128 == 0;
+  if (const auto quantized_values = tiled || contraction.depthwise
                                         ? take_quantized_operands(contraction, x, w, 0)
                                         : std::nullopt)
     std::tie(x, w) = *quantized_values;
@@ -333,54 +312,35 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
                    bias, axes);
 }
 
-ArrayPtr convolve_transposed(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
-                             const Window& window, int64_t groups) {
+ArrayPtr sum_of_convolutions(const ArrayPtr& a, const ArrayPtr& b) {
+  const auto is_bare = [](const ArrayPtr& x) {
+    const Contraction& own = *x->contraction;
+    return own.call.kind == Call::Kind::Convolution && !own.stem && is_uniform(*x) &&
+           !own.activate && !own.residual && own.operands[1]->fixed;
+  };
+  if (!is_bare(a) || !is_bare(b) || !same(a->shape, b->shape)) return nullptr;
+  const bool is_first_larger = element_count(a->contraction->window.size) > 1;
+  const Contraction& large = *(is_first_larger ? a : b)->contraction;
+  const Contraction& small = *(is_first_larger ? b : a)->contraction;
+  const Window& window = large.window;
   const size_t axes = window.size.size();
-  const int64_t inputs = w->shape[0].pinned() / groups;
-  const int64_t outputs = w->shape[1].pinned();
-  const Sizes shape = result_shape(x, outputs * groups, window);
-  if (x->empty() || element_count(shape) == 0)
-    return plus_bias(filled(shape, 0, x->type), bias, axes);
-  const Size places = element_count(between(x->shape, 2, axes + 2));
-  if (groups == 1 && tiles(window) &&
-      surely(element_count(window.output) == places * element_count(window.size)))
-    return spread_patches(x, w, bias, window);
-
-  const Term pixel = [=](KernelWriter& writer, const Contraction& self, const Coordinates& at,
-                         const Index& step) {
-    const Coordinates tap = unflatten(step / inputs, window.size);
-    Coordinates from{at[0], at[1] / outputs * inputs + step % inputs};
-    Scalar hit(1, DType::Bool);
-    for (size_t i = 0; i < axes; ++i) {
-      const Index spread = at[i + 2] + window.pads[i] - tap[i] * window.dilations[i];
-      hit = hit && writer.within(spread % window.strides[i], 1);
-      from.push_back(spread / window.strides[i]);
-    }
-    const ArrayPtr& image = self.operands[0];
-    return Access{image, from, hit && writer.within(from, image->shape)};
+  if (large.operands[0] != small.operands[0] || large.groups != small.groups ||
+      element_count(small.window.size) > 1 || window.strides != small.window.strides ||
+      !same(small.window.pads, Sizes(2 * axes)))
+    return nullptr;
+  Sizes around(2 * axes + 4);
+  for (size_t i = 0; i < axes; ++i) {
+    if (window.size[i] % 2 == 0 ||
+        !surely(window.pads[i] == window.size[i] / 2 * window.dilations[i]))
+      return nullptr;
+    around[i + 2] = around[i + axes + 4] = window.size[i] / 2;
+  }
+  const auto sum = [](const ArrayPtr& x, const ArrayPtr& y) {
+    return x && y ? map(x->type, {x, y}, [](const Scalars& v) { return v[0] + v[1]; })
+                  : (x ? x : y);
   };
-  const Term weight = [=](KernelWriter&, const Contraction& self, const Coordinates& at,
-                          const Index& step) {
-    Coordinates from = unflatten(step / inputs, window.size);
-    from.insert(from.begin(), {at[1] / outputs * inputs + step % inputs, at[1] % outputs});
-    return Access{self.operands[1], from};
-  };
-  const int64_t length = element_count(window.size) * inputs;
-  Contraction contraction{.call = {Call::Kind::TransposedConvolution},
-                          .operands = {x, w},
-                          .flops = flops_of(x, w, places),
-                          .window = window,
-                          .groups = groups,
-                          .gemm = as_gemm(shape, groups, length, pixel, weight)};
-  contraction.sum = [=](KernelWriter& writer, const Contraction& self, const Coordinates& at) {
-    return writer.fold(Reducer::Sum, self.call.type, length, [&](const Index& step) {
-      const Scalar value = load(writer, pixel(writer, self, at, step));
-      return value * load(writer, weight(writer, self, at, step));
-    });
-  };
-  return plus_bias(
-      contraction_array(x->type, shape, channels_last(axes + 2), contraction, std::nullopt), bias,
-      axes);
+  return convolve(large.operands[0], sum(large.operands[1], zero_padded(small.operands[1], around)),
+                  sum(large.bias, small.bias), window, large.groups);
 }
 
 }  // namespace hone::compiler

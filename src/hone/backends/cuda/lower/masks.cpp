@@ -13,13 +13,6 @@ namespace {
 
 using V = const Scalars&;
 
-// A bias or, with a `fill`, a condition: scores become that unless it equals `keeps`.
-struct Mask {
-  ArrayPtr array;
-  std::optional<double> fill;
-  bool keeps = true;
-};
-
 // The mask that `link` applies, and which of its sources the scores are.
 std::optional<std::pair<Mask, size_t>> mask_in(const Array& link, const Arrays& masks) {
   const auto is_mask = [&](size_t i) { return std::ranges::count(masks, link.sources[i]) > 0; };
@@ -97,7 +90,8 @@ ArrayPtr tile_map_of(const std::vector<Mask>& masks, bool can_be_clear) {
       [=](V v) { return v[0] * kHiddenTile + v[1] * (can_be_clear ? kClearTile : 0); }));
 }
 
-// The layers of a model mostly have the same masks, and then share their map.
+}  // namespace
+
 ArrayPtr shared_tile_map(const std::vector<Mask>& masks, bool can_be_clear) {
   std::string key = fmt::format("tile map {}", can_be_clear);
   ArrayPtr owner;
@@ -111,8 +105,6 @@ ArrayPtr shared_tile_map(const std::vector<Mask>& masks, bool can_be_clear) {
   }
   return derive(owner, key, [&] { return tile_map_of(masks, can_be_clear); });
 }
-
-}  // namespace
 
 std::optional<Masking> find_masking(const Contraction& attention, const ArrayPtr& logits) {
   std::vector<Mask> masks;  // the last to be applied first
@@ -132,7 +124,7 @@ std::optional<Masking> find_masking(const Contraction& attention, const ArrayPtr
     link = link->sources[scores];
   }
   if (masks.empty() || operands != attention.masks.size()) return std::nullopt;
-  return Masking{link, shared_tile_map(masks, factor_of(attention, link) > 0)};
+  return Masking{link, masks};
 }
 
 }  // namespace hone::compiler

@@ -19,15 +19,27 @@ inline constexpr double kHiddenBy = 9000;
 inline constexpr int kHiddenTile = 2;
 inline constexpr int kClearTile = 4;
 
-/// The part of the chain from the scores to the softmax that is no mask, and the tile map, as
-/// [batch, head, query, key] with 1 for an axis that the masks do not vary along.
+/// A bias or, with a `fill`, a condition: scores become that unless it equals `keeps`. The array is
+/// [batch, head, query, key], with 1 for an axis that it does not vary along.
+struct Mask {
+  ArrayPtr array;
+  std::optional<double> fill;
+  bool keeps = true;
+};
+
+/// The chain from the scores to the softmax: the part that is no mask, and the masks from the last
+/// applied.
 struct Masking {
   ArrayPtr unmasked;
-  ArrayPtr tile_map;
+  std::vector<Mask> masks;
 };
 
 /// `logits` are the softmax's, as the model shapes them. Nothing unless the chain ends with all of
 /// attention's masks, each added or choosing between the scores and a low number.
 std::optional<Masking> find_masking(const Contraction& attention, const ArrayPtr& logits);
+
+/// It has the masks' axes. The layers of a model mostly have the same masks, and then share their
+/// map.
+ArrayPtr shared_tile_map(const std::vector<Mask>& masks, bool can_be_clear);
 
 }  // namespace hone::compiler

@@ -3,6 +3,7 @@
 #include "hone/backends/cuda/codegen/kernel_writer.hpp"
 #include "hone/backends/cuda/ir/contraction.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
+#include "hone/backends/cuda/lower/head_padding.hpp"
 #include "hone/backends/cuda/lower/quantized.hpp"
 
 namespace hone::compiler {
@@ -40,6 +41,7 @@ ArrayPtr matmul(ArrayPtr a, ArrayPtr b, const Target& target) {
   if (a->empty() || b->empty()) return filled(shape, 0, a->type);
 
   const bool shared = surely(element_count(batch_of(b)) == 1);
+  if (ArrayPtr padded = multiply_padded_heads(a, b)) return padded;
   a = expand(a, joined(batch, {m, k}));
   Contraction contraction{.call = {Call::Kind::Matmul},
                           .flops = 2 * element_count(shape) * k,

@@ -67,8 +67,10 @@ void use_rough_activation(Contraction& contraction) {
 ArrayPtr with_quantized_output(const ArrayPtr& x, const Arrays& factors, DType type) {
   Contraction next = *x->contraction;
   const bool attends = next.call.kind == Call::Kind::Attention;
+  // The plain kernel can write any type, and is the fastest for so little work.
+  const bool is_tiny = surely(next.flops <= 1'000'000);
   if (is_8bit_operand(x->type) ||
-      !(attends || next.stem || next.depthwise || suits_tiles(*x, type)))
+      !(attends || next.stem || next.depthwise || is_tiny || suits_tiles(*x, type)))
     return nullptr;
   const std::vector<size_t> axes =
       attends ? std::vector<size_t>{1, 3} : std::vector{channel_axis(next, x->shape.size())};

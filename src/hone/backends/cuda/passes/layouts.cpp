@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hone/backends/cuda/codegen/kernel_writer.hpp"
 #include "hone/backends/cuda/lower/quantized.hpp"
 
 namespace hone::compiler {
@@ -23,9 +24,23 @@ ArrayPtr place_matrix(const ArrayPtr& x, const Order& order) {
   });
 }
 
+// Whether it only combines tensors that are each far smaller, such as a bias for each head and a
+// mask for each sample.
+bool combines_small_tensors(const Array& x) {
+  const auto is_small = [&](const ArrayPtr& source) {
+    return source->broadcasts && 4 * source->sources[0]->size().hint() <= x.size().hint();
+  };
+  return !x.stored && !x.fixed && (x.adds || x.selects) && std::ranges::all_of(x.sources, is_small);
+}
+
 // Kernels read a mask along its keys. One that is not in memory yet can be put there so.
 void place_mask(const ArrayPtr& mask) {
   const ArrayPtr own = mask->broadcasts ? mask->sources[0] : mask;
+  if (!own->stored && (is_float_cast(own) || combines_small_tensors(*own))) {
+    own->cheap = true;
+    for (const ArrayPtr& source : own->sources) place_mask(source);
+    return;
+  }
   const auto strided = as_strided(own);
   if (strided && !strided->base->stored && !strided->base->cheap && own->rank() > 1 &&
       strided->strides.back().hint() > 1) {
@@ -82,10 +97,29 @@ Arrays place_parts(const ArrayPtr& x) {
   return parts;
 }
 
+// A band has the fewest groups that fill whole pieces of 16 bytes, and a tile's 32 columns.
+Bands bands_of(const ArrayPtr& w, int64_t groups) {
+  const int64_t inputs = w->shape[1].pinned();
+  const int64_t outputs = w->shape[0].pinned() / groups;
+  const int64_t size = bit_width(w->type) / 8;
+  int64_t count = 1;
+  while (count < groups &&
+         (count * inputs * size % 16 != 0 || count * outputs % 16 != 0 || count * outputs < 32))
+    ++count;
+  Sizes shape = w->shape;
+  const int64_t span = tma_span(count * inputs * size);
+  shape[1] = ceil_div(count * inputs * size, span) * span / size;
+  const ArrayPtr spread = computed(w->type, shape, {w}, [=](KernelWriter& writer, Coordinates at) {
+    at[1] = at[1] - at[0] / outputs % count * inputs;
+    return writer.at_if(writer.within(at[1], inputs), w, at, 0);
+  });
+  return {count * inputs, count * outputs, stored_copy(spread, channels_last(shape.size()))};
+}
+
 void place_convolution(const Array& array, Contraction& convolution, const Target& target) {
   Arrays& operands = convolution.operands;
   const Order order = channels_last(array.shape.size());
-  if (target.has_tma_and_wgmma() && suits_tiles(array, array.type) &&
+  if (target.has_tma_and_wgmma() && convolution.groups == 1 && suits_tiles(array, array.type) &&
       suits_tma(convolution.window) && !operands[0]->fixed)
     convolution.parts = place_parts(operands[0]);
   if (!convolution.parts.empty()) {
@@ -128,9 +162,12 @@ void place_operands(Array& array, const Target& target) {
   } else {
     place_convolution(array, contraction, target);
   }
-  if (array.rank() > 0 && suits_split_operands(array, contraction, target)) {
-    contraction.low_weights =
-        low_parts(operands[1], matrices ? Order{0, 2, 1} : channels_last(array.shape.size()));
+  const bool splits = array.rank() > 0 && suits_split_operands(array, contraction, target);
+  if (contraction.groups > 1 && (splits || suits_tiles(array, array.type)))
+    contraction.bands = bands_of(operands[1], contraction.groups);
+  if (splits) {
+    contraction.low_weights = low_parts(
+        contraction.tiled_weights(), matrices ? Order{0, 2, 1} : channels_last(array.shape.size()));
   }
   for (ArrayPtr* factor :
        {&contraction.scale, &contraction.residual_scale, &contraction.output_scale}) {

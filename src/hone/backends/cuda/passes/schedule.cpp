@@ -312,6 +312,10 @@ class Scheduler {
     call.bias = by_channel(contraction.bias);
     call.residual_scale = by_channel(contraction.residual_scale);
     call.output_scale = by_channel(contraction.output_scale);
+    call.has_more_activations =
+        std::ranges::any_of(library_operands(contraction), [&](const ArrayPtr& x) {
+          return !x->fixed && (x != operands[0] || x == operands[1] || x == contraction.residual);
+        });
     return call;
   }
 

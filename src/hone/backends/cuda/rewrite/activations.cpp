@@ -77,7 +77,11 @@ class Matcher {
     const Factors top(result, x_);
     if (top.power != 1 || top.others.size() != 1) return std::nullopt;
     if (const Node* gate = top.others[0]->producer(); top.number == 1 && gate != nullptr) {
-      if (gate->is("Sigmoid") && uncast(gate->input(0)) == x_) return Match{"Swish"};
+      if (gate->is("Sigmoid")) {
+        const Factors slope(gate->input(0), x_);
+        if (slope.power == 1 && slope.others.empty())
+          return Match{"Swish", {{"alpha", static_cast<float>(slope.number)}}};
+      }
       if (gate->is("HardSigmoid") && uncast(gate->input(0)) == x_ &&
           gate->get("beta", 0.5F) == 0.5F &&
           near(gate->get("alpha", 0.2F), 1.0 / 6, DType::Float32))

@@ -28,13 +28,15 @@ KERNEL(256) {
   }
 })";
 
-// The squares of the differences and of the expected values, and the largest of each.
+// The squares of the differences and of the expected values, and the largest of each. INT8 results
+// may round either way, which is much where they are small.
 constexpr const char* kCompare = R"(
 struct Arguments { const T* actual; const T* expected; float* out; u64 ahead[2]; int n[3]; };
 KERNEL(256) {
   float sums[2] = {}, peaks[2] = {};
   EACH_ELEMENT {
-    const float wanted = load(a.expected + i), miss = float(load(a.actual + i)) - wanted;
+    const float wanted = load(a.expected + i), gap = float(load(a.actual + i)) - wanted;
+    const float miss = kIsInt8 && fabsf(gap) <= 1 ? 0 : gap;
     if (!isfinite(wanted)) continue;
     sums[0] += miss * miss, sums[1] += wanted * wanted;
     peaks[0] = fmaxf(peaks[0], fabsf(miss)), peaks[1] = fmaxf(peaks[1], fabsf(wanted));
@@ -50,7 +52,8 @@ KERNEL(256) {
 Kernel kernel_over(const Elements& buffer, const char* text, int32_t seed) {
   const int64_t count = buffer.count;
   return {.source = fmt::format(
-              "using T = {};\nconstexpr float kReach = {};{}{}", compiler::type_name(buffer.type),
+              "using T = {};\nconstexpr bool kIsInt8 = {};\nconstexpr float kReach = {};{}{}",
+              compiler::type_name(buffer.type), buffer.type == DType::Int8,
               compiler::is_8bit_operand(buffer.type) ? 32 : (is_float(buffer.type) ? 1 : 0),
               kEachElement, text),
           .numbers = {static_cast<int32_t>(count), static_cast<int32_t>(count >> 32), seed},
@@ -100,7 +103,7 @@ double Bench::error(const Elements& buffer, void* actual, void* expected) {
 }
 
 bool Bench::equal(const Buffer& actual, const Buffer& expected) {
-  const Elements bytes{DType::Int8, static_cast<int64_t>(expected.size)};
+  const Elements bytes{DType::UInt8, static_cast<int64_t>(expected.size)};
   return error(bytes, actual.data(), expected.data()) == 0;
 }
 

@@ -12,17 +12,21 @@ GraphTuner::GraphTuner(EngineResources& resources, Bench& bench, const Plan& fir
       bench_(bench),
       values_(point.dimensions()),
       current_(trial_of(first)),
-      runs_(std::clamp(static_cast<int>(4 / time(current_, 1)), 3, 15)) {}
+      runs_(std::clamp(static_cast<int>(4 / time(current_, 1)), kFewestRuns, 15)) {}
 
-bool GraphTuner::improved(const Plan& plan, const std::string& change) {
+bool GraphTuner::improved(const Plan& plan, const std::string& change, bool mostly_helps) {
   Trial next = trial_of(plan);
-  // Each is timed twice, in turns, as the clock drifts with the GPU's heat.
-  for (int round = 0; round < 2; ++round) {
+  // They take turns, as the clock drifts with the GPU's power. Long plans get few runs, and drift
+  // most.
+  const int rounds = runs_ > kFewestRuns ? 2 : 4;
+  bool wins = !mostly_helps;
+  for (int round = 0; round < rounds && wins != mostly_helps; ++round) {
     const double with = time(next, runs_);
     const double without = time(current_, runs_);
     log_debug("the model takes {:.4f} ms with {}, and {:.4f} without", with, change, without);
-    if (with > 0.998 * without) return false;
+    wins = with < (mostly_helps ? 1.002 : 0.998) * without;
   }
+  if (!wins) return false;
   if (has_race(plan)) {
     log_warning("the results change from run to run with {}, so the engine does without it",
                 change);

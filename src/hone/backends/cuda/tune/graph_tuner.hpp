@@ -12,15 +12,19 @@ class GraphTuner {
   /// The plans must outlive it, and all have the shapes of `point`.
   GraphTuner(EngineResources& resources, Bench& bench, const Plan& first, const Point& point = {});
 
-  /// Whether the plan as it is now beats the best so far, which it then becomes. One that has a
-  /// data race does not.
-  bool improved(const Plan& plan, const std::string& change);
+  /// Whether the plan as it is now beats the best so far, which it then becomes. It must win every
+  /// round, or
+  /// one if the change `mostly_helps`, so that noise leaves the usual choice. One that has a data
+  /// race does not.
+  bool improved(const Plan& plan, const std::string& change, bool mostly_helps = false);
   /// Whether the plan's graph gives other results than its steps do one at a time.
   bool has_race(const Plan& plan);
   /// Of one step alone, in milliseconds.
   double time_step(const Plan& plan, size_t step);
 
  private:
+  static constexpr int kFewestRuns = 3;
+
   /// A plan that is ready to run. It holds the methods, which the plan may have dropped by then.
   struct Trial {
     std::vector<Ladder> ladders;

@@ -1,6 +1,7 @@
 #include "hone/backends/cuda/tune/tuning.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "hone/backends/cuda/tune/autotune.hpp"
 #include "hone/backends/cuda/tune/graph_tuner.hpp"
@@ -123,13 +124,14 @@ class Tuner {
     return ladders;
   }
 
-  // Returns the names of the options that it leaves on.
+  // Tries the options that are off, and returns the names of all that are then on.
   std::string choose_launch_options(Plan& plan, GraphTuner& graph_tuner) const {
     std::string chosen;
     for (const auto& [name, option] : kOptions) {
       if (option != &LaunchOptions::branches && !resources_.is_hopper_or_newer()) continue;
-      plan.launch_options.*option = true;
-      plan.launch_options.*option = graph_tuner.improved(plan, name);
+      if (!std::exchange(plan.launch_options.*option, true))
+        plan.launch_options.*option =
+            graph_tuner.improved(plan, name, option == &LaunchOptions::dependent_launch);
       if (plan.launch_options.*option) chosen += fmt::format("{} ", name);
     }
     return chosen;
@@ -185,8 +187,10 @@ class Tuner {
           const auto turn = take_turn_on_gpu();
           GraphTuner graph_tuner(resources_, bench_, plan, hints);
           std::string options = choose_launch_options(plan, graph_tuner);
-          if (resources_.search.effort >= 2) choose_methods(plan, rungs, graph_tuner);
-          return options;
+          if (resources_.search.effort < 2) return options;
+          choose_methods(plan, rungs, graph_tuner);
+          // Only Hone's own kernels prefetch, and more of those may have come in.
+          return choose_launch_options(plan, graph_tuner);
         });
     log_debug("launch options: '{}'", chosen);
     for (const auto& [name, option] : kOptions)

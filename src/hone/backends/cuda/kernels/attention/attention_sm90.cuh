@@ -38,12 +38,22 @@ DEVICE void weigh_rows(float (&s)[Count][4], float (&inverses)[2], Exponent expo
   }
 }
 
-// There are from `LeastKeys` to `Padded` keys, a multiple of 16. With `Plain`, logits are the
-// scores times the positive `scale`. `score` and `mix` are one wgmma each.
-template <int Groups, int Tiles, int LeastKeys, int Padded, int Width, bool Plain, bool ZeroNan,
-          class T, class Out, class Score, class Mix, class Logit, class Gain>
+enum class Logits {
+  Scaled,  // the scores times the positive `scale`
+  // That plus a bias. The scores start as the bias, so all its loads are under way at once, and
+  // take no registers of their own.
+  Biased,
+  Any,
+};
+
+// There are from `LeastKeys` to `Padded` keys, a multiple of 16. `mask` turns the scores of `Lanes`
+// neighbouring keys into logits, and `as_score` divides a bias by the scale. `score` and `mix` are
+// one wgmma each.
+template <int Groups, int Tiles, int LeastKeys, int Padded, int Width, Logits Kind, int Lanes,
+          bool ZeroNan, class T, class Out, class Score, class Mix, class Mask, class AsScore,
+          class Gain>
 DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, float scale,
-                         Score score, Mix mix, Logit logit, Gain gain) {
+                         Score score, Mix mix, Mask mask, AsScore as_score, Gain gain) {
   constexpr int kSpan = 2 * Width;
   constexpr int kQueryBytes = 64 * Tiles * kSpan, kKeyBytes = Padded * kSpan,
                 kStage = kQueryBytes + 2 * kKeyBytes;
@@ -90,35 +100,52 @@ DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, fl
     const int first = (item % parts * Tiles + tile % Tiles) * 64 + warp % 4 * 16;
     const int rows[2] = {smaller(first + lane / 4, h.queries - 1),
                          smaller(first + lane / 4 + 8, h.queries - 1)};
+    float s[Padded / 8][4];
+    const auto apply_masks = [&] {
+      UNROLL for (int i = 0; i < Padded / 2; i += Lanes) {
+        const int key = i / 4 * 8 + lane % 4 * 2 + i % 2;
+        const bool sure = i / 4 * 8 + 8 <= LeastKeys;
+        mask(sample, head, rows[i / 2 % 2],
+             quotient(sure ? key : smaller(key, h.keys - Lanes), Lanes), &s[i / 4][i % 4]);
+      }
+    };
+    if constexpr (Kind == Logits::Biased) {
+      UNROLL for (int i = 0; i < Padded / 2; ++i) s[i / 4][i % 4] = 0;
+      apply_masks();
+      UNROLL for (int i = 0; i < Padded / 2; ++i) s[i / 4][i % 4] = as_score(s[i / 4][i % 4]);
+    }
+
     // Brings masks and gains into the cache while the keys are on their way.
-    if (!Plain) touch(logit(sample, head, rows[0], smaller(8 * lane, h.keys - 1), 0));
+    if constexpr (Kind == Logits::Any) {
+      float some[Lanes] = {};
+      mask(sample, head, rows[0], quotient(smaller(8 * lane, h.keys - Lanes), Lanes), some);
+      touch(some[0]);
+    }
     touch(gain(head, lane * Width / 32));
 
     const u32 base = stages + stage * kStage;
     const u64 q = wgmma_descriptor<kSpan>(base + tile % Tiles * 64 * kSpan),
               k = wgmma_descriptor<kSpan>(base + kQueryBytes),
               v = wgmma_descriptor<kSpan>(base + kQueryBytes + kKeyBytes);
-    float s[Padded / 8][4];
     (keys_in + stage).wait(parity);
+    if constexpr (Kind == Logits::Biased) pin(s);
     wgmma_fence();
-    UNROLL for (int d = 0; d < kSpan / 16; d += 2) score(s, q + d, k + d, d);
+    UNROLL for (int d = 0; d < kSpan / 16; d += 2)
+        score(s, q + d, k + d, Kind == Logits::Biased ? 1 : d);
     wgmma_commit();
     wgmma_wait<0>();
     pin(s);
 
     float inverses[2] = {};
     if (first < h.queries) {
-      UNROLL for (int i = 0; i < Padded / 2; ++i) {
-        const int key = i / 4 * 8 + lane % 4 * 2 + i % 2;
-        const bool sure = i / 4 * 8 + 8 <= LeastKeys;
-        float& x = s[i / 4][i % 4];
-        if (!Plain)
-          x = logit(sample, head, rows[i / 2 % 2], sure ? key : smaller(key, h.keys - 1), x);
-        if (!sure && key >= h.keys) x = -infinity();
+      if constexpr (Kind == Logits::Any) apply_masks();
+      UNROLL for (int i = LeastKeys / 8 * 4; i < Padded / 2; ++i) {
+        if (i / 4 * 8 + lane % 4 * 2 + i % 2 >= h.keys) s[i / 4][i % 4] = -infinity();
       }
       // A mask can be so large that only the difference may be scaled.
       weigh_rows<ZeroNan>(s, inverses, [&](float x, float peak) {
-        return Plain ? x * (scale * kLog2E) - peak * (scale * kLog2E) : (x - peak) * kLog2E;
+        const float factor = Kind == Logits::Any ? kLog2E : scale * kLog2E;
+        return Kind == Logits::Scaled ? x * factor - peak * factor : (x - peak) * factor;
       });
     }
     u32 weights[Padded / 16][4];
@@ -144,7 +171,7 @@ DEVICE void attend_short(const TensorMap (&maps)[3], Out* out, const Heads h, fl
       x = ZeroNan && inverse == 0 ? 0 : x * inverse * gain(head, i / 4 * 8 + lane % 4 * 2 + i % 2);
     }
     const int columns = h.heads * Width;
-    Own(staging, staging + warp * Own::kWarpBytes, columns, head * Width,
+    Own(staging, staging + warp * Own::kWarpBytes, columns, head * Width, columns,
         out + i64(sample) * h.queries * columns, nullptr)
         .write(sums, strips_from(first, 0, h.queries),
                [](float sum, Channel, float) { return sum; });

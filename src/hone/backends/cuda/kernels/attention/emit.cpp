@@ -5,7 +5,7 @@
 #include <fmt/ranges.h>
 #include <bit>
 #include "hone/backends/cuda/ir/views.hpp"
-#include "hone/backends/cuda/kernels/attention/emit_sm90.hpp"
+#include "hone/backends/cuda/kernels/attention/emitters.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -98,6 +98,10 @@ std::vector<Candidate> candidates_at(const Request& request, const Shape& rung, 
   const auto add = [&](std::vector<Candidate> more) {
     std::ranges::move(more, std::back_inserter(all));
   };
+  if (rung[1] <= kFewQueries && !is_wide) {
+    add(few_queries_candidates(request, rung));
+    if (request.is_untuned()) return all;
+  }
   if (is_long || is_wide || (has_flash && !has_short && !request.is_untuned() && rung[1] >= 64))
     add(flash_attention_candidates(request, rung));
   const bool flash_alone = is_long && (rung[1] > kMostShortKeys || request.is_untuned());
@@ -110,8 +114,9 @@ std::vector<Candidate> candidates_at(const Request& request, const Shape& rung, 
 Shape ladder(const Sizes& extents, const Shape& values) {
   const auto length = [&](size_t i) {
     if (extents[i].constant()) return values[i];
+    if (i == 1 && values[1] <= kFewQueries) return values[1] > 1 ? kFewQueries : 1;
     if (values[i] <= kMostShortKeys) return ceil_div(values[i], kKeyStep) * kKeyStep;
-    return rung_of_rows(values[i], 1024);
+    return rung_of_rows(values[i], values[1] <= kFewQueries ? 8192 : 1024);
   };
   Shape rung{1, length(1), length(2)};
   while (rung[0] < values[0] && element_count(rung) < 1 << 24) rung[0] *= 4;
@@ -130,9 +135,10 @@ std::optional<Problem> attention_problem(const Request& request) {
   std::vector<int64_t> mask_bits;
   for (const ArrayPtr& mask : contraction.masks) mask_bits.push_back(bit_width(mask->type));
   return Problem{
-      fmt::format("attention {} to {} plain {} masks {} map {} flash {} short {}",
+      fmt::format("attention {} to {} plain {} biased {} masks {} map {} flash {} short {}",
                   contraction.operands[0]->shape[3].text(), shape[3].text(), contraction.plain,
-                  mask_bits, contraction.tile_map != nullptr, has_flash, has_short),
+                  contraction.has_full_bias, mask_bits, contraction.tile_map != nullptr, has_flash,
+                  has_short),
       extents, [=](const Shape& values) { return ladder(extents, values); },
       [=](const Shape& rung) { return candidates_at(request, rung, has_flash, has_short); }};
 }

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "hone/backends/cuda/codegen/hopper.hpp"
-#include "hone/backends/cuda/kernels/attention/emit_sm90.hpp"
+#include "hone/backends/cuda/kernels/attention/emitters.hpp"
 #include "hone/backends/cuda/lower/masks.hpp"
 
 namespace hone::compiler {
@@ -41,11 +41,8 @@ bool complete(Tile& t, int64_t depth, const Target& target) {
   return t.stages >= 2 && held + 32 <= (t.registers() > 0 ? t.registers() : 255);
 }
 
-void write_lambdas(KernelWriter& writer, const Array& array, const Tile& t, int64_t lanes) {
+void write_lambdas(KernelWriter& writer, const Array& array, const Tile& t) {
   const Contraction& attention = *array.contraction;
-  const auto along = [&](const char* name, size_t axis) {
-    return Index::variable(name, array.shape[axis]);
-  };
   writer.lambda("state_of", "int sample, int head, int row, int column", [&] {
     const ArrayPtr& map = attention.tile_map;
     if (!map) return std::to_string(attention.plain && attention.call.scale > 0 ? kClearTile : 0);
@@ -56,15 +53,7 @@ void write_lambdas(KernelWriter& writer, const Array& array, const Tile& t, int6
     }
     return writer.at(map, at).text();
   });
-  writer.lambda("mask", "int sample, int head, int query, int piece, float* dots", lanes, [&] {
-    const Index key =
-        Index::variable("piece", attention.operands[1]->shape[2] / lanes) * lanes + writer.lane();
-    const std::string text =
-        logit(writer, attention, {along("sample", 0), along("head", 1), along("query", 2), key},
-              {"dots[l]", DType::Float32, kByLane});
-    writer.line(fmt::format("EACH_LANE dots[l] = {};", text));
-    return std::string();
-  });
+
   write_gain(writer, array);
   write_instruction(writer, "score", attention.call.type, t.keys);
   write_instruction(writer, "mix", attention.call.type, row_bytes(t.part) / 2,
@@ -90,8 +79,8 @@ Draft draft_flash(const ArrayPtr& array, const Tile& t, int64_t sm_count) {
                       .maps = {map_of_heads(writer, qkv[0], span_of(depth), 64 * t.groups),
                                map_of_heads(writer, qkv[1], span_of(depth), t.keys),
                                map_of_heads(writer, qkv[2], span_of(t.part), t.keys)}};
-  const int64_t lanes = keys.alignment() % 2 == 0 ? 2 : 1;
-  write_lambdas(writer, *array, t, lanes);
+  const int64_t lanes = write_mask(writer, *array);
+  write_lambdas(writer, *array, t);
   writer.line(fmt::format(
       "attend_pipelined<FlashTile<{}, {}, {}, {}, {}, {}, {}>, {}, {}, {}, {}, {}>(a.maps, a.out, "
       "{}, {}, score, mix, state_of, mask, gain);",

@@ -4,7 +4,7 @@
 
 #include <fmt/ranges.h>
 #include "hone/backends/cuda/codegen/hopper.hpp"
-#include "hone/backends/cuda/kernels/attention/emit_sm90.hpp"
+#include "hone/backends/cuda/kernels/attention/emitters.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -43,16 +43,29 @@ bool complete(Division& d, const Size& heads, const Size& queries, int64_t width
          (d.groups < 4 || d.padded_keys() <= 160);
 }
 
+// The name in attention_sm90.cuh.
+const char* kind_of_logits(const Contraction& attention) {
+  if (attention.plain && attention.call.scale > 0) return "Scaled";
+  return attention.has_full_bias ? "Biased" : "Any";
+}
+
+// A row that a mask hides wholly must come out even. So a finite mask stays finite, and one that
+// would swallow the scores in FP16 is made large enough to do so in FP32.
+Scalar as_score(const Contraction& attention, const Scalar& bias) {
+  if (!attention.has_full_bias) return bias;
+  const auto halves = std::ranges::count(attention.masks, DType::Float16, &Array::type);
+  Scalar score = bias * (1 / attention.call.scale);
+  if (halves < std::ssize(attention.masks) && attention.call.scale < 1)
+    score = larger(score, call("fminf", {bias, -0x1p127}));
+  return halves > 0
+             ? select(bias <= -0x1p14, smaller(score, larger(bias * 0x1p40, -0x1p127)), score)
+             : score;
+}
+
 void write_lambdas(KernelWriter& writer, const Array& array, int64_t padded_keys) {
   const Contraction& contraction = *array.contraction;
-  const auto along = [&](const char* name, size_t axis) {
-    return Index::variable(name, array.shape[axis]);
-  };
-  writer.lambda("logit", "int sample, int head, int query, int key, float dot", [&] {
-    return logit(writer, contraction,
-                 {along("sample", 0), along("head", 1), along("query", 2),
-                  Index::variable("key", contraction.operands[1]->shape[2])});
-  });
+  writer.lambda("as_score", "float bias",
+                [&] { return as_score(contraction, {"bias", DType::Float32}).text(); });
   write_gain(writer, array);
   write_instruction(writer, "score", contraction.call.type, padded_keys);
   write_instruction(writer, "mix", contraction.call.type, array.shape[3].pinned(),
@@ -73,17 +86,17 @@ Draft draft_divided(const ArrayPtr& array, Division d, const Target& target) {
   for (const ArrayPtr& x : contraction.operands)
     kernel.maps.push_back(
         map_of_heads(writer, x, 2 * width, kernel.maps.empty() ? 64 * d.tiles : d.padded_keys()));
+  const int64_t lanes = write_mask(writer, *array);
   write_lambdas(writer, *array, d.padded_keys());
 
-  writer.line(
-      fmt::format("attend_short<{}, {}, {}, {}, {}, {}, {}, {}>(a.maps, a.out, {}, {}, score, "
-                  "mix, logit, gain);",
-                  d.groups, d.tiles, d.least_keys, d.padded_keys(), width,
-                  contraction.plain && contraction.call.scale > 0, contraction.zeroes_nan,
-                  type_name(contraction.call.type),
-                  braced({array->shape[0], array->shape[1], array->shape[2], keys,
-                          sharing_of(contraction), d.stages}),
-                  Scalar(contraction.call.scale, DType::Float32).text()));
+  writer.line(fmt::format(
+      "attend_short<{}, {}, {}, {}, {}, Logits::{}, {}, {}, {}>(a.maps, a.out, {}, {}, score, "
+      "mix, mask, as_score, gain);",
+      d.groups, d.tiles, d.least_keys, d.padded_keys(), width, kind_of_logits(contraction), lanes,
+      contraction.zeroes_nan, type_name(contraction.call.type),
+      braced({array->shape[0], array->shape[1], array->shape[2], keys, sharing_of(contraction),
+              d.stages}),
+      Scalar(contraction.call.scale, DType::Float32).text()));
   return declare(writer, array->type, kernel, {"attention_sm90.cuh"});
 }
 
@@ -95,6 +108,24 @@ TensorMap map_of_heads(KernelWriter& writer, const ArrayPtr& x, int64_t span, in
   map.sizes = {2 * x->shape[3], x->shape[2], x->shape[1], x->shape[0]};
   for (const size_t axis : {2, 1, 0}) map.strides.push_back(max_of(2 * strides[axis], 16));
   return map;
+}
+
+int64_t write_mask(KernelWriter& writer, const Array& array) {
+  const Contraction& attention = *array.contraction;
+  const Size& keys = attention.operands[1]->shape[2];
+  const int64_t lanes = keys.alignment() % 2 == 0 ? 2 : 1;
+  const auto along = [&](const char* name, size_t axis) {
+    return Index::variable(name, array.shape[axis]);
+  };
+  writer.lambda("mask", "int sample, int head, int query, int piece, float* dots", lanes, [&] {
+    const Index key = Index::variable("piece", keys / lanes) * lanes + writer.lane();
+    const std::string text =
+        logit(writer, attention, {along("sample", 0), along("head", 1), along("query", 2), key},
+              {"dots[l]", DType::Float32, kByLane});
+    writer.line(fmt::format("EACH_LANE dots[l] = {};", text));
+    return std::string();
+  });
+  return lanes;
 }
 
 void write_gain(KernelWriter& writer, const Array& array) {

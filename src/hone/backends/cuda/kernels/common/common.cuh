@@ -183,6 +183,31 @@ DEVICE void share(T (&totals)[N], Combine combine) {
   }
 }
 
+// The CTAs of a cluster share a sum, and the last collects the parts in its shared memory. All
+// threads that take part make one of these as they start, and call hand_in() once.
+template <int Ctas>
+struct Cluster {
+  DEVICE static int rank() { return blockIdx.x % Ctas; }
+  DEVICE static bool collects() { return rank() == Ctas - 1; }
+  DEVICE Cluster() {
+    if constexpr (Ctas > 1) cluster_arrive();
+  }
+
+  // `write` is given where `parts` lies in the last CTA. That CTA returns once all others have
+  // written.
+  template <class T, class Write>
+  DEVICE void hand_in(T* parts, Write write) const {
+    if constexpr (Ctas > 1) {
+      cluster_wait();  // until the last has started
+      write(in_cta(parts, Ctas - 1));
+      cluster_arrive();
+      if (collects()) cluster_wait();
+    } else {
+      write(parts);
+    }
+  }
+};
+
 // For positions, which are never negative.
 DEVICE int quotient(int x, int y) { return int(u32(x) / u32(y)); }
 DEVICE int residue(int x, int y) { return int(u32(x) % u32(y)); }

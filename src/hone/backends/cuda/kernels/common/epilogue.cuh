@@ -9,7 +9,25 @@ struct Geometry {
   int bytes, pitch;
   int height, width, out_height, out_width;
   int taps_down, taps_across, down, across, gap_down, gap_across, top, left;
+  // A grouped convolution is a row of dense ones, its bands. Each gives so many columns, from the
+  // `bytes` of a pixel that start `band_bytes` after those of the one before. Without groups, the
+  // latter is 0.
+  int band_columns, band_bytes;
 };
+
+// The columns of a CTA's tiles, and where its `bytes` start in a pixel.
+struct ColumnRange {
+  int first, end, first_byte;
+};
+
+// `tile` counts along N. No tile spans two bands.
+template <int Columns>
+DEVICE ColumnRange columns_of(const Geometry& g, int tile) {
+  if (g.band_bytes == 0) return {tile * Columns, g.columns, 0};
+  const int tiles = (g.band_columns + Columns - 1) / Columns, band = quotient(tile, tiles);
+  return {band * g.band_columns + (tile - band * tiles) * Columns,
+          smaller((band + 1) * g.band_columns, g.columns), band * g.band_bytes};
+}
 
 // What the epilogue knows of one column. `gain` is the output scale of results that it quantizes.
 struct Channel {
@@ -97,7 +115,8 @@ class Epilogue {
     }
   }
 
-  DEVICE Epilogue(const char* channels, char* staging, int columns, int column, Out* out,
+  // A row has `columns`, of which this warp writes from `column` on and none from `end` on.
+  DEVICE Epilogue(const char* channels, char* staging, int columns, int column, int end, Out* out,
                   const Residual* residual)
       : channels_(reinterpret_cast<const float*>(channels)),
         staging_(staging),
@@ -105,7 +124,7 @@ class Epilogue {
         residual_(reinterpret_cast<const char*>(residual) + column * kSizeOf<Residual>),
 
         columns_(columns),
-        column_(column) {}
+        left_(end - column) {}
 
   template <class StripOf>
   DEVICE void fetch_residual(StripOf strip_of) const {
@@ -115,7 +134,7 @@ class Epilogue {
         const auto rows = strip_of(strip);
         const char* const source = residual_ + i64(rows.first) * pitch;
         each_piece<kResidualBytes>([&](int row, int byte) {
-          const bool wanted = rows.has(row) && byte < pitch - column_ * kSizeOf<Residual>;
+          const bool wanted = rows.has(row) && byte < left_ * kSizeOf<Residual>;
           cp_async(staging_ + 16 * kPitch + (16 * strip + row) * kResidualPitch + byte,
                    source + (rows.offset(row) * pitch + byte), wanted);
         });
@@ -142,7 +161,7 @@ class Epilogue {
         char* const target = out_ + i64(rows.first) * pitch + done;
         each_piece<kChunk>([&](int row, int byte) {
           const auto piece = load_pack<4>(reinterpret_cast<u32*>(staging_ + row * kPitch + byte));
-          if (rows.has(row) && done + byte < pitch - column_ * int(sizeof(Out)))
+          if (rows.has(row) && done + byte < left_ * int(sizeof(Out)))
             *reinterpret_cast<Pack<u32, 4>*>(target + (rows.offset(row) * pitch + byte)) = piece;
         });
         __syncwarp();
@@ -195,7 +214,7 @@ class Epilogue {
   char* staging_;
   char* out_;
   const char* residual_;
-  int columns_, column_;
+  int columns_, left_;
 };
 
 template <class T>

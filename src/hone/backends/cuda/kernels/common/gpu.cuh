@@ -5,6 +5,10 @@
 #define KERNEL(...)                                         \
   extern "C" __global__ void __launch_bounds__(__VA_ARGS__) \
       KERNEL_NAME(const __grid_constant__ Arguments a)
+// The same for one whose CTAs run in clusters, which takes compute capability 9.0.
+#define CLUSTER_KERNEL(ctas, ...)                                                        \
+  extern "C" __global__ void __cluster_dims__(ctas, 1, 1) __launch_bounds__(__VA_ARGS__) \
+      KERNEL_NAME(const __grid_constant__ Arguments a)
 #define UNROLL _Pragma("unroll")
 #define KEEP_LOOP _Pragma("unroll 1")
 #define UNROLL_BY_4 _Pragma("unroll 4")
@@ -134,6 +138,17 @@ DEVICE char* shared_memory() {
 
 DEVICE unsigned shared_address(const void* pointer) {
   return unsigned(__cvta_generic_to_shared(pointer));
+}
+
+// The barrier of all threads in a cluster that have not ended. It orders their stores.
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// Where `own`, in this CTA's shared memory, lies in that of the cluster's CTA with this rank.
+template <class T>
+DEVICE T* in_cta(T* own, int rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
+  return own;
 }
 
 // Starts a copy of 16 bytes to shared memory, or of zeros if they are not wanted.

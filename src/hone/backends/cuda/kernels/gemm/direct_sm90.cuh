@@ -37,7 +37,8 @@ DEVICE void convolve_patches(const TensorMap& w, const Image<Parts> x, const Res
   const MBarrier full{weights + weight_bytes + Own::kChannelBytes + kWarps * Own::kWarpBytes};
   const MBarrier empty = full + p.stages, weights_in = empty + p.stages, turns = weights_in + 1;
   const int first_tile = blockIdx.x / p.across, walkers = gridDim.x / p.across;
-  const int first_column = blockIdx.x % p.across * Columns;
+  const ColumnRange own = columns_of<Columns>(g, blockIdx.x % p.across);
+  const int first_column = own.first;
 
   struct Corner {
     int sample, top, left;
@@ -68,7 +69,7 @@ DEVICE void convolve_patches(const TensorMap& w, const Image<Parts> x, const Res
     KEEP_LOOP for (int tile = first_tile; tile < p.tiles; tile += walkers) {
       const Corner corner = corner_of(tile);
       KEEP_LOOP for (int slice = 0; slice < p.slices; ++slice, ring.advance(p.stages)) {
-        int byte = slice * Span;
+        int byte = own.first_byte + slice * Span;
         const TensorMap& part = x.part_of(byte);
         (empty + ring.stage).wait(ring.parity ^ 1);
         (full + ring.stage).expect(patch_bytes);
@@ -83,7 +84,7 @@ DEVICE void convolve_patches(const TensorMap& w, const Image<Parts> x, const Res
   Own::load_channels(channels, 1, 32 * kWarps, first_column, g.columns, describe);
   sync_named_barrier(32 * kWarps);
   const Own results(channels, channels + Own::kChannelBytes + warp * Own::kWarpBytes, g.columns,
-                    first_column, out, residual);
+                    first_column, own.end, out, residual);
   const int consumer = warp / 4, line_step = p.pixels * (Span / 16);
   const u64 first_patch = wgmma_descriptor<Span>(patches, (Lines == 1 ? 8 : p.pixels) * Span);
   const u64 first_weights = wgmma_descriptor<Span>(weights);

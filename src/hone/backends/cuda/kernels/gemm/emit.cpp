@@ -25,34 +25,36 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int
   const Contraction& contraction = *array->contraction;
   // As Tiling has them for the rung's rows: the fewest CTAs that take no more turns than all SMs
   // would.
-  const int64_t across = ceil_div(g.work.columns, t.columns());
+  const int64_t across = g.work.tiles_across(t.columns());
   Size down = ceil_div(g.rows, t.rows());
-  if (t.consumers > 0)
+  if (t.consumers > 0 && t.splits == 1)
     down = ceil_div(down, ceil_div(down, std::max<int64_t>(sm_count / across, 1)));
   KernelWriter writer({});
-  Kernel kernel{.blocks = down * across,
+  Kernel kernel{.blocks = down * across * t.splits,
                 .threads = static_cast<int>(t.threads()),
                 .shared_bytes = t.shared_bytes};
   write_lambdas(writer, *array, g.work.columns);
   const std::string rest = results_of(writer, contraction, g);
   if (t.consumers == 0) {
     const std::string x = address(writer, contraction.operands[0]);
-    writer.line(fmt::format("multiply_tiles<{}, {}, {}>({}, {}, {}, describe, finish);", t.down,
-                            t.strips, t.width, x, address(writer, contraction.operands[1]), rest));
+    writer.line(fmt::format("multiply_tiles<{}, {}, {}>({}, {}, {}, {}, describe, finish);", t.down,
+                            t.strips, t.width, x, address(writer, contraction.tiled_weights()),
+                            rest, marked(across)));
   } else {
     add_weight_maps(writer, contraction, g, t.span, t.columns(), kernel);
     const std::string image = add_image_maps(writer, contraction, g, box_of(g, t), kernel);
     write_instruction(writer, "multiply", contraction.call.type, t.width,
                       g.work.split ? Operands::Registers : Operands::Shared);
     writer.line(fmt::format(
-        "multiply_pipelined<{}, {}, {}, {}, {}, {}, {}>(a.maps, {}, {}, {}, multiply, "
+        "multiply_pipelined<{}, {}, {}, {}, {}, {}, {}, {}>(a.maps, {}, {}, {}, multiply, "
         "describe, finish);",
-        t.consumers, t.down, t.across, t.strips, t.width, t.span, type_name(contraction.call.type),
-        image, rest,
+        t.consumers, t.down, t.across, t.strips, t.width, t.span, t.splits,
+        type_name(contraction.call.type), image, rest,
         braced({t.stages, t.depth, t.steps, t.resident ? 1 : 0, g.windows ? 1 : 0, across, down})));
   }
   Draft draft =
-      declare(writer, array->type, kernel, {t.consumers == 0 ? "gemm.cuh" : "gemm_sm90.cuh"});
+      declare(writer, array->type, kernel,
+              {.header = t.consumers == 0 ? "gemm.cuh" : "gemm_sm90.cuh", .cluster = t.splits});
   draft.kernel.name +=
       fmt::format("_from_{}_{}x{}", to_string(contraction.call.type), t.rows(), t.columns());
   draft.arguments = Arguments::Integers;  // so that layers of all sizes share it
@@ -71,11 +73,13 @@ std::optional<Problem> gemm_problem(const Request& request) {
 
   Geometry g(*array);
   g.work.has_libraries &= request.has_call;
-  // In 16 bits the libraries need no compiling, and only a pipeline can beat them.
+  // In 16 bits the libraries need no compiling, and only a pipeline can beat them, unless there are
+  // groups.
   const Target& target = request.target;
   const bool reserve =
       request.has_call && is_uniform(*array) &&
-      (target.generic || target.effort < 2 || !target.has_tma_and_wgmma() || !g.work.regular);
+      (target.generic || target.effort < 2 ||
+       (contraction.groups == 1 && (!target.has_tma_and_wgmma() || !g.work.regular)));
   const int64_t most =
       most_rows(2 * g.work.columns * g.work.taps * g.work.bytes / (bit_width(x->type) / 8),
                 g.work.bytes + g.work.columns * (g.work.result_size + g.work.residual_size));
@@ -96,14 +100,14 @@ std::optional<Problem> gemm_problem(const Request& request) {
   };
   // The image's sizes decide which direct tiles are offered, and how well they fit it.
   const bool slides = g.work.taps > 1 && element_count(g.steps) == 1;
-  return Problem{
-      fmt::format(
-          "gemm N {} K {} x {} by {} in {} parts, steps {} gaps {} regular {} split {} image {}",
-          g.work.columns, g.taps, g.work.bytes, g.work.span(), contraction.parts.size(), g.steps,
-          g.gaps, g.work.regular, g.work.split, slides ? image_for_ranking(g) : Shape()),
-      {g.rows},
-      [most](const Shape& rows) { return Shape{rung_of_rows(rows[0], most)}; },
-      candidates};
+  return Problem{fmt::format("gemm N {} in bands of {} K {} x {} by {} in {} parts, steps {} gaps "
+                             "{} regular {} split {} image {}",
+                             g.work.columns, g.work.band_columns, g.taps, g.work.bytes,
+                             g.work.span(), contraction.parts.size(), g.steps, g.gaps,
+                             g.work.regular, g.work.split, slides ? image_for_ranking(g) : Shape()),
+                 {g.rows},
+                 [most](const Shape& rows) { return Shape{rung_of_rows(rows[0], most)}; },
+                 candidates};
 }
 
 }  // namespace hone::compiler

@@ -50,7 +50,7 @@ double estimate(const Tile& t, const Geometry& g, int64_t rows, const Target& ta
   const Shape image = image_for_ranking(g);
   const int64_t tiles = ceil_div(
       rows * ceil_div(image[0], t.height()) * ceil_div(image[1], t.width()), element_count(image));
-  const int64_t across = ceil_div(work.columns, t.columns);
+  const int64_t across = work.tiles_across(t.columns);
   const double turns = real(ceil_div(tiles, std::max<int64_t>(target.sm_count / across, 1)));
   const double length = real(t.slices * t.span);
   const double results = real(64 * t.strips() * t.columns);
@@ -70,7 +70,7 @@ Draft draft_direct(const ArrayPtr& array, const Geometry& g, const Tile& t, int6
   const Contraction& contraction = *array->contraction;
   const Sizes tiles = t.tiles(g);
   const Size all = array->shape[0] * element_count(tiles);
-  const int64_t across = ceil_div(g.work.columns, t.columns);
+  const int64_t across = g.work.tiles_across(t.columns);
   KernelWriter writer({});
   Kernel kernel{.blocks = min_of(all, std::max<int64_t>(sm_count / across, 1)) * across,
                 .threads = static_cast<int>(128 * t.consumers + 32),
@@ -109,12 +109,13 @@ std::vector<Candidate> direct_candidates(const Request& request, const Geometry&
     return {};
   // The implicit GEMM's estimate is too kind to it where it waits for L2, as it does with few
   // columns.
-  const double margin = g.work.columns <= 128 ? 1.7 : 1.1;
+  const int64_t all_columns = g.work.band_columns > 0 ? g.work.band_columns : g.work.columns;
+  const double margin = all_columns <= 128 ? 1.7 : 1.1;
   std::vector<Tile> tiles;
   for (const int64_t columns : {16, 32, 64, 128}) {
     for (Tile t : {Tile{2, 1, 1}, {2, 1, 2}, {2, 2, 2}, {3, 1, 1}, {3, 1, 2}}) {
       t.columns = columns;
-      if (columns >= 2 * std::max<int64_t>(g.work.columns, 16) || !complete(t, g, target) ||
+      if (columns >= 2 * std::max<int64_t>(all_columns, 16) || !complete(t, g, target) ||
           (t.consumers == 3 && t.strips() * columns > 64))
         continue;
       t.clocks = estimate(t, g, rows, target);

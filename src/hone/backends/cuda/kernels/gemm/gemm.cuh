@@ -10,18 +10,18 @@
 template <int Warps, int Strips, int Columns, class T, class Out, class Residual, class Describe,
           class Finish>
 DEVICE void multiply_tiles(const T* x, const T* weights, const Residual* residual, Out* out,
-                           const Geometry g, Describe describe, Finish finish) {
+                           const Geometry g, int across, Describe describe, Finish finish) {
   constexpr int kRows = 16 * Strips * Warps, kStages = 3, kPitch = 80;
   constexpr int kStage = (kRows + Columns) * kPitch, kRowsAtOnce = 8 * Warps;
   char* const stages = shared_memory();
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int across = (g.columns + Columns - 1) / Columns;
-  const int first_row = blockIdx.x / across * kRows, first_column = blockIdx.x % across * Columns;
+  const ColumnRange own = columns_of<Columns>(g, blockIdx.x % across);
+  const int first_row = blockIdx.x / across * kRows, first_column = own.first;
   using Own = Epilogue<Columns, Strips, Out, Residual>;
   char* const channels = stages + kStages * kStage;
   Own::load_channels(channels, 1, 32 * Warps, first_column, g.columns, describe);
   const Own results(channels, channels + Own::kChannelBytes + warp * Own::kWarpBytes, g.columns,
-                    first_column, out, residual);
+                    first_column, own.end, out, residual);
   const auto strips = strips_from(first_row + 16 * Strips * warp, 16, g.rows);
 
   // The corners of the windows whose pieces this thread fetches.
@@ -37,14 +37,15 @@ DEVICE void multiply_tiles(const T* x, const T* weights, const Residual* residua
     char* const target =
         stages + step % kStages * kStage + threadIdx.x / 4 * kPitch + threadIdx.x % 4 * 16;
     const int k = 64 * step + threadIdx.x % 4 * 16, tap = k / g.bytes;
+    const int byte = own.first_byte + k % g.bytes;
     if (64 * step < length) {
       UNROLL for (int i = 0; i < 2 * Strips; ++i) {
         const int y = tops[i] + tap / g.taps_across * g.gap_down,
                   z = lefts[i] + tap % g.taps_across * g.gap_across;
         const i64 place = (i64(samples[i]) * g.height + y) * g.width + z;
         cp_async(target + i * kRowsAtOnce * kPitch,
-                 reinterpret_cast<const char*>(x) + place * g.pitch + k % g.bytes,
-                 k < length && u32(y) < u32(g.height) && u32(z) < u32(g.width));
+                 reinterpret_cast<const char*>(x) + place * g.pitch + byte,
+                 k < length && byte < g.pitch && u32(y) < u32(g.height) && u32(z) < u32(g.width));
       }
       UNROLL for (int i = 0; i < Columns; i += kRowsAtOnce) {
         const int column = first_column + i + threadIdx.x / 4;

@@ -6,6 +6,9 @@
 // A CTA keeps its columns and walks down the rows. It can so keep its weights in shared memory if
 // they fit, and under programmatic dependent launch it loads them while the kernel before it still
 // runs. Clusters with multicast loads measured no faster.
+//
+// Where the tiles are too few to fill the GPU, the CTAs of a cluster share one tile and split its
+// K.
 
 #pragma once
 
@@ -16,7 +19,7 @@
 struct Pipeline {
   int stages;
   int depth;            // slices of Span bytes in a stage; each wait costs as much as a small one
-  int steps;            // stages in a tile
+  int steps;            // stages in a tile, or in a CTA's part of one
   int resident;         // whether the weights stay in shared memory
   int windows;          // whether x is loaded in im2col mode
   int across;           // CTAs along N
@@ -28,6 +31,11 @@ template <int Span>
 struct Progress {
   int byte = 0, tap = 0, tap_x = 0, tap_y = 0;
 
+  DEVICE static Progress after(int slices, const Geometry& g) {
+    const int in_tap = (g.bytes + Span - 1) / Span, tap = quotient(slices, in_tap),
+              line = quotient(tap, g.taps_across);
+    return {(slices - tap * in_tap) * Span, tap, tap - line * g.taps_across, line};
+  }
   DEVICE int in_weights(const Geometry& g) const { return tap * g.bytes + byte; }
   DEVICE void advance(const Geometry& g) {
     if ((byte += Span) < g.bytes) return;
@@ -42,7 +50,7 @@ template <int Rows, int Columns, int Span, int Planes>
 struct Layout {
   static constexpr int kRowBytes = Rows * Span, kColumnBytes = Planes * Columns * Span;
 
-  DEVICE Layout(const Pipeline& p, int result_bytes)
+  DEVICE Layout(const Geometry& g, const Pipeline& p, int tile, int result_bytes)
       : rows(shared_address(shared_memory())),
         columns(rows + p.stages * p.depth * kRowBytes),
         results((p.stages * kRowBytes + (p.resident ? p.steps : p.stages) * kColumnBytes) *
@@ -51,31 +59,32 @@ struct Layout {
         empty(full + p.stages),
         weights(empty + p.stages),
         turns(weights + 1),
-        first_row(blockIdx.x / p.across * Rows),
-        first_column(blockIdx.x % p.across * Columns) {}
+        first_row(quotient(tile, p.across) * Rows),
+        own(columns_of<Columns>(g, residue(tile, p.across))) {}
 
   u32 rows, columns, results;
   MBarrier full, empty, weights, turns;
-  int first_row, first_column;
+  int first_row;
+  ColumnRange own;
 };
 
 // The producer, run by one thread. Weights depend on no earlier kernel, so their first loads are
 // issued before follow() waits for it.
 template <int Rows, int Columns, int Span, int Planes, int Parts>
 DEVICE void produce(const Image<Parts>& x, const TensorMap* w, const Geometry& g, const Pipeline& p,
-                    const Layout<Rows, Columns, Span, Planes>& at) {
+                    const Layout<Rows, Columns, Span, Planes>& at, const Progress<Span> start) {
   const int row_bytes = p.depth * at.kRowBytes, column_bytes = p.depth * at.kColumnBytes;
   const auto fetch_weights = [&](int slot, MBarrier done, Progress<Span>& k) {
     KEEP_LOOP for (int byte = 0; byte < column_bytes; byte += at.kColumnBytes, k.advance(g)) {
       UNROLL for (int plane = 0; plane < Planes; ++plane)
           tma_load_2d(at.columns + slot * column_bytes + byte + plane * Columns * Span, w[plane],
-                      done, k.in_weights(g), at.first_column);
+                      done, k.in_weights(g), at.own.first);
     }
   };
 
   const int prefetched = p.resident ? p.steps : smaller(p.stages, p.steps);
   if (p.resident) at.weights.expect(p.steps * column_bytes);
-  Progress<Span> in_weights;
+  Progress<Span> in_weights = start;
   KEEP_LOOP for (int step = 0; step < prefetched; ++step) {
     if (!p.resident) (at.full + step).expect(row_bytes + column_bytes);
     fetch_weights(step, p.resident ? at.weights : at.full + step, in_weights);
@@ -84,12 +93,12 @@ DEVICE void produce(const Image<Parts>& x, const TensorMap* w, const Geometry& g
   Ring ring;
   int begun = p.resident ? 0 : prefetched;
   KEEP_LOOP for (int row = at.first_row; row < g.rows;
-                 row += p.persistent_ctas * Rows, in_weights = {}) {
+                 row += p.persistent_ctas * Rows, in_weights = start) {
     const int line = quotient(row, g.out_width), sample = quotient(line, g.out_height);
     const int left = (row - line * g.out_width) * g.across - g.left;
     const int top = (line - sample * g.out_height) * g.down - g.top;
     if (row == at.first_row) follow();
-    Progress<Span> k;
+    Progress<Span> k = start;
     KEEP_LOOP for (int step = 0; step < p.steps; ++step, ring.advance(p.stages)) {
       const MBarrier done = at.full + ring.stage;
       if (begun > 0) {
@@ -101,7 +110,7 @@ DEVICE void produce(const Image<Parts>& x, const TensorMap* w, const Geometry& g
       }
       KEEP_LOOP for (int byte = 0; byte < row_bytes; byte += at.kRowBytes, k.advance(g)) {
         const u32 target = at.rows + ring.stage * row_bytes + byte;
-        int in_part = k.byte;
+        int in_part = at.own.first_byte + k.byte;
         const TensorMap& part = x.part_of(in_part);
         if (p.windows) {
           tma_load_im2col(target, part, done, in_part, left, top, sample, k.tap_x * g.gap_across,
@@ -141,10 +150,30 @@ DEVICE void multiply_split(float (&sums)[Tiles][4], u32 rows, u64 high, u64 low,
   UNROLL for (int i = 0; i < 4 * Tiles; ++i) sums[i / 4][i % 4] += part[i / 4][i % 4];
 }
 
+// Adds the sums of a cluster's other CTAs to those of its last, in a fixed order. `parts` has room
+// for them.
+template <int Threads, int Splits, class Sum, int Tiles>
+DEVICE void collect_sums(const Cluster<Splits>& cluster, Sum (&sums)[Tiles][4], char* parts) {
+  using Four = Pack<Sum, 4>;
+  Four* const mine = reinterpret_cast<Four*>(parts) + threadIdx.x;
+  cluster.hand_in(mine, [&](Four* target) {
+    if (cluster.collects()) return;
+    UNROLL for (int i = 0; i < Tiles; ++i) target[(cluster.rank() * Tiles + i) * Threads] = {
+        {sums[i][0], sums[i][1], sums[i][2], sums[i][3]}};
+  });
+  if (!cluster.collects()) return;
+  UNROLL for (int i = 0; i < (Splits - 1) * Tiles; ++i) {
+    const Four part = mine[i * Threads];
+    UNROLL for (int l = 0; l < 4; ++l) sums[i % Tiles][l] += part[l];
+  }
+}
+
 // A consumer's warpgroups are arranged `Down` along M by `Across` along N, and each computes
-// 64 * Strips rows by `Columns`. `multiply` issues one wgmma.
-template <int Consumers, int Down, int Across, int Strips, int Columns, int Span, class T,
-          int Parts, class Out, class Residual, class Multiply, class Describe, class Finish>
+// 64 * Strips rows by `Columns`. `multiply` issues one wgmma. With `Splits` CTAs in a cluster,
+// there is one consumer, one strip and one tile.
+template <int Consumers, int Down, int Across, int Strips, int Columns, int Span, int Splits,
+          class T, int Parts, class Out, class Residual, class Multiply, class Describe,
+          class Finish>
 DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const Residual* residual,
                                Out* out, const Geometry g, const Pipeline p, Multiply multiply,
                                Describe describe, Finish finish) {
@@ -153,8 +182,9 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
   constexpr bool kSplit = sizeof(T) == 4;
   constexpr int kPlanes = kSplit ? 2 : 1;
   using Own = Epilogue<Columns, Strips, Out, Residual>;
+  constexpr int kEpilogueBytes = Across * Own::kChannelBytes + kWarps * Own::kWarpBytes;
   const Layout<kRows, Across * Columns, Span, kPlanes> at(
-      p, Across * Own::kChannelBytes + kWarps * Own::kWarpBytes);
+      g, p, blockIdx.x / Splits, kEpilogueBytes + (Splits - 1) * kRows * Across * Columns * 4);
   const int warp = warp_number(), lane = threadIdx.x % 32;
   if (warp == kWarps) {
     if (lane < kPlanes + Parts) prefetch_map(lane < kPlanes ? w[lane] : x.maps[lane - kPlanes]);
@@ -164,19 +194,22 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
   }
   __syncthreads();
   if (warp == kWarps) {
-    if (is_elected()) produce(x, w, g, p, at);
+    const int skipped = Cluster<Splits>::rank() * p.steps * p.depth;
+    if (is_elected())
+      produce(x, w, g, p, at, Splits > 1 ? Progress<Span>::after(skipped, g) : Progress<Span>());
     return;
   }
 
   launch_dependents();
+  const Cluster<Splits> cluster;
   char* const channels = shared_memory() + at.results;
-  Own::load_channels(channels, Across, 32 * kWarps, at.first_column, g.columns, describe);
+  Own::load_channels(channels, Across, 32 * kWarps, at.own.first, g.columns, describe);
   sync_named_barrier(32 * kWarps);
   const int consumer = warp / kConsumerWarps, side = warp / 4 % Across;
   const int own_rows = warp / (4 * Across) % Down * 64 * Strips;
   const Own results(channels + side * Own::kChannelBytes,
                     channels + Across * Own::kChannelBytes + warp * Own::kWarpBytes, g.columns,
-                    at.first_column + side * Columns, out, residual);
+                    at.own.first + side * Columns, at.own.end, out, residual);
   const u64 first_rows = wgmma_descriptor<Span>(at.rows + own_rows * Span);
   const u64 first_columns = wgmma_descriptor<Span>(at.columns + side * Columns * Span);
   Ring ring;
@@ -189,7 +222,7 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
   KEEP_LOOP for (int top = at.first_row + consumer * p.persistent_ctas * kRows; top < g.rows;
                  top += Consumers * p.persistent_ctas * kRows, turn ^= 1) {
     const auto strips = strips_from(top + own_rows + warp % 4 * 16, 64, g.rows);
-    results.fetch_residual(strips);
+    if (cluster.collects()) results.fetch_residual(strips);
     if (Consumers > 1) (at.turns + consumer).wait(turn);
     typename SumOf<T>::Type sums[Strips][Columns / 8][4];
     if constexpr (kSplit) {
@@ -226,7 +259,9 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
     wgmma_wait<0>();
     UNROLL for (int m = 0; m < Strips; ++m) pin(sums[m]);
     if (!kSplit && lane == 0) (at.empty + previous).arrive();
-    results.write(sums, strips, finish);
+    if constexpr (Splits > 1)
+      collect_sums<32 * kWarps>(cluster, sums[0], channels + kEpilogueBytes);
+    if (cluster.collects()) results.write(sums, strips, finish);
     ring.skip((Consumers - 1) * p.steps, p.stages);
   }
 }

@@ -17,14 +17,15 @@ Geometry::Geometry(const Array& array) {
   const Contraction& contraction = *array.contraction;
   const Call& call = contraction.call;
   const ArrayPtr& x = contraction.operands[0];
-  const ArrayPtr& w = contraction.operands[1];
+  const ArrayPtr& w = contraction.tiled_weights();
   const bool matrices = call.kind == Call::Kind::Matmul;
   work.columns = w->shape[matrices ? 2 : 0].pinned();
   rows = array.size() / work.columns;
   work.varies = !rows.constant();
   pitch = work.bytes = w->shape[1].pinned() * size_of(x->type);
   // cuBLASLt fuses only GELU's tanh form, and would need a second kernel for the exact one.
-  work.has_libraries = is_uniform(array) && call.activation != Activation::Gelu;
+  work.has_libraries = is_uniform(array) && call.activation != Activation::Gelu &&
+                       call.activation != Activation::Other;
   work.split = contraction.low_weights != nullptr;
   work.result_size = size_of(array.type);
   work.residual_size = contraction.residual ? size_of(contraction.residual->type) : 0;
@@ -33,6 +34,11 @@ Geometry::Geometry(const Array& array) {
   if (matrices) {
     pitch = max_of(pitch, as_strided(x).value().strides[1] * size_of(x->type));
     return;
+  }
+  if (contraction.bands) {
+    pitch = x->shape[1] * size_of(x->type);
+    work.band_columns = contraction.bands->outputs;
+    band_bytes = contraction.bands->inputs * size_of(x->type);
   }
   const Window& window = contraction.window;
   const size_t axes = window.size.size();
@@ -55,12 +61,8 @@ Sizes Geometry::numbers() const {
   Sizes all{rows, work.columns, work.bytes, pitch};
   for (const Sizes& pair : {image, output, Sizes(taps), Sizes(steps), Sizes(gaps), before})
     all.insert(all.end(), pair.begin(), pair.end());
+  all.insert(all.end(), {work.band_columns, band_bytes});
   return all;
-}
-
-std::string address(KernelWriter& writer, const ArrayPtr& x) {
-  const Strided strided = as_strided(x).value();
-  return fmt::format("{} + {}", writer.pointer(strided.base), marked(strided.offset));
 }
 
 void write_lambdas(KernelWriter& writer, const Array& array, int64_t columns) {
@@ -96,7 +98,7 @@ std::string results_of(KernelWriter& writer, const Contraction& contraction, con
 
 void add_weight_maps(KernelWriter& writer, const Contraction& contraction, const Geometry& g,
                      int64_t span, int64_t columns, Kernel& kernel) {
-  for (const ArrayPtr& plane : {contraction.operands[1], contraction.low_weights}) {
+  for (const ArrayPtr& plane : {contraction.tiled_weights(), contraction.low_weights}) {
     if (!plane) continue;
     TensorMap& map = kernel.maps.emplace_back(map_of(writer, plane, span, columns));
     map.sizes = {g.work.taps * g.work.bytes, g.work.columns};
@@ -111,7 +113,8 @@ std::string add_image_maps(KernelWriter& writer, const Contraction& contraction,
   for (const ArrayPtr& part :
        contraction.parts.empty() ? Arrays{contraction.operands[0]} : contraction.parts) {
     const bool whole = contraction.parts.empty();
-    const Size bytes = whole ? g.work.bytes : part->shape[1] * size_of(part->type);
+    const Size bytes =
+        whole && !contraction.bands ? g.work.bytes : part->shape[1] * size_of(part->type);
     const Size pitch =
         whole ? g.pitch : pixel_pitch(as_strided(part).value(), part).value() * size_of(part->type);
     const TensorMap place = map_of(writer, part, box.span, box.rows);

@@ -16,12 +16,12 @@ struct Geometry {
 
   GemmProblem work;  ///< But for its rows, which a rung gives.
   Size rows, pitch;
+  int64_t band_bytes = 0;
   bool windows = false;
   Shape taps{1, 1}, steps{1, 1}, gaps{1, 1};
   Sizes image, output, before{0, 0}, after{0, 0};
 };
 
-std::string address(KernelWriter& writer, const ArrayPtr& x);
 /// The epilogue: `describe` and `finish`.
 void write_lambdas(KernelWriter& writer, const Array& array, int64_t columns);
 /// The arguments for the residual, the results and the geometry.

@@ -6,6 +6,7 @@
 #include <array>
 #include <span>
 
+#include "hone/backends/cuda/ir/contraction.hpp"
 #include "hone/backends/cuda/ir/index.hpp"
 
 namespace hone::compiler {
@@ -25,13 +26,19 @@ constexpr Tile kSplitTiles[] = {{1, 1, 2, 1, 32}, {1, 2, 1, 1, 64}, {1, 1, 2, 1,
                                 {1, 1, 2, 1, 48}, {1, 1, 2, 1, 64}, {1, 2, 1, 1, 96},
                                 {2, 1, 1, 1, 64}, {1, 3, 1, 1, 48}};
 
+// Those whose K may be split, and over how many CTAs. The parts of a sum take shared memory.
+constexpr Tile kTilesForClusters[] = {
+    {1, 1, 1, 1, 32}, {1, 1, 2, 1, 32}, {1, 1, 2, 1, 48}, {1, 1, 2, 1, 64}};
+constexpr int64_t kSplits[] = {2, 3, 4, 6};
 constexpr int64_t kMostStages = 24;
 
 // The epilogue's shared memory, as epilogue.cuh lays it out: three floats for each column, and for
-// each warp 16 rows to transpose results through and to hold the residual.
+// each warp 16 rows to transpose results through and to hold the residual. A cluster's parts
+// follow.
 int64_t result_bytes(const GemmProblem& work, const Tiling& t) {
   const int64_t residual = work.residual_size > 0 ? t.width * work.residual_size + 16 : 0;
-  return 12 * t.columns() + t.warps() * 16 * (144 + t.strips * residual);
+  return (t.splits - 1) * t.rows() * t.columns() * 4 + 12 * t.columns() +
+         t.warps() * 16 * (144 + t.strips * residual);
 }
 
 int64_t tiles_per_block(const GemmProblem& work, const Tiling& t) {
@@ -43,7 +50,7 @@ int64_t tiles_per_block(const GemmProblem& work, const Tiling& t) {
 // tiling is pointless: under three stages, fewer tiles than consumers, or resident weights that
 // would be read only once.
 bool complete(Tiling& t, const GemmProblem& work, const Target& target, int64_t budget) {
-  const int64_t across = ceil_div(work.columns, t.columns());
+  const int64_t across = work.tiles_across(t.columns()) * t.splits;
   t.persistent_ctas = std::max<int64_t>(target.sm_count / across, 1);
   const int64_t tiles = tiles_per_block(work, t);
   t.persistent_ctas = ceil_div(ceil_div(work.rows, t.rows()), tiles);
@@ -57,6 +64,8 @@ bool complete(Tiling& t, const GemmProblem& work, const Target& target, int64_t 
   const int64_t all = t.steps * tiles;
   t.stages = std::min({(budget - fixed) / stage, all, kMostStages});
   t.shared_bytes = fixed + t.stages * stage;
+  // A cluster must lie within one group of SMs, which leaves a few unused.
+  if (t.splits > 1 && (tiles > 1 || t.blocks > target.sm_count * 31 / 32)) return false;
   return t.stages >= std::min<int64_t>(all, 3) && tiles >= t.consumers &&
          (!t.resident || tiles > 1 || t.stages < all);
 }
@@ -75,7 +84,8 @@ bool complete(Tiling& t, const GemmProblem& work, const Target& target, int64_t 
 //   stalls that more warpgroups hide better.
 // One consumer runs its epilogue after its main loop, so the two add up. With several, one's
 // epilogue runs beside another's main loop, and the busiest resource sets the pace. Each wave of
-// CTAs also pays for its launch and for filling its first stage.
+// CTAs also pays for its launch and for filling its first stage, and a cluster to `collect` its
+// parts.
 double estimate(const GemmProblem& work, const Target& target, const Tiling& t) {
   const auto real = [](int64_t x) { return static_cast<double>(x); };
   const double length = real(t.steps * t.depth * t.span);
@@ -97,26 +107,30 @@ double estimate(const GemmProblem& work, const Target& target, const Tiling& t) 
       t.consumers == 1
           ? tiles * (std::max(multiply, fetched / 64) + finish)
           : tiles * std::max({multiply, load, (multiply + finish) / real(t.consumers)}) + finish;
-  return real(ceil_div(t.blocks, target.sm_count)) * (2500 + 2 * real(t.depth * t.rows()) + total);
+  const double collect = t.splits > 1 ? 700 + real(t.splits - 1) * rows * columns * 4 / 48 : 0;
+  return real(ceil_div(t.blocks, target.sm_count)) *
+         (2500 + 2 * real(t.depth * t.rows()) + total + collect);
 }
 
 // The ways to run one compiled tile, the cheapest first: how deep a stage is, whether the weights
 // are resident, and how much shared memory it takes.
-std::vector<Tiling> variants(const Tile& tile, const GemmProblem& work, const Target& target) {
+std::vector<Tiling> variants(const Tile& tile, const GemmProblem& work, const Target& target,
+                             int64_t splits = 1) {
   Tiling t{tile[0], tile[1], tile[2], tile[3], tile[4]};
   t.span = work.span();
+  t.splits = splits;
   const int64_t slices = work.taps * ceil_div(work.bytes, t.span);
   std::vector<Tiling> found;
   const auto whole = static_cast<int64_t>(target.shared_bytes);
   for (t.depth = 1; t.depth <= 4; ++t.depth) {
-    t.steps = slices / t.depth;
+    t.steps = slices / (t.depth * splits);
     for (const bool resident : {true, false}) {
       // With half of the shared memory, the next kernel's CTAs fit beside these, and can start
       // under programmatic dependent launch. That pays only for a kernel of one or two tiles for
       // each CTA.
       for (const int64_t budget : {whole / 2 - 1024, whole}) {
         t.resident = resident;
-        if (slices % t.depth != 0 || !complete(t, work, target, budget) ||
+        if (slices % (t.depth * splits) != 0 || !complete(t, work, target, budget) ||
             (budget < whole && tiles_per_block(work, t) > 2))
           continue;
         t.clocks = estimate(work, target, t);
@@ -128,6 +142,26 @@ std::vector<Tiling> variants(const Tile& tile, const GemmProblem& work, const Ta
   return found;
 }
 
+using Variants = std::vector<std::vector<Tiling>>;  // by kernel
+
+void keep_best(Variants& kinds, size_t most) {
+  std::erase_if(kinds, [](const auto& all) { return all.empty(); });
+  std::ranges::stable_sort(kinds, {}, [](const auto& all) { return all[0].clocks; });
+  kinds.resize(std::min(kinds.size(), most));
+}
+
+// The few that split K and are estimated to take under so many clocks.
+Variants in_clusters(const GemmProblem& work, const Target& target, double clocks, size_t most) {
+  Variants kinds;
+  if (work.varies && std::getenv("HONE_X_NO_BUCKET_CLUSTERS")) return kinds;
+  for (const Tile& tile : kTilesForClusters) {
+    for (const int64_t splits : kSplits) kinds.push_back(variants(tile, work, target, splits));
+  }
+  keep_best(kinds, most);
+  std::erase_if(kinds, [&](const auto& all) { return all[0].clocks >= clocks; });
+  return kinds;
+}
+
 // For gemm_sm90.cuh: the best few variants of the best few tiles. The effort sets how few.
 std::vector<Tiling> pipelined(const GemmProblem& work, const Target& target, bool generic) {
   constexpr size_t kMostTiles[] = {1, 3, 6, std::size(kTiles)};
@@ -136,14 +170,16 @@ std::vector<Tiling> pipelined(const GemmProblem& work, const Target& target, boo
   if (((work.has_libraries && !work.split) || work.varies) && effort == 2) effort = 1;
   const size_t most_tiles =
       kMostTiles[effort] + (work.varies && target.effort == 2 && !generic ? 1 : 0);
-  std::vector<std::vector<Tiling>> kinds;
+  Variants kinds;
   const auto tiles =
       work.split ? std::span<const Tile>(kSplitTiles) : std::span<const Tile>(kTiles);
-  for (const Tile& tile : tiles.first(generic ? 2 : tiles.size())) {
-    if (auto all = variants(tile, work, target); !all.empty()) kinds.push_back(std::move(all));
-  }
-  std::ranges::stable_sort(kinds, {}, [](const auto& all) { return all[0].clocks; });
-  kinds.resize(std::min(kinds.size(), most_tiles));
+  for (const Tile& tile : tiles.first(generic ? 2 : tiles.size()))
+    kinds.push_back(variants(tile, work, target));
+  keep_best(kinds, most_tiles);
+  if (!generic && !work.split && !kinds.empty())
+    std::ranges::move(
+        in_clusters(work, target, kinds[0][0].clocks, work.varies ? 1 : target.effort),
+        std::back_inserter(kinds));
   std::vector<Tiling> chosen;
   for (const std::vector<Tiling>& all : kinds)
     chosen.insert(chosen.end(), all.begin(),
@@ -156,7 +192,7 @@ std::vector<Tiling> portable(const GemmProblem& work, const Target& target, bool
   std::vector<Tiling> found;
   for (const auto& [strips, columns] : {std::pair(2, 128), {2, 64}, {1, 64}, {1, 32}}) {
     Tiling t{.strips = strips, .width = columns};
-    t.blocks = ceil_div(work.rows, t.rows()) * ceil_div(work.columns, columns);
+    t.blocks = ceil_div(work.rows, t.rows()) * work.tiles_across(columns);
     t.shared_bytes = 3 * (t.rows() + columns) * 80 + result_bytes(work, t);
     const bool fills = t.blocks >= target.sm_count && work.columns > columns / 2;
     const bool wanted = generic ? columns == 64 && (fills || strips == 1) : fills || columns == 32;
@@ -168,16 +204,19 @@ std::vector<Tiling> portable(const GemmProblem& work, const Target& target, bool
 
 }  // namespace
 
-int64_t GemmProblem::span() const {
-  return std::min(part_bytes,
-                  bytes <= 32 ? 32 : (bytes % 128 > 0 && bytes % 128 <= 64 ? 64 : int64_t{128}));
+int64_t GemmProblem::tiles_across(int64_t width) const {
+  const int64_t band = band_columns > 0 ? band_columns : columns;
+  return ceil_div(columns, band) * ceil_div(band, width);
 }
+
+int64_t GemmProblem::span() const { return std::min(part_bytes, tma_span(bytes)); }
 
 std::string Tiling::label() const {
   if (consumers == 0) return fmt::format("tiles {}x{}", rows(), columns());
-  return fmt::format("pipeline {}x{}, {} by {} warpgroups, {} stages of {} bytes{}", rows(),
+  return fmt::format("pipeline {}x{}, {} by {} warpgroups, {} stages of {} bytes{}{}", rows(),
                      columns(), consumers, down * across, stages, depth * span,
-                     resident ? ", resident" : "");
+                     resident ? ", resident" : "",
+                     splits > 1 ? fmt::format(", K split in {}", splits) : "");
 }
 
 std::vector<Tiling> choose_tilings(const GemmProblem& work, const Target& target, bool generic) {

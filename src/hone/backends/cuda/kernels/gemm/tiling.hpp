@@ -25,6 +25,11 @@ struct GemmProblem {
   /// What the starts of the image's parts are multiples of.
   int64_t part_bytes = 128;
 
+  /// Of a grouped convolution: the columns of a band. See Geometry in epilogue.cuh.
+  int64_t band_columns = 0;
+
+  /// How many tiles of so many columns lie along N.
+  int64_t tiles_across(int64_t width) const;
   /// The bytes along K that one TMA load takes.
   int64_t span() const;
 };
@@ -44,6 +49,8 @@ struct Tiling {
   int64_t span = 0, depth = 1, steps = 0, stages = 0;
   /// Whether a CTA's weights stay in shared memory for all its tiles.
   bool resident = false;
+  /// The CTAs that split the K of one tile, as a cluster. `steps` are then those of each.
+  int64_t splits = 1;
   /// The CTAs that share the tiles of one range of columns.
   int64_t persistent_ctas = 0;
   int64_t blocks = 0;

@@ -27,6 +27,7 @@ ArrayPtr absorb_activation(const Op& op, const Formula& formula) {
   if (node.is("Tanh")) return fuse(Activation::Tanh);
   if (node.is("HardSwish")) return fuse(Activation::HardSwish);
   if (node.is("Swish") && op.real("alpha", 1) == 1) return fuse(Activation::Silu);
+  if (node.is_any({"Swish", "HardSigmoid", "Elu", "Mish"})) return fuse(Activation::Other);
   if (node.is("Gelu"))
     return fuse(op.text("approximate", "none") == "tanh" ? Activation::GeluTanh : Activation::Gelu);
   return nullptr;
@@ -59,6 +60,8 @@ ArrayPtr absorb(const Op& op, const ArrayPtr& plain) {
   if (!op.node.is("Add"))
     return plain->sources.size() == 1 && is_free(0) ? absorb_activation(op, plain->formula)
                                                     : nullptr;
+  if (ArrayPtr merged = is_free(0) && is_free(1) ? sum_of_convolutions(op[0], op[1]) : nullptr)
+    return merged;
   // If a norm reads the sum, it can add the residual as it loads, at no cost. The matmul is then
   // left to the faster kernels that take no residual.
   const Node* next = only_reader(*op.node.output());

@@ -16,8 +16,15 @@ std::vector<Candidate> short_attention_candidates(const Request& request, const 
 
 /// The map of q, k or v, for loads of so many bytes and tokens.
 TensorMap map_of_heads(KernelWriter& writer, const ArrayPtr& x, int64_t span, int64_t tokens);
+/// The lambda that turns the scores of neighbouring keys into logits. Returns how many it takes at
+/// once.
+int64_t write_mask(KernelWriter& writer, const Array& array);
 /// The lambda that gives the output scale of a head's feature.
 void write_gain(KernelWriter& writer, const Array& array);
+
+/// Those of few_queries.cuh for a rung, which need no Hopper.
+std::vector<Candidate> few_queries_candidates(const Request& request, const Shape& rung);
+inline constexpr int64_t kFewQueries = 4;
 
 /// Keys that vary are tuned in steps of this many, up to the most that one pass holds.
 inline constexpr int64_t kKeyStep = 32;
