@@ -93,9 +93,11 @@ inline void prefetch(const char*, unsigned long long) {}
 inline char* shared_memory() { return host.shared; }
 // The CTAs of a cluster run one after another in the same shared memory, so the last finds what the
 // others have left for it.
-template <class T>
-T* in_cta(T* own, int) {
-  return own;
+static int missing_bytes;
+inline void open_mailbox(void*, int bytes) { missing_bytes += bytes; }
+inline void send_to(int, void* place, void*, const unsigned (&words)[4]) {
+  memcpy(place, words, sizeof words);
+  missing_bytes -= sizeof words;
 }
 inline void cluster_arrive() {}
 inline void cluster_wait() {}
@@ -132,6 +134,9 @@ inline void meet(Meeting& barrier, unsigned count) {
   ++events;
   if (++barrier.waiting == count) barrier = {0, round + 1};
   while (barrier.round == round) yield();
+}
+inline void await_mailbox(void*) {
+  while (missing_bytes != 0) yield();
 }
 inline void __syncthreads() { meet(block_barrier, block_size); }
 inline void __syncwarp() { meet(warp_barriers[threadIdx.x / 32], 32); }

@@ -158,6 +158,44 @@ TEST_F(PlanOnTheGpu, AKernelThatDoesNotWaitIsFoundOutAndNotStartedEarly) {
   EXPECT_FALSE(graph_tuner.improved(*plan, "early"));
 }
 
+// Neighbouring rungs may differ so, and a run must not wait for a new graph.
+TEST_F(PlanOnTheGpu, AGraphIsUpdatedBetweenKernelsInClustersOfAnySize) {
+  const auto plan = plan_of(
+      lowered(quantized("(float[70,3072] x, float[3072,40] w) => (float[] y) { y = MatMul(x, w) }",
+                        Precision::Fp16),
+              false, resources_->target));
+  const Step& step = plan->program().steps.at(0);
+  const cuda::Elements results{DType::Float16, int64_t{70} * 40};
+  const Buffer x = bench_->noise({DType::Float16, int64_t{70} * 3072});
+  const Buffer actual = bench_->noise(results);
+  const Buffer expected = bench_->noise(results);
+  const auto bound = [&](const Method& method, const Buffer& y) {
+    cuda::Placement placement =
+        plan->place({}, nullptr, [&](const compiler::Buffer& buffer, compiler::Point&) {
+          return (buffer.role == compiler::Buffer::Role::Input ? x : y).data();
+        });
+    return method.bind(step, {placement.point, placement.buffers});
+  };
+  const Method plain = Method::plain(resources_->kernels, step);
+  bound(plain, expected).run(bench_->native());
+  std::vector<Method> methods;
+  for (const compiler::Candidate& candidate : step.problem.value().candidates({70}))
+    methods.push_back(Method::generated(resources_->kernels, candidate));
+  ASSERT_THAT(methods.back().label(), testing::HasSubstr("K split"));
+
+  for (const Method* first : {&methods.front(), &methods.back()}) {
+    cuda::StepGraph graph({bound(*first, actual)});
+    graph.prepare(bench_->native());
+    for (const Method& method : methods) {
+      graph.update(0, bound(method, actual));
+      EXPECT_TRUE(graph.is_prepared()) << method.label();
+      bench_->poison(actual);
+      graph.launch(bench_->native());
+      EXPECT_LT(bench_->error(results, actual.data(), expected.data()), 2e-3) << method.label();
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Plan, Layers, testing::ValuesIn(kLayers),
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Plan, LayersOnTheGpu, testing::ValuesIn(kLayers),

@@ -181,9 +181,9 @@ Scalar finish_as(KernelWriter& writer, DType type, const Contraction& contractio
                  const Coordinates& at, Scalar sum);
 /// The output scale of a channel, or 1 where the results are not quantized.
 Scalar output_scale(KernelWriter& writer, const Contraction& contraction, const Index& channel);
-/// Of attention, as text: the logit at `at`, where q times k is `dot`.
-std::string logit(KernelWriter& writer, const Contraction& contraction, const Coordinates& at,
-                  const Scalar& dot = {"dot", DType::Float32});
+/// Of attention: the logit at `at`, where q times k is `dot`.
+Scalar logit(KernelWriter& writer, const Contraction& contraction, const Coordinates& at,
+             const Scalar& dot = {"dot", DType::Float32});
 /// Makes `array` the result of `contraction`.
 void adopt(Array& array, Contraction contraction);
 /// `x`, with the array beneath it stored, if it `fits` as it lies there; else `x` stored in

@@ -89,18 +89,17 @@ Scalar attend_plainly(KernelWriter& writer, const Contraction& self, const Coord
   const Arrays& qkv = self.operands;
   const Size keys = qkv[1]->shape[2];
   const Index head = at[1] / sharing_of(self);
-  const auto logit = [&](const Index& key) {
+  const auto logit_of = [&](const Index& key) {
     const Scalar dot =
         writer.fold(Reducer::Sum, DType::Float32, qkv[0]->shape[3], [&](const Index& i) {
           return writer.at(qkv[0], {at[0], at[1], at[2], i}) *
                  writer.at(qkv[1], {at[0], head, key, i});
         });
-    writer.substitute(self.scores, writer.name(dot * self.score_scale));
-    return writer.at(self.logits, {at[0], at[1], at[2], key});
+    return logit(writer, self, {at[0], at[1], at[2], key}, writer.name(dot));
   };
   const Scalar peak =
-      writer.name(finite_peak(writer.fold(Reducer::Max, DType::Float32, keys, logit)));
-  const auto weight = [&](const Index& key) { return call("exp", {logit(key) - peak}); };
+      writer.name(finite_peak(writer.fold(Reducer::Max, DType::Float32, keys, logit_of)));
+  const auto weight = [&](const Index& key) { return call("exp", {logit_of(key) - peak}); };
   const Scalar total = writer.fold(Reducer::Sum, DType::Float32, keys, weight);
   const Scalar sum = writer.fold(Reducer::Sum, DType::Float32, keys, [&](const Index& key) {
     return weight(key) * writer.at(qkv[2], {at[0], head, key, at[3]});
@@ -127,11 +126,18 @@ double factor_of(const Contraction& attention, ArrayPtr x) {
   return x == attention.scores ? factor : 0;
 }
 
-std::string logit(KernelWriter& writer, const Contraction& contraction, const Coordinates& at,
-                  const Scalar& dot) {
-  if (contraction.plain) return (dot * contraction.call.scale).text();
-  writer.substitute(contraction.scores, dot * contraction.score_scale);
-  return as(writer.at(contraction.logits, at), DType::Float32).text();
+Scalar logit(KernelWriter& writer, const Contraction& contraction, const Coordinates& at,
+             const Scalar& dot) {
+  if (contraction.plain) return dot * contraction.call.scale;
+  writer.substitute(contraction.scores, contraction.has_full_bias ? Scalar(0, DType::Float32)
+                                                                  : dot * contraction.score_scale);
+  Scalar whole = as(writer.at(contraction.logits, at), DType::Float32);
+  if (!contraction.has_full_bias) return whole;
+  // The bias is added in FP32, as tensor cores do it. A row that is wholly hidden must still come
+  // out even, so a mask that would swallow the scores in FP16 is made large enough to do so there.
+  if (std::ranges::count(contraction.masks, DType::Float16, &Array::type) > 0)
+    whole = select(whole <= -0x1p14 && -0x1p64 < whole, whole * 0x1p40, whole);
+  return dot * contraction.call.scale + whole;
 }
 
 ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values,

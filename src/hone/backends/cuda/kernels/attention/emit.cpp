@@ -40,9 +40,10 @@ Draft draft_tiled(const ArrayPtr& array, int64_t warps, int64_t tiles) {
   const std::string first_query = writer.value(place[2] * rows).text();
 
   writer.lambda("logit", "int query, int key, float dot", [&] {
-    return logit(
-        writer, contraction,
-        {place[0], place[1], Index::variable("query", queries), Index::variable("key", keys)});
+    return logit(writer, contraction,
+                 {place[0], place[1], Index::variable("query", queries),
+                  Index::variable("key", keys)})
+        .text();
   });
   writer.lambda("gain", "int feature", [&] {
     return output_scale(writer, contraction, place[1] * width + Index::variable("feature", width))

@@ -40,7 +40,8 @@ Draft draft_few(const ArrayPtr& array, const Division& division) {
     operands += rows(writer.pointer(as_strided(x).value().base), x, operands.empty()) + ", ";
   operands += rows("a.out", array, true);
   writer.lambda("logit", "int key, float dot", [&] {
-    return logit(writer, attention, {place[0], place[1], place[2], Index::variable("key", keys)});
+    return logit(writer, attention, {place[0], place[1], place[2], Index::variable("key", keys)})
+        .text();
   });
   writer.lambda("gain", "int feature", [&] {
     return output_scale(writer, attention, place[1] * width + Index::variable("feature", width))
@@ -52,7 +53,7 @@ Draft draft_few(const ArrayPtr& array, const Division& division) {
   return declare(writer, array->type,
                  {.blocks = element_count(grid) * division.splits,
                   .threads = static_cast<int>(32 * division.warps),
-                  .shared_bytes = division.warps * division.splits * team * 40},
+                  .shared_bytes = 16 + division.warps * division.splits * team * 48},
                  {.header = "few_queries.cuh", .cluster = division.splits});
 }
 
@@ -63,6 +64,7 @@ std::vector<Candidate> few_queries_candidates(const Request& request, const Shap
   if (!request.is_untuned()) {
     divisions.push_back({8, 1});
     const bool has_clusters = request.target.compute_capability >= 90 &&
+                              !std::getenv("HONE_X_NO_CLUSTERS") &&
                               (is_constant(request.contraction().operands[1]->shape) ||
                                !std::getenv("HONE_X_NO_BUCKET_CLUSTERS"));
     if (has_clusters && rung[2] > 128 && rung[0] * rung[1] < request.target.sm_count)

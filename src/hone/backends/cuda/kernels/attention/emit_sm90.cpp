@@ -49,23 +49,22 @@ const char* kind_of_logits(const Contraction& attention) {
   return attention.has_full_bias ? "Biased" : "Any";
 }
 
-// A row that a mask hides wholly must come out even. So a finite mask stays finite, and one that
-// would swallow the scores in FP16 is made large enough to do so in FP32.
+// The bias over the scale. A finite one stays finite.
 Scalar as_score(const Contraction& attention, const Scalar& bias) {
-  if (!attention.has_full_bias) return bias;
-  const auto halves = std::ranges::count(attention.masks, DType::Float16, &Array::type);
-  Scalar score = bias * (1 / attention.call.scale);
-  if (halves < std::ssize(attention.masks) && attention.call.scale < 1)
-    score = larger(score, call("fminf", {bias, -0x1p127}));
-  return halves > 0
-             ? select(bias <= -0x1p14, smaller(score, larger(bias * 0x1p40, -0x1p127)), score)
-             : score;
+  const Scalar score = bias * (1 / attention.call.scale);
+  return attention.call.scale >= 1 ||
+                 std::ranges::count(attention.masks, DType::Float16, &Array::type) ==
+                     std::ssize(attention.masks)
+             ? score
+             : larger(score, call("fminf", {bias, -0x1p127}));
 }
 
 void write_lambdas(KernelWriter& writer, const Array& array, int64_t padded_keys) {
   const Contraction& contraction = *array.contraction;
-  writer.lambda("as_score", "float bias",
-                [&] { return as_score(contraction, {"bias", DType::Float32}).text(); });
+  writer.lambda("as_score", "float bias", [&] {
+    return contraction.has_full_bias ? as_score(contraction, {"bias", DType::Float32}).text()
+                                     : "bias";
+  });
   write_gain(writer, array);
   write_instruction(writer, "score", contraction.call.type, padded_keys);
   write_instruction(writer, "mix", contraction.call.type, array.shape[3].pinned(),
@@ -121,7 +120,8 @@ int64_t write_mask(KernelWriter& writer, const Array& array) {
     const Index key = Index::variable("piece", keys / lanes) * lanes + writer.lane();
     const std::string text =
         logit(writer, attention, {along("sample", 0), along("head", 1), along("query", 2), key},
-              {"dots[l]", DType::Float32, kByLane});
+              {"dots[l]", DType::Float32, kByLane})
+            .text();
     writer.line(fmt::format("EACH_LANE dots[l] = {};", text));
     return std::string();
   });

@@ -8,7 +8,7 @@
 #include "attention.cuh"
 
 // Values, weighted by exp(logit - peak), and the total of those weights.
-struct Weighted {
+struct alignas(16) Weighted {
   float peak = -infinity(), total = 0, sums[8] = {};
 
   // Moves the peak up to `other`, and returns what to subtract from logits.
@@ -39,7 +39,8 @@ template <int Depth, int Width, int Team, int Warps, int Splits, int AtOnce, boo
 DEVICE void attend_one(const T* query, Matrix<const T> keys, Matrix<const T> values, Out* out,
                        int count, Logit logit, Gain gain) {
   constexpr int kTeams = 32 / Team * Warps * Splits;
-  const Cluster<Splits> cluster;
+  constexpr int kParts = Warps * Splits * Team;
+  const Cluster<Splits> cluster(shared_memory(), kParts * sizeof(Weighted));
   const int lane = threadIdx.x % 32, warp = cluster.rank() * Warps + threadIdx.x / 32,
             feature = lane % Team * 8;
   follow();
@@ -75,16 +76,15 @@ DEVICE void attend_one(const T* query, Matrix<const T> keys, Matrix<const T> val
   own.merge_from(Team);
 
   // Each warp hands in one part, and the first warp of the last CTA merges those.
-  Weighted* const parts = reinterpret_cast<Weighted*>(shared_memory());
-  cluster.hand_in(parts, [&](Weighted* target) {
-    if (lane < Team) target[warp * Team + lane] = own;
-  });
+  cluster.join();
+  if (lane < Team) cluster.send(warp * Team + lane, own);
   if (!cluster.collects()) return;
-  __syncthreads();
+  cluster.collect();
+  const Weighted* const parts = cluster.template parts<Weighted>();
   if (threadIdx.x >= 32) return;
   Weighted whole;
-  UNROLL for (int first = 0; first < Warps * Splits * Team; first += 32) {
-    const Weighted part = first + lane < Warps * Splits * Team ? parts[first + lane] : Weighted();
+  UNROLL for (int first = 0; first < kParts; first += 32) {
+    const Weighted part = first + lane < kParts ? parts[first + lane] : Weighted();
     const float weight = quick_exp2((part.peak - whole.raise(part.peak)) * kLog2E);
     whole.total += weight * part.total;
     UNROLL for (int l = 0; l < 8; ++l) whole.sums[l] += weight * part.sums[l];

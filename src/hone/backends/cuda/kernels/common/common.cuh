@@ -183,29 +183,52 @@ DEVICE void share(T (&totals)[N], Combine combine) {
   }
 }
 
-// The CTAs of a cluster share a sum, and the last collects the parts in its shared memory. All
-// threads that take part make one of these as they start, and call hand_in() once.
+// The CTAs of a cluster share a sum, and the last collects the parts. All threads make one of these
+// as they start. It takes 16 bytes of shared memory, and after those the `bytes` of the parts.
 template <int Ctas>
-struct Cluster {
-  DEVICE static int rank() { return blockIdx.x % Ctas; }
-  DEVICE static bool collects() { return rank() == Ctas - 1; }
-  DEVICE Cluster() {
-    if constexpr (Ctas > 1) cluster_arrive();
-  }
-
-  // `write` is given where `parts` lies in the last CTA. That CTA returns once all others have
-  // written.
-  template <class T, class Write>
-  DEVICE void hand_in(T* parts, Write write) const {
+class Cluster {
+ public:
+  DEVICE Cluster(char* memory, int bytes) : mailbox_(memory) {
     if constexpr (Ctas > 1) {
-      cluster_wait();  // until the last has started
-      write(in_cta(parts, Ctas - 1));
+      if (threadIdx.x == 0 && collects()) open_mailbox(mailbox_, bytes);
+      __syncwarp();
       cluster_arrive();
-      if (collects()) cluster_wait();
-    } else {
-      write(parts);
     }
   }
+
+  DEVICE static int rank() { return blockIdx.x % Ctas; }
+  DEVICE static bool collects() { return rank() == Ctas - 1; }
+  template <class T>
+  DEVICE T* parts() const {
+    return reinterpret_cast<T*>(mailbox_ + 16);
+  }
+
+  // For each thread that sends or collects, once: waits until the mailbox is open.
+  DEVICE void join() const {
+    if constexpr (Ctas > 1) cluster_wait();
+  }
+  template <class T>
+  DEVICE void send(int place, const T& part) const {
+    if constexpr (Ctas > 1) {
+      const auto words = bits_as<Pack<Pack<u32, 4>, sizeof(T) / 16>>(part);
+      UNROLL for (int i = 0; i < sizeof(T) / 16; ++i)
+          send_to(Ctas - 1, reinterpret_cast<char*>(parts<T>() + place) + 16 * i, mailbox_,
+                  words.units[i].units);
+    } else {
+      parts<T>()[place] = part;
+    }
+  }
+  // Waits for all parts.
+  DEVICE void collect() const {
+    if constexpr (Ctas > 1) {
+      await_mailbox(mailbox_);
+    } else {
+      __syncthreads();
+    }
+  }
+
+ private:
+  char* mailbox_;
 };
 
 // For positions, which are never negative.

@@ -140,15 +140,33 @@ DEVICE unsigned shared_address(const void* pointer) {
   return unsigned(__cvta_generic_to_shared(pointer));
 }
 
-// The barrier of all threads in a cluster that have not ended. It orders their stores.
-DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+// The barrier of a cluster. Every warp must arrive, even one that then ends without waiting.
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-// Where `own`, in this CTA's shared memory, lies in that of the cluster's CTA with this rank.
-template <class T>
-DEVICE T* in_cta(T* own, int rank) {
-  asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
-  return own;
+// A mailbox is an mbarrier that counts the bytes which a cluster sends to one CTA's shared memory.
+DEVICE void open_mailbox(void* mailbox, int bytes) {
+  asm volatile(
+      "mbarrier.init.shared.b64 [%0], 1; mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1; "
+      "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(mailbox)),
+      "r"(bytes)
+      : "memory");
+}
+// `place` and `mailbox` are in this CTA, and stand for the same in that of `rank`.
+DEVICE void send_to(int rank, void* place, void* mailbox, const unsigned (&words)[4]) {
+  asm volatile(
+      "{ .reg .u32 p, m; mapa.shared::cluster.u32 p, %0, %2; mapa.shared::cluster.u32 m, %1, %2; "
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [p], {%3, %4, %5, %6}, "
+      "[m]; }" ::"r"(shared_address(place)),
+      "r"(shared_address(mailbox)), "r"(rank), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+      "r"(words[3])
+      : "memory");
+}
+DEVICE void await_mailbox(void* mailbox) {
+  asm volatile(
+      "{ .reg .pred p; again: mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%0], 0; "
+      "@!p bra again; }" ::"r"(shared_address(mailbox))
+      : "memory");
 }
 
 // Starts a copy of 16 bytes to shared memory, or of zeros if they are not wanted.

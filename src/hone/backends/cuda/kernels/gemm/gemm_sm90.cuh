@@ -150,20 +150,20 @@ DEVICE void multiply_split(float (&sums)[Tiles][4], u32 rows, u64 high, u64 low,
   UNROLL for (int i = 0; i < 4 * Tiles; ++i) sums[i / 4][i % 4] += part[i / 4][i % 4];
 }
 
-// Adds the sums of a cluster's other CTAs to those of its last, in a fixed order. `parts` has room
-// for them.
+// Adds the sums of a cluster's other CTAs to those of its last, in a fixed order.
 template <int Threads, int Splits, class Sum, int Tiles>
-DEVICE void collect_sums(const Cluster<Splits>& cluster, Sum (&sums)[Tiles][4], char* parts) {
+DEVICE void collect_sums(const Cluster<Splits>& cluster, Sum (&sums)[Tiles][4]) {
   using Four = Pack<Sum, 4>;
-  Four* const mine = reinterpret_cast<Four*>(parts) + threadIdx.x;
-  cluster.hand_in(mine, [&](Four* target) {
-    if (cluster.collects()) return;
-    UNROLL for (int i = 0; i < Tiles; ++i) target[(cluster.rank() * Tiles + i) * Threads] = {
-        {sums[i][0], sums[i][1], sums[i][2], sums[i][3]}};
-  });
-  if (!cluster.collects()) return;
+  cluster.join();
+  if (!cluster.collects()) {
+    UNROLL for (int i = 0; i < Tiles; ++i)
+        cluster.send((cluster.rank() * Tiles + i) * Threads + threadIdx.x,
+                     Four{{sums[i][0], sums[i][1], sums[i][2], sums[i][3]}});
+    return;
+  }
+  cluster.collect();
   UNROLL for (int i = 0; i < (Splits - 1) * Tiles; ++i) {
-    const Four part = mine[i * Threads];
+    const Four part = cluster.template parts<Four>()[i * Threads + threadIdx.x];
     UNROLL for (int l = 0; l < 4; ++l) sums[i % Tiles][l] += part[l];
   }
 }
@@ -183,8 +183,10 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
   constexpr int kPlanes = kSplit ? 2 : 1;
   using Own = Epilogue<Columns, Strips, Out, Residual>;
   constexpr int kEpilogueBytes = Across * Own::kChannelBytes + kWarps * Own::kWarpBytes;
+  constexpr int kPartBytes = (Splits - 1) * kRows * Across * Columns * 4;
   const Layout<kRows, Across * Columns, Span, kPlanes> at(
-      g, p, blockIdx.x / Splits, kEpilogueBytes + (Splits - 1) * kRows * Across * Columns * 4);
+      g, p, blockIdx.x / Splits, kEpilogueBytes + (Splits > 1 ? 16 + kPartBytes : 0));
+  const Cluster<Splits> cluster(shared_memory() + at.results + kEpilogueBytes, kPartBytes);
   const int warp = warp_number(), lane = threadIdx.x % 32;
   if (warp == kWarps) {
     if (lane < kPlanes + Parts) prefetch_map(lane < kPlanes ? w[lane] : x.maps[lane - kPlanes]);
@@ -194,14 +196,13 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
   }
   __syncthreads();
   if (warp == kWarps) {
-    const int skipped = Cluster<Splits>::rank() * p.steps * p.depth;
+    const int skipped = cluster.rank() * p.steps * p.depth;
     if (is_elected())
       produce(x, w, g, p, at, Splits > 1 ? Progress<Span>::after(skipped, g) : Progress<Span>());
     return;
   }
 
   launch_dependents();
-  const Cluster<Splits> cluster;
   char* const channels = shared_memory() + at.results;
   Own::load_channels(channels, Across, 32 * kWarps, at.own.first, g.columns, describe);
   sync_named_barrier(32 * kWarps);
@@ -259,8 +260,7 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
     wgmma_wait<0>();
     UNROLL for (int m = 0; m < Strips; ++m) pin(sums[m]);
     if (!kSplit && lane == 0) (at.empty + previous).arrive();
-    if constexpr (Splits > 1)
-      collect_sums<32 * kWarps>(cluster, sums[0], channels + kEpilogueBytes);
+    if constexpr (Splits > 1) collect_sums<32 * kWarps>(cluster, sums[0]);
     if (cluster.collects()) results.write(sums, strips, finish);
     ring.skip((Consumers - 1) * p.steps, p.stages);
   }

@@ -37,8 +37,8 @@ constexpr int64_t kMostStages = 24;
 // follow.
 int64_t result_bytes(const GemmProblem& work, const Tiling& t) {
   const int64_t residual = work.residual_size > 0 ? t.width * work.residual_size + 16 : 0;
-  return (t.splits - 1) * t.rows() * t.columns() * 4 + 12 * t.columns() +
-         t.warps() * 16 * (144 + t.strips * residual);
+  const int64_t parts = t.splits > 1 ? 16 + (t.splits - 1) * t.rows() * t.columns() * 4 : 0;
+  return parts + 12 * t.columns() + t.warps() * 16 * (144 + t.strips * residual);
 }
 
 int64_t tiles_per_block(const GemmProblem& work, const Tiling& t) {
@@ -153,7 +153,9 @@ void keep_best(Variants& kinds, size_t most) {
 // The few that split K and are estimated to take under so many clocks.
 Variants in_clusters(const GemmProblem& work, const Target& target, double clocks, size_t most) {
   Variants kinds;
-  if (work.varies && std::getenv("HONE_X_NO_BUCKET_CLUSTERS")) return kinds;
+  if (std::getenv("HONE_X_NO_CLUSTERS") ||
+      (work.varies && std::getenv("HONE_X_NO_BUCKET_CLUSTERS")))
+    return kinds;
   for (const Tile& tile : kTilesForClusters) {
     for (const int64_t splits : kSplits) kinds.push_back(variants(tile, work, target, splits));
   }
