@@ -241,7 +241,7 @@ Draft declare(const KernelWriter& writer, DType output, Kernel kernel, const Dec
       "ahead_size;\n}};\n{}{}{}) {{\n  prefetch(a.ahead, a.ahead_size);\n{}{}\n}}\n",
       more.header.empty() ? "" : fmt::format("#include \"{}\"\n", more.header), fields,
       type_name(output),
-      more.cluster > 1 ? fmt::format("CLUSTER_KERNEL({}, ", more.cluster) : "KERNEL(",
+      kernel.cluster > 1 ? fmt::format("CLUSTER_KERNEL({}, ", kernel.cluster) : "KERNEL(",
       kernel.threads, more.least_blocks > 0 ? fmt::format(", {}", more.least_blocks) : "",
       writer.alarms(), fmt::join(writer.lines(), "\n"));
   // A family is named by its header, and a plain kernel by its label.

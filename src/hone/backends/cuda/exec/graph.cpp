@@ -1,5 +1,4 @@
 #include "hone/backends/cuda/exec/graph.hpp"
-#include "hone/base/log.hpp"
 
 #include <algorithm>
 
@@ -8,9 +7,9 @@ namespace {
 
 constexpr const char* kBuilding = "building a graph";
 
-// An update can change a node's kernel, but not its edges or attributes.
+// An update can change a node's kernel, but not its edges or attributes. The driver also accepts a kernel without clusters for one with them, and then may not run it.
 bool can_replace(const KernelLaunch& old, const KernelLaunch& next) {
-  return old.dependent == next.dependent &&
+  return old.dependent == next.dependent && old.cluster == next.cluster &&
          (old.entry == next.entry ||
           (old.entry->attributes.empty() && next.entry->attributes.empty()));
 }
@@ -73,9 +72,8 @@ void StepGraph::update(size_t step, BoundStep next) {
     const CUDA_KERNEL_NODE_PARAMS parameters = launches[i].node(pointers_);
     const CUresult status = HONE_DRIVER(cuGraphExecKernelNodeSetParams)(
         segment.executable.get(), nodes_[step][i], &parameters);
-    if (status == CUDA_SUCCESS) continue;
-    log_debug("the graph is built anew, as its step '{}' cannot be updated", *steps_[step].name);
-    segments_.clear();
+    if (status != CUDA_SUCCESS) segments_.clear();  // they no longer match the steps
+check(status, "updating a graph");
   }
 }
 

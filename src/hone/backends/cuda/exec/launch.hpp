@@ -43,7 +43,9 @@ struct KernelLaunch {
   /// Programmatic dependent launch: it may start while the kernel before it ends. Needs compute
   /// capability 9.0.
   bool dependent = false;
-  std::string arguments;
+  /// The CTAs of a cluster, where the kernel's source declares them.
+int64_t cluster = 1;
+std::string arguments;
 };
 
 /// A step at one shape and at certain addresses.

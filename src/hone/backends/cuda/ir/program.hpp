@@ -106,7 +106,8 @@ struct Kernel {
   std::vector<TensorMap> maps;
   /// Of its entry point, which is what a profiler shows.
   std::string name = "hone_kernel";
-  /// A candidate may serve only part of the bucket: where none of these is negative.
+  int64_t cluster = 1; ///< The CTAs of one, as its source declares.
+/// A candidate may serve only part of the bucket: where none of these is negative.
   Sizes limits;
 
   bool takes(Point& point) const;

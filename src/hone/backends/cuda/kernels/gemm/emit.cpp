@@ -32,7 +32,7 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int
   KernelWriter writer({});
   Kernel kernel{.blocks = down * across * t.splits,
                 .threads = static_cast<int>(t.threads()),
-                .shared_bytes = t.shared_bytes};
+                .shared_bytes = t.shared_bytes, .cluster = t.splits};
   write_lambdas(writer, *array, g.work.columns);
   const std::string rest = results_of(writer, contraction, g);
   if (t.consumers == 0) {
@@ -54,7 +54,7 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int
   }
   Draft draft =
       declare(writer, array->type, kernel,
-              {.header = t.consumers == 0 ? "gemm.cuh" : "gemm_sm90.cuh", .cluster = t.splits});
+              {t.consumers == 0 ? "gemm.cuh" : "gemm_sm90.cuh"});
   draft.kernel.name +=
       fmt::format("_from_{}_{}x{}", to_string(contraction.call.type), t.rows(), t.columns());
   draft.arguments = Arguments::Integers;  // so that layers of all sizes share it
