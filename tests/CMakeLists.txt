@@ -41,7 +41,7 @@ function(add_tests_of target)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp backends/*/*_test.cpp)
-add_executable(hone_tests ${sources} support/simulator.cpp
+add_executable(hone_tests ${sources} support/simulator.cpp support/simulated_model.cpp
                ${PROJECT_SOURCE_DIR}/src/hone/provider/pool.cpp
                ${PROJECT_SOURCE_DIR}/src/hone/backends/tensorrt/reorder.cpp)
 target_link_libraries(hone_tests PRIVATE test_support rapidcheck ONNX::onnx_proto protobuf::libprotobuf)

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/base/shell.hpp"
 #include "hone/base/text.hpp"
 #include "hone/data/arrays.hpp"
-#include "support/simulator.hpp"
+#include "support/simulated_model.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -85,6 +84,7 @@ class HardCase : public CliTest, public testing::WithParamInterface<std::string>
     if (const auto reason = missing(backend)) GTEST_SKIP() << *reason;
     if (refuses()) return expect_refusal(backend);
     const auto result = build_for(backend + options);
+    ASSERT_TRUE(result || backend != "cuda");
     if (!result) GTEST_SKIP() << backend << " lacks a node of the model, and named it";
     expect_narrow_product(*result);
     expect_match("m.engine");
@@ -122,21 +122,16 @@ TEST_P(HardCase, HoldsOnOrt) {
 
 TEST_P(HardCase, HoldsOnTensorRt) { expect_to_hold_on("tensorrt", ""); }
 
-TEST_P(HardCase, HoldsOnCuda) { expect_to_hold_on("cuda", " --effort 1"); }
+TEST_P(HardCase, HoldsOnCuda) { expect_to_hold_on("cuda", " --effort 1 --gpu-only"); }
 
 TEST_P(HardCase, HoldsInTheSimulator) {
   if (refuses()) GTEST_SKIP() << "it is refused before any back end sees it";
   report("convert " + flags_ + ranges_ + " --backend ort --no-verify -o converted.onnx");
-  const Model model =
-      compiler::prepare_for_lowering(load_model(path("converted.onnx")), false).model;
-  if (const auto nodes = compiler::find_unsupported(model); !nodes.empty())
-    GTEST_SKIP() << "cuda lacks " << nodes[0].op;
+  SimulatedModel simulated(load_model(path("converted.onnx")));
   const TensorMap inputs = read_arrays(path("case/inputs.npz"));
-  const compiler::Program program = compiler::compile(model, shapes_of(inputs), {.effort = 0});
-  const Simulator simulator({&program});
-  expect_match(simulator.run(program, inputs));
-  if (spec_["precision"] == "int8")
-    expect_match(simulator.run(program, inputs, Simulator::Way::Candidates));
+  expect_match(simulated.run(inputs));
+  simulated.way = Simulator::Way::Candidates;
+  if (spec_["precision"] == "int8") expect_match(simulated.run(inputs));
 }
 
 TEST_P(HardCase, BuildsOnTensorRtForRtx) {

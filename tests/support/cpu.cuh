@@ -75,6 +75,8 @@ unsigned larger_pair(T, unsigned x, unsigned y) {
   };
   return larger(x, y) | unsigned(larger(x >> 16, y >> 16)) << 16;
 }
+inline int __ffs(unsigned x) { return __builtin_ffs(x); }
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline float quick_exp2(float x) { return exp2f(x); }
 inline float rough_tanh(float x) { return tanhf(x); }
 inline float quick_reciprocal(float x) { return 1 / x; }

@@ -26,7 +26,7 @@ inline u32 lanes_where(bool x) {
   });
   return bits;
 }
-inline int __ffs(u32 x) { return __builtin_ffs(x); }
+
 inline u32 __shfl_sync(u32, u32 word, int from, int width) {
   u32 result = 0;
   exchange(&word, [&](auto of) { result = *of(threadIdx.x % 32 / width * width + from % width); });

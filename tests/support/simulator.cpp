@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <sys/mman.h>
+#include <utility>
 
 #include "hone/backends/cuda/passes/memory.hpp"
 #include "hone/base/bytes.hpp"
@@ -210,29 +211,47 @@ void Simulator::launch(const compiler::Kernel& kernel, const std::vector<void*>&
       contains_any(kernel.source, {"share<", "#include"}), &host);
 }
 
-TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inputs, Way way,
-                         size_t candidate, const Shape& values) const {
+Simulator::Run::Run(const compiler::Program& given)
+    : program(given),
+      plan(compiler::plan_memory(given, compiler::Sizes(given.steps.size()))),
+      outside(given.buffers.size()) {}
+
+char* Simulator::Run::memory_of(size_t buffer, size_t bytes) {
+  if (!outside[buffer]) outside[buffer] = guarded(bytes);
+  return outside[buffer].get();
+}
+
+void Simulator::run_stage(Run& run, const TensorMap& inputs, size_t stage, const Shape& values,
+                          Way way, size_t candidate) const {
+  const compiler::Program& program = run.program;
   compiler::Point point(values);
-  ensure(program.bucket->holds(point), "the shapes are outside the program's bucket");
-  const compiler::MemoryPlan plan =
-      compiler::plan_memory(program, compiler::Sizes(program.steps.size()));
-  std::vector<std::shared_ptr<char>> memory{guarded(plan.size.at(point))};
-  const std::vector<void*> addresses =
-      compiler::buffer_addresses(program, plan, point, memory[0].get(), [&](size_t i) {
+  // The arena grows by just what the stage needs, so a later stage that moved a buffer would show.
+  const auto size = static_cast<size_t>(run.plan.stage_sizes[stage].at(point));
+  const auto before = std::exchange(run.arena, guarded(size));
+  std::copy_n(before.get(), std::exchange(run.arena_size, size), run.arena.get());
+  run.addresses =
+      compiler::buffer_addresses(program, run.plan, point, run.arena.get(), [&](size_t i) {
         const compiler::Buffer& buffer = program.buffers[i];
+        if (run.outside[i] ||
+            ((buffer.role == Role::Output || buffer.role == Role::Host) && buffer.stage > stage))
+          return run.outside[i].get();
         const int64_t bytes = buffer.bytes().at(point);
-        char* address = memory.emplace_back(guarded(bytes)).get();
+        char* address = run.memory_of(i, bytes);
         if (buffer.role == Role::Input) std::ranges::copy(inputs.at(buffer.name).bytes(), address);
         if (buffer.role == Role::Weight)
           std::ranges::copy(buffer.weight.contents().bytes(), address);
         if (buffer.role == Role::Flags) std::fill_n(address, bytes, 0);
         return address;
       });
+  const std::vector<void*>& addresses = run.addresses;
 
   for (const auto* steps : {&program.preparation, &program.per_shape}) {
-    for (const compiler::Step& step : *steps) launch(step.kernel, addresses, point);
+    for (size_t i = 0; stage == 0 && i < steps->size(); ++i)
+      launch((*steps)[i].kernel, addresses, point);
   }
-  for (const size_t number : eager_order(plan.waits)) {
+  const auto [first, end] = program.steps_of(stage);
+  for (const size_t number : eager_order(run.plan.waits)) {
+    if (number < first || number >= end) continue;
     const compiler::Step& step = program.steps[number];
     const std::vector<compiler::Kernel>& candidates = candidates_.at(&step);
     if (step.custom) {
@@ -248,7 +267,11 @@ TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inpu
       launch(step.kernel, addresses, point);
     }
   }
+  run.values = values;
+}
 
+TensorMap Simulator::Run::outputs() const {
+  compiler::Point point(values);
   TensorMap outputs;
   for (size_t i = 0; i < addresses.size(); ++i) {
     const compiler::Buffer& buffer = program.buffers[i];
@@ -262,6 +285,15 @@ TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inpu
                Blob(std::string(static_cast<char*>(addresses[i]), buffer.bytes().at(point))));
   }
   return outputs;
+}
+
+TensorMap Simulator::run(const compiler::Program& program, const TensorMap& inputs, Way way,
+                         size_t candidate, const Shape& values) const {
+  compiler::Point point(values);
+  ensure(program.bucket->holds(point), "the shapes are outside the program's bucket");
+  Run whole(program);
+  run_stage(whole, inputs, 0, values, way, candidate);
+  return whole.outputs();
 }
 
 }  // namespace hone::test

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "hone/backends/cuda/ir/program.hpp"
+#include "hone/backends/cuda/passes/memory.hpp"
 #include "hone/base/os/file.hpp"
 
 namespace hone::test {
@@ -26,6 +27,25 @@ class Simulator {
   /// The inputs' shapes must be in the program's bucket, with these values of its dimensions.
   TensorMap run(const compiler::Program& program, const TensorMap& inputs,
                 Way way = Way::OwnKernels, size_t candidate = 0, const Shape& values = {}) const;
+
+  /// The memory of a run, which may go through several stages.
+  struct Run {
+    explicit Run(const compiler::Program& given);
+    /// Throws if a guard has tripped.
+    TensorMap outputs() const;
+    /// Of a buffer outside the arena. It is made when first asked for.
+    char* memory_of(size_t buffer, size_t bytes);
+
+    const compiler::Program& program;
+    compiler::MemoryPlan plan;
+    std::vector<std::shared_ptr<char>> outside;
+    std::shared_ptr<char> arena;
+    size_t arena_size = 0;
+    std::vector<void*> addresses;
+    Shape values;
+  };
+  void run_stage(Run& run, const TensorMap& inputs, size_t stage, const Shape& values, Way way,
+                 size_t candidate = 0) const;
 
  private:
   void launch(const compiler::Kernel& kernel, const std::vector<void*>& addresses,

@@ -10,11 +10,12 @@
 namespace hone {
 namespace {
 
-// Both are primes, so rows start all over the table.
+// A prime, as the step between rows is, so rows start all over the table.
 constexpr int64_t kTableSize = 65537;
-constexpr int64_t kRowStep = 7919;
 
-Tensor table_for(const Node& node) {
+}  // namespace
+
+Tensor frozen_noise_table(const Node& node) {
   const std::string hash = hash_bytes(fmt::format("{} {}", node.name(), node.get("seed", 0.0F)));
   Random random(std::stoull(hash.substr(0, 15), nullptr, 16));
   const bool normal = node.op.starts_with("RandomNormal");
@@ -25,8 +26,6 @@ Tensor table_for(const Node& node) {
     x = static_cast<float>(start + scale * (normal ? random.normal() : random.uniform()));
   return table;
 }
-
-}  // namespace
 
 bool draws_noise(const Node& node) {
   return node.is_any({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"});
@@ -41,10 +40,10 @@ bool freeze_noise(Model& model) {
         b[0] != nullptr ? b("Shape", {b[0]}, {}, DType::Int64) : b.list(node.get("shape", Shape()));
     Value* sizes = b.concat({b.list({1, 1}), shape}, 0);
     Value* rows = b("ReduceProd", {b.slice(sizes, 0, b.list({0}), b.list({-1}))});
-    Value* starts = b("Mul", {b.reshape(b.positions(rows), {-1, 1}), b.list({kRowStep})});
+    Value* starts = b("Mul", {b.reshape(b.positions(rows), {-1, 1}), b.list({kNoiseRowStep})});
     Value* places = b.add(starts, b.positions(b.slice(sizes, 0, b.list({-1}), nullptr)));
-    Value* noise =
-        b("Gather", {b.constant(table_for(node)), b("Mod", {places, b.list({kTableSize})})});
+    Value* noise = b(
+        "Gather", {b.constant(frozen_noise_table(node)), b("Mod", {places, b.list({kTableSize})})});
     replace_value(*node.output(), *b.cast(b("Reshape", {noise, shape}), node.output()->type));
     return true;
   });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -54,6 +55,11 @@ struct BuildOptions {
   /// cuda: allow formulas that are close and faster. Only for an engine that will be checked.
   bool approximate = false;
   Verbosity verbosity = Verbosity::Detailed;
+  /// cuda: refuse a node that has no kernel, where it would else run in ONNX Runtime on the CPU.
+  bool gpu_only = false;
+  /// cuda: gives typical runs. It asks only if sizes in the model depend on data, and tunes for
+  /// theirs.
+  std::function<std::vector<TensorMap>()> examples;
 };
 
 struct BackendInfo {
@@ -77,6 +83,8 @@ struct BackendInfo {
   /// Whether a wide range of shapes costs its engines no speed, so that an axis which the user has
   /// not bounded is left open.
   bool serves_every_shape = false;
+  /// Whether its engines heed ContextOptions::frozen_noise.
+  bool freezes_noise = false;
 };
 
 struct UnsupportedNode {

@@ -57,6 +57,9 @@ struct ContextOptions {
   bool cuda_graph = true;
   /// Off, a run gives whatever comes out, for a caller who compares that with a reference.
   bool guarded = true;
+  /// Random operators give the numbers that they do in the reference, where the back end can have
+  /// them so.
+  bool frozen_noise = false;
 };
 
 class Context;

@@ -14,10 +14,10 @@ size_t grown(const Buffer& buffer, size_t size) { return std::max(size, 2 * buff
 
 }  // namespace
 
-Session::Session(std::shared_ptr<const Engine> engine, bool cuda_graph, bool guarded)
+Session::Session(std::shared_ptr<const Engine> engine, bool cuda_graph, bool guarded,
+                 bool frozen_noise)
     : engine_(std::move(engine)),
-      cuda_graph_(cuda_graph),
-      guarded_(guarded),
+      options_{0, cuda_graph, guarded, frozen_noise},
       on_gpu_(engine_->device().info().is_gpu()),
       stream_(engine_->device().create_stream()) {}
 
@@ -33,9 +33,9 @@ void Session::stage(const TensorMap& inputs) {
   const EngineInfo& info = engine_->info();
   const ShapeMap shapes = shapes_of(inputs);
   check_shapes(info.inputs, shapes);
-  profile_ = select_profile(info.profiles, shapes);
-  if (!contexts_.contains(profile_))
-    contexts_[profile_] = engine_->create_context({profile_, cuda_graph_, guarded_});
+  options_.profile = select_profile(info.profiles, shapes);
+  if (!contexts_.contains(options_.profile))
+    contexts_[options_.profile] = engine_->create_context(options_);
   stream_->synchronize();
   for (const TensorSpec& input : info.inputs) {
     const Tensor tensor = conform(inputs.at(input.name), input);

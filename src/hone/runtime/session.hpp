@@ -13,7 +13,7 @@ namespace hone {
 class Session {
  public:
   explicit Session(std::shared_ptr<const Engine> engine, bool cuda_graph = true,
-                   bool guarded = true);
+                   bool guarded = true, bool frozen_noise = false);
   ~Session();
   Session(Session&&) = default;
   Session& operator=(Session&&) = delete;
@@ -32,7 +32,7 @@ class Session {
   const Engine& engine() const { return *engine_; }
   Stream& stream() { return *stream_; }
   /// The context of the profile that was staged last.
-  Context& context() { return *contexts_.at(profile_); }
+  Context& context() { return *contexts_.at(options_.profile); }
 
  private:
   struct Slot {
@@ -42,14 +42,12 @@ class Session {
   };
 
   std::shared_ptr<const Engine> engine_;
-  bool cuda_graph_;
-  bool guarded_;
+  ContextOptions options_;
   bool on_gpu_;
   std::unique_ptr<Stream> stream_;
   std::map<std::string, Slot> inputs_;
   std::map<std::string, Buffer> outputs_;
   std::map<size_t, std::unique_ptr<Context>> contexts_;
-  size_t profile_ = 0;
 };
 
 }  // namespace hone

@@ -31,8 +31,9 @@ std::shared_ptr<Backend> open_emulator(int threads) {
 }
 
 RunFunction runner(const std::shared_ptr<const Engine>& engine) {
-  return [session = std::make_shared<Session>(engine, true, /*guarded=*/false)](
-             const TensorMap& inputs) { return session->run(inputs); };
+  return
+      [session = std::make_shared<Session>(engine, true, /*guarded=*/false, /*frozen_noise=*/true)](
+          const TensorMap& inputs) { return session->run(inputs); };
 }
 
 Evaluator constant_evaluator() {

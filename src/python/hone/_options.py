@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     exposure: bool
     fold_input: str | Sequence[str]
     fold_preprocess: bool
+    gpu_only: bool
     hardware_compatible: bool
     image_size: Shape
     input: str | Sequence[str]

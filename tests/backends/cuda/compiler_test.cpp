@@ -73,13 +73,6 @@ TEST(Index, KeepsItsValueAndItsBoundsThroughRandomArithmetic) {
   }
 }
 
-TEST(Lowering, AShapeFromDataIsFoundThoughGuessedShapesDoNotFit) {
-  const Model model =
-      model_of(R"((float[N] x, int64[2] s) => (float[A,B] y) <int64[2] rows = {-1, 5}> {
-    a = Reshape(x, rows) [blind] y = Reshape(a, s) })");
-  EXPECT_EQ(compiler::find_unsupported(model).at(0).name, "blind");
-}
-
 TEST(Lowering, FindsEveryBlockerAndNotJustTheFirstKind) {
   const Model model = model_of(
       R"((float[1,2,4,4] x, int64 n, float[2,2] m) => (int64[?] r, int64[?,?] z, float8e4m3fn[1,2,4,4] a, float8e4m3fn b)
@@ -88,7 +81,7 @@ TEST(Lowering, FindsEveryBlockerAndNotJustTheFirstKind) {
       19);
   std::vector<std::string> names;
   for (const UnsupportedNode& node : compiler::find_unsupported(model)) names.push_back(node.name);
-  EXPECT_THAT(names, ElementsAre("gap", "range", "first", "det", "second"));
+  EXPECT_THAT(names, ElementsAre("first", "det", "second"));
 }
 
 TEST(Index, JoinsTheDigitsOfAPosition) {
@@ -151,12 +144,13 @@ TEST(Lowering, NamesTheNodeWhoseShapesDoNotFit) {
               AllOf(HasSubstr("'sum'"), HasSubstr("3 and 4 do not broadcast")));
 }
 
-TEST(Lowering, RefusesAShapeThatDependsOnData) {
+TEST(Lowering, AShapeThatDependsOnDataTakesAProgramInStages) {
   const Model model =
       model_of("(float[n,6] x, int64[1] s) => (float[?] y) { [flat] y = Reshape(x, s) }");
-  EXPECT_THAT(compiler::find_unsupported(model),
-              ElementsAre(testing::Field(&UnsupportedNode::name, "flat")));
-  EXPECT_THAT(error_of([&] { lowered(model); }), HasSubstr("depends on data"));
+  EXPECT_THAT(compiler::find_unsupported(model), testing::IsEmpty());
+  EXPECT_TRUE(compiler::runs_in_stages(model));
+  EXPECT_THAT(error_of([&] { lowered(model); }),
+              AllOf(HasSubstr("'flat'"), HasSubstr("does not follow from shapes")));
 }
 
 TEST(Lowering, TakesOnlyTheBranchThatTheShapesDecide) {

@@ -246,7 +246,7 @@ TEST_F(CliTest, TheTanhFormOfGeluCanMissTheDefaultBudget) {
 
 TEST_F(CliTest, InspectNamesWhatCudaLacksWithNoGpu) {
   if (!exists(library_folder() / "hone/cuda.so")) GTEST_SKIP() << "built without the cuda module";
-  save("m.onnx", model_of("(float[6] x) => (int64[1,?] y) { r = Relu(x) [find] y = NonZero(r) }"));
+  save("m.onnx", model_of("(float[6,6] x) => (float y) { r = Relu(x) [find] y = Det(r) }"));
   const Json nodes = hone("inspect m.onnx --backend cuda --json").json()["unsupported"];
   ASSERT_EQ(nodes.size(), 1U);
   EXPECT_EQ(nodes[0]["node"], "find");

@@ -7,12 +7,13 @@
 #include <mutex>
 #include <set>
 
-#include "hone/backends/cuda/passes/pipeline.hpp"
+#include "hone/backends/cuda/lower/lower.hpp"
 #include "hone/base/parallel.hpp"
 #include "hone/base/text.hpp"
 #include "hone/graph/onnx/proto.hpp"
+#include "hone/graph/ops.hpp"
 #include "hone/runtime/session.hpp"
-#include "support/simulator.hpp"
+#include "support/simulated_model.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -38,26 +39,16 @@ TensorMap read_tensors(const Path& folder, const std::string& kind,
   return tensors;
 }
 
-bool has_gaps(const Model& model) {
-  // Scan from before opset 9 cannot even be prepared.
-  if (std::ranges::count(model.graph->nodes(), "Scan", &Node::op) > 0) return true;
-  return !compiler::find_gaps(compiler::prepare_for_lowering(model, false).model).empty();
-}
-
-// The tests pass shapes, axes and pads as inputs, which must be constants here.
-std::optional<std::string> settle_shapes(NodeTest& test) {
-  for (;;) {
+// Why the back end does not take the model, as far as it can tell before a run.
+std::optional<std::string> refusal_of(const Model& model) {
+  try {
     const auto refused =
-        compiler::find_unsupported(compiler::prepare_for_lowering(test.model, false).model);
+        compiler::find_unsupported(compiler::prepare_for_lowering(model, false).model);
     if (refused.empty()) return std::nullopt;
-    std::vector<Value*> inputs = test.model.graph->inputs();
-    const auto blamed = std::ranges::find_if(inputs, [&](const Value* input) {
-      return refused[0].reason.starts_with("'" + input->name() + "' must");
-    });
-    if (blamed == inputs.end()) return refused[0].op + ": " + refused[0].reason;
-    (*blamed)->constant = test.inputs.extract((*blamed)->name()).mapped();
-    inputs.erase(blamed);
-    test.model.graph->set_inputs(inputs);
+    return refused[0].reason.ends_with("is no tensor") ? "it has sequences or optional values"
+                                                       : refused[0].op + ": " + refused[0].reason;
+  } catch (const Error& error) {
+    return error.summary();
   }
 }
 
@@ -85,37 +76,50 @@ class NodeTests : public testing::Test {
     for (const Path& folder : std::set<Path>(std::filesystem::directory_iterator(*root), {})) {
       if (!exists(folder / "model.onnx")) continue;
       NodeTest test{folder.filename().string(), load_model(folder / "model.onnx")};
-      // Such a test spells an operator out in others, with shapes that are computed from inputs.
-      if (contains_any(test.name, {"_expanded"}) || has_gaps(test.model)) continue;
+      if (const auto reason = refusal_of(test.model)) {
+        ++refusals_[*reason];
+        continue;
+      }
       test.inputs = read_tensors(folder, "input", test.model.graph->inputs());
       test.expected = read_tensors(folder, "output", test.model.graph->outputs());
-      if (const auto reason = settle_shapes(test)) {
-        ++refusals_[*reason];
-      } else {
-        tests_.push_back(std::move(test));
-      }
+      tests_.push_back(std::move(test));
     }
     ASSERT_FALSE(tests_.empty());
   }
 
   // Where ONNX's reference and ONNX Runtime differ, builds are checked against the latter.
-  void judge(const NodeTest& test, const std::function<TensorMap()>& run) {
-    const char* verdict = "failed";
+  // False if `run` gives nothing yet.
+  bool judge(const NodeTest& test, const std::function<std::optional<TensorMap>()>& run) {
+    std::string verdict = "failed";
     try {
-      const TensorMap actual = run();
+      const auto outputs = run();
+      if (!outputs) return false;
+      const TensorMap& actual = *outputs;
       if (agrees(test.expected, actual)) {
         verdict = "passed";
+      } else if (std::ranges::any_of(test.model.graph->nodes(), [](const Node* node) {
+                   return is_random(*node) && !node->is("Dropout");
+                 })) {
+        verdict = "random, so only their shapes are compared";
+        EXPECT_EQ(shapes_of(actual), shapes_of(test.expected)) << test.name;
       } else if (agrees(evaluate(test.model, test.inputs), actual)) {
         verdict = "as ONNX Runtime, which differs";
         fmt::print("{} gives what ONNX Runtime gives\n", test.name);
       } else {
         ADD_FAILURE() << test.name << " gives other results";
       }
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::Unsupported) {
+        verdict = "refused at its first run: " + error.summary();
+      } else {
+        ADD_FAILURE() << test.name << ": " << error.what();
+      }
     } catch (const std::exception& error) {
       ADD_FAILURE() << test.name << ": " << error.what();
     }
     const std::scoped_lock lock(mutex_);
     ++counts_[verdict];
+    return true;
   }
 
   void TearDown() override {
@@ -132,19 +136,22 @@ class NodeTests : public testing::Test {
 }  // namespace
 
 TEST_F(NodeTests, PassInTheSimulator) {
-  ASSERT_GT(tests_.size(), 800U);
-  std::list<compiler::Program> programs;
-  std::vector<const compiler::Program*> all;
+  std::map<SimulatedModel*, const NodeTest*> left;
+  std::list<SimulatedModel> models;
   for (const NodeTest& test : tests_) {
-    all.push_back(&programs.emplace_back());
-    ASSERT_NO_THROW(programs.back() =
-                        compiler::compile(compiler::prepare_for_lowering(test.model, false).model,
-                                          shapes_of(test.inputs), {.effort = 0}))
-        << test.name;
+    left[&models.emplace_back(test.model)] = &test;
+    models.back().start(test.inputs);
   }
-  const Simulator simulator(all);
-  for (size_t i = 0; i < tests_.size(); ++i)
-    judge(tests_[i], [&] { return simulator.run(*all[i], tests_[i].inputs); });
+  for (;;) {
+    std::erase_if(left, [&](const auto& entry) {
+      return judge(*entry.second, [&] { return entry.first->resume(); });
+    });
+    if (left.empty()) break;
+    std::vector<SimulatedModel*> waiting;
+    for (const auto& [model, test] : left) waiting.push_back(model);
+    SimulatedModel::simulate_new_programs(waiting);
+  }
+  EXPECT_GE(counts_["passed"], 1400);
 }
 
 TEST_F(NodeTests, PassOnTheGpu) {
@@ -152,11 +159,13 @@ TEST_F(NodeTests, PassOnTheGpu) {
   const auto backend = open_backend({.name = "cuda"});
   parallel_for(tests_.size(), [&](size_t i) {
     const NodeTest& test = tests_[i];
-    const BuildOptions options{.profiles = {exact_profile(shapes_of(test.inputs))}, .effort = 0};
+    const BuildOptions options{
+        .profiles = {exact_profile(shapes_of(test.inputs))}, .effort = 0, .gpu_only = true};
     judge(test, [&] {
       return Session(backend->load(backend->build(test.model, options), options)).run(test.inputs);
     });
   });
+  EXPECT_GE(counts_["passed"], 1400);
 }
 
 }  // namespace hone::test

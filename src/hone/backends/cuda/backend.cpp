@@ -3,6 +3,7 @@
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
+#include "hone/data/seeded.hpp"
 #include "hone/runtime/blockers.hpp"
 #include "hone/runtime/cache.hpp"
 #include "hone/runtime/cuda_package.hpp"
@@ -18,7 +19,8 @@ class CudaBackend final : public Backend {
              .version = library_versions(),
              .targets_gpu = true,
              .approximates = true,
-             .serves_every_shape = true};
+             .serves_every_shape = true,
+             .freezes_noise = true};
     try {
       const auto device = open_gpu(options_.device);
       if (device->info().compute_capability < 80) {
@@ -47,15 +49,22 @@ class CudaBackend final : public Backend {
 
   Blob build(const Model& model, const BuildOptions& options) const override {
     refuse_tensorrt_options(options, "cuda", "a cuda engine tunes itself anew on another GPU");
-    CudaEngine tuner(model, options, device());
-    compiler::TuningCache& tuning_cache = tuner.resources().tuning_cache;
+    const auto tuner = std::make_shared<CudaEngine>(model, options, device());
+    const auto seeded = [&] {
+      std::vector<TensorMap> runs;
+      for (const Profile& profile : options.profiles)
+        runs.push_back(seeded_inputs(model.inputs(), shapes_at(profile, &ShapeRange::opt),
+                                     infer_domains(model), 0));
+      return runs;
+    };
+    compiler::TuningCache& tuning_cache = tuner->resources().tuning_cache;
     tuning_cache.read_cache(cache_path());
-    tuner.tune();
+    tuner->tune(options.examples ? options.examples : seeded);
     // The second time all is found in the tuning cache, which so marks just what the engine needs.
     tuning_cache.forget_uses();
-    tuner.drop_plans();
-    tuner.tune();
-    tuner.report_shortfalls();
+    tuner->drop_plans();
+    tuner->tune();
+    tuner->report_shortfalls();
     const Blob tuning(tuning_cache.used_entries());
     tuning_cache.write_cache(cache_path());
     return compiler::write_package({model.clone(), machine_of(*device_), tuning});

@@ -53,6 +53,12 @@ bool may_approximate(Workload& workload, const Job& job, const Conversion& conve
   return samples.real() && samples.size() * workload.model_batching().least >= kFewestSamples;
 }
 
+std::vector<TensorMap> examples_of(Workload& workload) {
+  std::vector<TensorMap> runs = workload.mixed_runs();
+  runs.insert(runs.begin(), workload.folding()(workload.first_batch()));
+  return runs;
+}
+
 // `clock` has run since the conversion began.
 EngineFile build_conversion(Workload& workload, const Job& job, const BuildOptions& build,
                             const Backend& backend, Conversion& conversion, const Stopwatch& clock,
@@ -95,7 +101,9 @@ EngineFile build_conversion(Workload& workload, const Job& job, const BuildOptio
     manifest.options.approximate = approximate;
     conversion.remeasured.reset();
     built.engine.reset();
-    file = make_engine_file(build_bytes(backend, model, manifest.options, built.names), manifest);
+    BuildOptions options = manifest.options;
+    options.examples = [&] { return examples_of(workload); };
+    file = make_engine_file(build_bytes(backend, model, options, built.names), manifest);
     seconds += build_clock.seconds();
     const auto obstacle = run_obstacle(info, build);
     check = obstacle && !conversion.timing_only

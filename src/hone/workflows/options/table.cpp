@@ -229,6 +229,7 @@ Options builder_options(Job& job) {
                   "cuda: 0 tunes nothing, 3 tries every kernel; 2 by default"),
           toggle("exact", job.approximate, false,
                  "cuda: use no approximation, such as GELU's tanh form"),
+          toggle("gpu_only", build.gpu_only, true, "cuda: refuse a node that would run on the CPU"),
           toggle("tf32", build.tf32, true, "Let FP32 matmuls and convolutions round to TF32"),
           toggle("hardware_compatible", build.hardware_compatible, true,
                  "TensorRT: run on Ampere and all newer GPUs"),

@@ -130,16 +130,8 @@ class Search {
           product *= values[i] + (low_[i] == 0 ? 1 : 0);
       }
       ensure(product > band.low && product <= band.high, "a sample lies outside its band");
-      SizeMap shapes;
-      for (const auto& [name, axes] : dimensions_.inputs) {
-        Sizes& shape = shapes[name];
-        for (const Dimensions::Axis& axis : axes) {
-          Size& size = shape.emplace_back(axis.constant);
-          for (const size_t addend : axis.addends) size += values[addend];
-        }
-      }
       try {
-        return compile(model_, shapes, bucket, target_);
+        return compile(model_, shapes_from(dimensions_, values), bucket, target_);
       } catch (const Bucket::TooNarrow&) {
         continue;
       } catch (const Error& error) {
@@ -177,11 +169,27 @@ std::optional<Shape> Cover::values_of(const ShapeMap& shapes) const {
   return dimensions.shapes(values) == shapes ? std::optional(std::move(values)) : std::nullopt;
 }
 
-Cover cover(const Model& prepared, const Profile& profile, const Target& target) {
+Dimensions dimensions_within(const Model& prepared, const Profile& profile) {
   const auto takes = [&](const ShapeMap& shapes) { return takes_shapes(prepared, shapes); };
-  Cover result{
-      find_dimensions(inputs_within(prepared, profile), takes, shapes_at(profile, &ShapeRange::opt))
-          .within(profile)};
+  return find_dimensions(inputs_within(prepared, profile), takes,
+                         shapes_at(profile, &ShapeRange::opt))
+      .within(profile);
+}
+
+SizeMap shapes_from(const Dimensions& dimensions, const Sizes& values) {
+  SizeMap shapes;
+  for (const auto& [name, axes] : dimensions.inputs) {
+    Sizes& shape = shapes[name];
+    for (const Dimensions::Axis& axis : axes) {
+      Size& size = shape.emplace_back(axis.constant);
+      for (const size_t addend : axis.addends) size += values[addend];
+    }
+  }
+  return shapes;
+}
+
+Cover cover(const Model& prepared, const Profile& profile, const Target& target) {
+  Cover result{dimensions_within(prepared, profile)};
   const std::vector<ShapeMap> tuned = tuned_shapes({profile});
   std::vector<Shape> samples = sample_points(result.dimensions, profile);
   std::erase_if(samples, [&](const Shape& sample) {

@@ -28,6 +28,11 @@ struct Cover {
   std::optional<ShapeMap> gap;
 };
 
+/// The dimensions that vary within the profile, and how the inputs' axes follow from them.
+Dimensions dimensions_within(const Model& prepared, const Profile& profile);
+/// The inputs' shapes, given a size for each dimension.
+SizeMap shapes_from(const Dimensions& dimensions, const Sizes& values);
+
 Cover cover(const Model& prepared, const Profile& profile, const Target& target);
 
 }  // namespace hone::compiler

@@ -207,7 +207,7 @@ float parse_float(const std::string& text) {
 Draft draft_kernel(const ArrayPtr& array, const ArrayPtr& twin) {
   for (;;) {
     try {
-      return draft(array, twin);
+      return array->own_kernel ? array->own_kernel() : draft(array, twin);
     } catch (const MustStore& misfit) {
       ensure(!misfit.array->stored, "a reduction does not fit its own kernel");
       misfit.array->stored = true;

@@ -318,6 +318,20 @@ Scalar KernelWriter::fold(Reducer reducer, DType type, const Size& length, const
   return total;
 }
 
+Scalar KernelWriter::fold_over(Reducer reducer, DType type, const Scalar& length,
+                               const std::function<Scalar(const Scalar&)>& body) {
+  if (folding_) return {"unknown", type};
+  // The loop serves the lane that needs it longest.
+  const Scalar own = name(as(length, DType::Int32));
+  const Scalar longest =
+      accumulate(Reducer::Max, DType::Int32, "", true, [&] { return Scalars{own}; });
+  const Scalar step(fresh('k'), DType::Int32);
+  return accumulate(
+      reducer, type,
+      fmt::format("for (int {0} = 0; {0} < {1}; ++{0})", step.text(), longest.text()), false,
+      [&] { return Scalars{select(step < own, body(step), neutral(reducer, type))}; });
+}
+
 std::pair<Index, Scalar> KernelWriter::piece(int64_t round, const Size& pieces) {
   const Index place = Index::variable("member", group_.members, kByMember) + round * group_.members;
   if (surely(place.high() < pieces)) return {place, Scalar(1, DType::Bool)};

@@ -63,6 +63,9 @@ class KernelWriter {
 
   /// A loop in one thread.
   Scalar fold(Reducer reducer, DType type, const Size& length, const Body& body);
+  /// The same for a length that depends on data. The body is given an int.
+  Scalar fold_over(Reducer reducer, DType type, const Scalar& length,
+                   const std::function<Scalar(const Scalar&)>& body);
   /// A loop that the thread group shares. Only for the rule of an array that has a Reduction.
   Scalar reduce(Reducer reducer, DType type, const Size& length, const Body& body);
 

@@ -3,14 +3,18 @@
 #include <algorithm>
 
 #include <fmt/ranges.h>
+#include <ranges>
 #include "hone/backends/cuda/buckets/tuned_shapes.hpp"
+#include "hone/backends/cuda/exec/staged_context.hpp"
 #include "hone/backends/cuda/ir/print.hpp"
+#include "hone/backends/cuda/lower/host_parts.hpp"
 #include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/backends/cuda/tune/slow_layers.hpp"
 #include "hone/backends/cuda/tune/tuning.hpp"
 #include "hone/base/counters.hpp"
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
+#include "hone/base/option.hpp"
 #include "hone/base/os/file.hpp"
 #include "hone/base/parallel.hpp"
 #include "hone/base/precision.hpp"
@@ -24,6 +28,13 @@ constexpr uint64_t kDefaultWorkspace = uint64_t{32} << 20;
 
 // A context sets memory aside for the largest shapes if that is at most this part of the GPU's.
 constexpr uint64_t kReserveShare = 32;
+
+std::string key_of_traces(const Model& model) {
+  Hasher hasher;
+  for (const Value* input : model.graph->inputs()) hasher.add(input->name());
+  for (const Node* node : model.graph->all_nodes()) hasher.add(node->name());
+  return "traces " + hasher.hex();
+}
 
 bool fits(const Program& program, Point point, uint64_t memory) {
   return std::ranges::all_of(program.buffers, [&](const compiler::Buffer& buffer) {
@@ -48,11 +59,20 @@ CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
                           options.workspace.value_or(kDefaultWorkspace)}),
       model_(model.clone()),
       prepared_(compiler::prepare_for_lowering(model, options.approximate)) {
-  if (const auto nodes = compiler::find_gaps(prepared_.model); !nodes.empty())
-    throw unsupported_error("cuda", nodes);
+  refused_ = options.gpu_only ? compiler::find_gaps(prepared_.model)
+                              : compiler::find_unsupported(prepared_.model);
+  if (options.gpu_only && !refused_.empty()) throw unsupported_error("cuda", refused_);
   compiler::check_types(prepared_.model, resources_.target, device->info().name);
   info_ = {model.inputs(), model.outputs(), options.profiles, std::nullopt,
            prepared_.approximations};
+  if (refused_.empty() && !compiler::runs_in_stages(prepared_.model)) return;
+  compiler::Target target = resources_.target;
+  target.on_host = compiler::nodes_for_host(prepared_.model, refused_);
+  for (const Profile& profile : info_.profiles)
+    staged_.push_back(std::make_unique<StagedPlans>(resources_, prepared_.model, profile, target));
+  if (staged_.empty())
+    staged_.push_back(
+        std::make_unique<StagedPlans>(resources_, prepared_.model, std::nullopt, target));
 }
 
 // Returns, for each profile, the 8-bit layers that are faster in floats at its opt shapes.
@@ -138,8 +158,27 @@ void CudaEngine::set_reserves() {
   output_reserves_ = sum <= affordable ? outputs : decltype(outputs)();
 }
 
-void CudaEngine::tune() {
+void CudaEngine::tune_stages(const std::function<std::vector<TensorMap>()>& examples) {
+  const std::string key = key_of_traces(model_);
+  // The sizes belong to the data too, so a build does not take another's from the cache.
+  if (examples)
+    resources_.tuning_cache.put(key, to_text(trace_runs(*this, examples(), host_milliseconds_)));
+  const auto traces = parse_traces(resources_.tuning_cache.find(key).value_or("[]"));
+  for (size_t i = 0; i < info_.profiles.size(); ++i) {
+    std::vector<compiler::Trace> own = traces;
+    std::erase_if(
+        own, [&](const compiler::Trace& trace) { return !holds(info_.profiles[i], trace.shapes); });
+    staged_[i]->tune(own);
+  }
+  if (const auto plan = typical_plan()) {
+    Point hints = plan->program().bucket->hints();
+    info_.context_memory = plan->arena_bytes(hints);
+  }
+}
+
+void CudaEngine::tune(const std::function<std::vector<TensorMap>()>& examples) {
   device().activate();
+  if (!staged_.empty()) return tune_stages(examples);
   tune_buckets(tune_single_shapes());
   set_reserves();
 }
@@ -149,8 +188,22 @@ void CudaEngine::drop_plans() {
   buckets_.clear();
 }
 
+// Null with no profile, and for a model in stages that no example has run.
+std::shared_ptr<const Plan> CudaEngine::typical_plan() const {
+  if (!staged_.empty()) return staged_[0]->typical();
+  return info_.profiles.empty() ? nullptr
+                                : select(0, shapes_at(info_.profiles[0], &ShapeRange::opt)).plan;
+}
+
 void CudaEngine::report_shortfalls() const {
-  if (info_.profiles.empty()) return;
+  for (const UnsupportedNode& node : refused_) {
+    const auto time = host_milliseconds_.find(node.name);
+    log_warning("the {} '{}' runs on the CPU{}, as {}; {} forbids that", node.op, node.name,
+                time != host_milliseconds_.end() ? fmt::format(" for {:.3f} ms", time->second) : "",
+                node.reason, "gpu_only"_option);
+  }
+  const auto plan = typical_plan();
+  if (!plan) return;
   for (const Buckets& buckets : buckets_) {
     if (const auto& gap = buckets.cover.gap) {
       log_warning(
@@ -160,7 +213,6 @@ void CudaEngine::report_shortfalls() const {
           shapes_text(*gap));
     }
   }
-  const auto plan = select(0, shapes_at(info_.profiles[0], &ShapeRange::opt)).plan;
   if (const auto names = compiler::contractions_in_floats(prepared_.model, plan->program());
       !names.empty())
     log_warning(
@@ -225,14 +277,20 @@ std::shared_ptr<const Plan> CudaEngine::untuned_plan_for(const ShapeMap& shapes)
 
 std::vector<Layer> CudaEngine::layers() const {
   std::vector<Layer> layers;
-  if (info_.profiles.empty()) return layers;
-  const auto plan = select(0, shapes_at(info_.profiles[0], &ShapeRange::opt)).plan;
-  Point point;
+  const auto plan = typical_plan();
+  if (!plan) return layers;
+  Point point = plan->program().bucket->hints();
   for (size_t i = 0; i < plan->program().steps.size(); ++i) {
     const Step& step = plan->program().steps[i];
     layers.push_back(
         {step.name, step.problem ? step.kind + ": " + plan->method_at(i, point).label() : step.kind,
          precision_name(step.type)});
+  }
+  for (const compiler::Measurement& measurement :
+       std::views::reverse(plan->program().measurements)) {
+    if (measurement.part)
+      layers.insert(layers.begin() + measurement.end,
+                    {measurement.part->node, "ONNX Runtime on the CPU"});
   }
   return layers;
 }

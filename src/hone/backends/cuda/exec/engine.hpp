@@ -4,6 +4,7 @@
 
 #include "hone/backends/cuda/buckets/cover.hpp"
 #include "hone/backends/cuda/exec/plan.hpp"
+#include "hone/backends/cuda/exec/staged_plans.hpp"
 #include "hone/backends/cuda/lower/lower.hpp"
 #include "hone/runtime/backend.hpp"
 
@@ -23,14 +24,17 @@ class CudaEngine final : public Engine {
 
   EngineResources& resources() const { return resources_; }
   /// Makes plans for all shapes of the profiles.
-  void tune();
+  /// Where sizes depend on data, it runs the `examples`, unless the tuning cache has their sizes.
+  void tune(const std::function<std::vector<TensorMap>()>& examples = {});
   void drop_plans();
-  /// Says which quantised contractions do not run in 8 bits at the opt shape, and which shapes a
-  /// run would have to compile for.
+  /// Says which nodes run on the CPU, which quantised contractions do not run in 8 bits at the opt
+  /// shape, and which shapes a run would have to compile for.
   void report_shortfalls() const;
   /// Notes that it has chosen kernels which the engine's check has not seen.
   void mark_retuned() { info_.retuned = true; }
 
+  /// Only for a model that runs in stages, which has no other plans.
+  StagedPlans& staged_plans(size_t profile) const { return *staged_.at(profile); }
   Selection select(size_t profile, const ShapeMap& shapes) const;
   /// Those that tune() has made for the profile.
   std::vector<std::shared_ptr<const Plan>> plans_of(size_t profile) const;
@@ -56,14 +60,19 @@ class CudaEngine final : public Engine {
 
   std::vector<std::set<std::string>> tune_single_shapes();
   void tune_buckets(const std::vector<std::set<std::string>>& in_floats);
+  void tune_stages(const std::function<std::vector<TensorMap>()>& examples);
   void set_reserves();
+  std::shared_ptr<const Plan> typical_plan() const;
   std::shared_ptr<const Plan> untuned_plan_for(const ShapeMap& shapes) const;
 
   mutable EngineResources resources_;
   Model model_;
   compiler::Prepared prepared_;
   std::map<ShapeMap, std::shared_ptr<Plan>> tuned_;
-  std::vector<Buckets> buckets_;  // by profile
+  std::vector<Buckets> buckets_;                      // by profile
+  std::vector<std::unique_ptr<StagedPlans>> staged_;  // likewise
+  std::vector<UnsupportedNode> refused_;              // for the host to run
+  std::map<std::string, double> host_milliseconds_;
   std::map<std::string, size_t> output_reserves_;
   mutable std::mutex mutex_;
   mutable std::list<std::pair<ShapeMap, std::shared_ptr<const Plan>>> recent_;  // the latest first

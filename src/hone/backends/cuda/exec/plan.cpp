@@ -158,15 +158,26 @@ BoundStep Plan::bind(size_t step, Placement& placement) const {
                  launch_options.dependent_launch,
                  launch_options.prefetch ? ahead_[step] : std::span<const char>()});
   // Kernels load their weights early, and per-shape buffers count as such.
-  if (step == 0 && !program_.per_shape.empty() && !bound.launches.empty())
-    bound.launches[0].dependent = false;
+  const bool has_fresh_weights =
+      (step == 0 && !program_.per_shape.empty()) || program_.steps[step].reads_fresh_constants;
+  if (has_fresh_weights && !bound.launches.empty()) bound.launches[0].dependent = false;
   return bound;
 }
 
-StepGraph Plan::graph(Placement& placement) const {
+StepGraph Plan::graph(Placement& placement, std::optional<size_t> stage) const {
+  const auto [first, end] =
+      stage ? program_.steps_of(*stage) : std::pair<size_t, size_t>(0, ladders_.size());
   std::vector<BoundStep> steps;
-  for (size_t step = 0; step < ladders_.size(); ++step) steps.push_back(bind(step, placement));
-  return StepGraph(std::move(steps), launch_options.branches ? memory_.waits : StepGraph::Waits());
+  StepGraph::Waits waits;
+  for (size_t step = first; step < end; ++step) {
+    steps.push_back(bind(step, placement));
+    if (!launch_options.branches) continue;
+    std::vector<size_t>& own = waits.emplace_back();
+    for (const size_t other : memory_.waits[step]) {
+      if (other >= first) own.push_back(other - first);
+    }
+  }
+  return StepGraph(std::move(steps), std::move(waits));
 }
 
 void Plan::enqueue_per_shape(Placement& placement, cudaStream_t stream) const {

@@ -51,7 +51,8 @@ class Plan {
   using Locate = std::function<void*(const compiler::Buffer&, Point&)>;
   Placement place(Point point, void* arena, const Locate& outside) const;
   BoundStep bind(size_t step, Placement& placement) const;
-  StepGraph graph(Placement& placement) const;
+  /// Of one stage, or else of all steps.
+  StepGraph graph(Placement& placement, std::optional<size_t> stage = std::nullopt) const;
   /// Queues the steps that write the per-shape buffers.
   void enqueue_per_shape(Placement& placement, cudaStream_t stream) const;
 

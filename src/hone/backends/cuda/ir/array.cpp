@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <bit>
+#include "hone/backends/cuda/codegen/generate.hpp"
 #include "hone/backends/cuda/codegen/kernel_writer.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
 #include "hone/base/convert.hpp"
@@ -160,6 +161,17 @@ ArrayPtr computed(DType type, const Sizes& shape, const Arrays& sources, Element
   return array;
 }
 
+ArrayPtr written_by(DType type, const Sizes& shape, const Arrays& sources,
+                    std::function<Draft()> kernel) {
+  ArrayPtr array = computed(type, shape, sources, [type](KernelWriter&, const Coordinates&) {
+    return Scalar("unknown", computed_as(type));
+  });
+  array->order = row_major(shape.size());
+  array->stored = true;
+  array->own_kernel = std::move(kernel);
+  return array;
+}
+
 ArrayPtr map(DType type, const Arrays& sources, const Formula& formula) {
   // What is only repeated along an axis is computed once, and the result repeated.
   Sizes full;
@@ -246,6 +258,12 @@ ArrayPtr settled(const ArrayPtr& x) {
 
 std::optional<Scalars> host_values(const ArrayPtr& x) {
   return fold(x, KernelWriter::for_folding(/*may_pin=*/true));
+}
+
+std::optional<Scalar> host_value(const ArrayPtr& x, const Coordinates& at) {
+  if (!x->fixed) return std::nullopt;
+  const Scalar value = KernelWriter::for_folding(/*may_pin=*/true).at(x, at);
+  return value.known || value.host ? std::optional(value) : std::nullopt;
 }
 
 std::optional<Number> uniform_value(const ArrayPtr& x) {

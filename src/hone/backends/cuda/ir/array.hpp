@@ -22,6 +22,7 @@ namespace hone::compiler {
 class KernelWriter;
 struct Array;
 struct Contraction;
+struct Draft;
 
 using ArrayPtr = std::shared_ptr<Array>;
 using Arrays = std::vector<ArrayPtr>;
@@ -111,12 +112,19 @@ struct Array {
   /// An input is checked wherever it is loaded, and an output where it is stored.
   std::optional<GuardSite> guard_site;
   bool holds_flags = false;
+  bool on_host = false;  ///< Whether it lies in pinned memory.
   std::optional<Reduction> reduction;
   std::optional<Scatter> scatter;
   /// It is its sources, one after another along this axis.
   std::optional<size_t> concat_axis;
   std::shared_ptr<Contraction> contraction;
   std::shared_ptr<const Custom> custom;
+  /// For what no rule for one element can say, such as a recurrence: the whole kernel that stores
+  /// it.
+  std::function<Draft()> own_kernel;
+
+  /// Whether `element` is all that it takes to store it, so that its kernel can do more with each.
+  bool is_plain() const { return element && !contraction && !scatter && !custom && !own_kernel; }
 };
 
 Order row_major(size_t rank);
@@ -130,6 +138,9 @@ ArrayPtr constant_array(const Tensor& tensor, const std::string& name = "");
 ArrayPtr filled(const Sizes& shape, const Scalar& value, DType type);
 /// It takes the order of the largest source of its rank.
 ArrayPtr computed(DType type, const Sizes& shape, const Arrays& sources, Element element);
+/// A stored array in row-major order that this kernel writes.
+ArrayPtr written_by(DType type, const Sizes& shape, const Arrays& sources,
+                    std::function<Draft()> kernel);
 /// Pointwise, with broadcasting.
 ArrayPtr map(DType type, const Arrays& sources, const Formula& formula);
 ArrayPtr cast_array(const ArrayPtr& x, DType type);
@@ -145,6 +156,8 @@ ArrayPtr settled(const ArrayPtr& x);
 
 /// The values of a small, fixed array, each known or with a value on the host.
 std::optional<Scalars> host_values(const ArrayPtr& x);
+/// The same for one element.
+std::optional<Scalar> host_value(const ArrayPtr& x, const Coordinates& at);
 /// The value, if all elements are known to have the same.
 std::optional<Number> uniform_value(const ArrayPtr& x);
 

@@ -69,7 +69,7 @@ std::string print(const std::vector<Array*>& arrays) {
 
 std::string print(const Program& program) {
   constexpr const char* kRoles[] = {"input",     "output",  "weight", "prepared",
-                                    "per-shape", "scratch", "flags"};
+                                    "per-shape", "scratch", "flags",  "host"};
   std::string text;
   for (const std::string& condition : program.bucket->conditions())
     text += fmt::format("if {}\n", condition);

@@ -14,6 +14,7 @@
 #include "hone/backends/cuda/sizes/bucket.hpp"
 #include "hone/base/tensor.hpp"
 #include "hone/graph/custom_call.hpp"
+#include "hone/graph/model.hpp"
 #include "hone/passes/guards.hpp"
 
 namespace hone::compiler {
@@ -33,6 +34,8 @@ struct Target {
   /// Step::origin of the contractions that are to multiply floats, though the graph quantizes their
   /// operands.
   std::set<std::string> in_floats;
+  /// The nodes of the main graph that run on the host if they cannot be lowered.
+  std::set<std::string> on_host;
 
   bool has_tma_and_wgmma() const { return compute_capability == 90; }
 };
@@ -63,6 +66,7 @@ struct Buffer {
     PerShape,  ///< The same with sizes that vary, so written whenever those change.
     Scratch,
     Flags,  ///< A word for each of the program's guards, which a kernel sets if that trips.
+    Host,   ///< Pinned memory, for what passes between the GPU and the host at a Measurement.
   };
 
   Role role;
@@ -74,6 +78,7 @@ struct Buffer {
   Weight weight;
   /// Absent unless it is a range of another buffer, and has no memory of its own.
   std::optional<Alias> alias;
+  size_t stage = 0;  ///< That which writes it; see Measurement.
 
   Size bytes() const { return element_count(shape) * (bit_width(type) / 8); }
 };
@@ -106,8 +111,8 @@ struct Kernel {
   std::vector<TensorMap> maps;
   /// Of its entry point, which is what a profiler shows.
   std::string name = "hone_kernel";
-  int64_t cluster = 1; ///< The CTAs of one, as its source declares.
-/// A candidate may serve only part of the bucket: where none of these is negative.
+  int64_t cluster = 1;  ///< The CTAs of one, as its source declares.
+  /// A candidate may serve only part of the bucket: where none of these is negative.
   Sizes limits;
 
   bool takes(Point& point) const;
@@ -259,9 +264,47 @@ struct Step {
   /// If the step only copies whole buffers into its result: those, each with the offset in bytes at
   /// which it lands.
   std::vector<std::pair<size_t, Size>> copies;
+  /// Whether it reads what a kernel takes for a weight, and may load early, but this run has
+  /// written.
+  bool reads_fresh_constants = false;
   /// Such a step has no kernel.
   std::optional<CustomWork> custom;
 };
+
+/// Nodes that run in ONNX Runtime on the CPU, between two stages.
+struct HostPart {
+  struct Input {
+    size_t buffer = 0;
+    Sizes shape;
+  };
+
+  std::string node;  ///< The last of them.
+  std::shared_ptr<const Model> model;
+  /// In the order of the model's. A probe has no buffers for the outputs.
+  std::vector<Input> inputs;
+  std::vector<size_t> outputs;
+};
+
+/// Sizes that depend on data: further dimensions of the bucket, whose values the run itself finds.
+/// The steps before one are a stage. The host waits for that, reads the values, and binds the next
+/// stage to them.
+struct Measurement {
+  /// The same in all programs of one model.
+  std::string key;
+  /// Their places in a Point start at `first`.
+  Sizes values;
+  size_t first = 0;
+  /// Whether they are counts or lengths, as opposed to the bits of a float or a number that the
+  /// host gives.
+  bool are_sizes = true;
+  /// It holds them as int64. Absent where the host gives them.
+  std::optional<size_t> buffer;
+  /// If set, the values are the rank and the sizes of each of its outputs.
+  std::optional<HostPart> part;
+  size_t end = 0;  ///< Of the stage's steps.
+};
+/// Their values by key.
+using Measured = std::map<std::string, Shape>;
 
 struct Program {
   /// The shapes that it serves. It owns what all the sizes below point to.
@@ -273,10 +316,20 @@ struct Program {
   std::vector<Step> per_shape;
   std::vector<Step> steps;
   SizeMap input_shapes, output_shapes;
+  std::vector<Measurement> measurements;
+  /// Whether it ends with a measurement, as the rest of the model cannot be compiled without its
+  /// values.
+  bool is_probe = false;
   /// The same in all programs of one model.
   Guards guards;
   /// The outputs whose kernels check their guards. A library's, or a tiled one, does not.
   std::set<std::string> guarded_outputs;
+
+  /// The first of a stage's steps, and the first after them.
+  std::pair<size_t, size_t> steps_of(size_t stage) const {
+    return {stage > 0 ? measurements[stage - 1].end : 0,
+            stage < measurements.size() ? measurements[stage].end : steps.size()};
+  }
 };
 
 }  // namespace hone::compiler

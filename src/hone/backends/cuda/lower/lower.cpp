@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "hone/backends/cuda/lower/guards.hpp"
+#include "hone/backends/cuda/lower/host_parts.hpp"
 #include "hone/backends/cuda/lower/ops/op.hpp"
 #include "hone/backends/cuda/rewrite/rewrites.hpp"
 #include "hone/base/log.hpp"
@@ -23,7 +26,8 @@ const Rules& rules() {
     Rules merged;
     for (const auto table :
          {pointwise_rules, movement_rules, indexing_rules, reduction_rules, sorting_rules,
-          window_rules, sampling_rules, contraction_rules, quantization_rules})
+          window_rules, sampling_rules, contraction_rules, quantization_rules, control_flow_rules,
+          selection_rules, recurrent_rules, signal_rules, region_rules, random_rules})
       merged.merge(table());
     return merged;
   }();
@@ -36,7 +40,7 @@ std::optional<std::string> gap(const Node& node) {
   } else if (!node.domain.empty()) {
     return fmt::format("it has no kernel for this operator, and no {} describes it",
                        "plugin"_option);
-  } else if (!node.is("If") && !rules().contains(node.op)) {
+  } else if (!rules().contains(node.op)) {
     return "it has no kernel for this operator";
   }
   for (const auto* values : {&node.inputs(), &node.outputs()}) {
@@ -48,32 +52,6 @@ std::optional<std::string> gap(const Node& node) {
     }
   }
   return std::nullopt;
-}
-
-// The inputs whose values a rule has to know, from this one on.
-std::optional<size_t> first_parameter(const Node& node) {
-  if (node.is_any({"Range", "ConstantOfShape"})) return 0;
-  if (node.op.starts_with("Reduce") ||
-      node.is_any({"Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Tile", "Expand", "Resize",
-                   "CumSum", "TopK"}))
-    return 1;
-  return std::nullopt;
-}
-
-// What lower() would refuse at any shape, as far as the graph alone tells.
-std::vector<UnsupportedNode> find_shapes_from_data(const Model& model) {
-  const auto data = data_dependent_values(*model.graph);
-  std::vector<UnsupportedNode> found;
-  for (const Node* node : model.graph->nodes()) {
-    const bool only_second = node->is_any({"Pad", "OneHot"});
-    const size_t end = only_second ? 2 : node->inputs().size();
-    for (size_t i = only_second ? 1 : first_parameter(*node).value_or(end); i < end; ++i) {
-      if (!data.contains(node->input(i))) continue;
-      found.push_back({node->name(), node->op, shape_from_data(*node->input(i)).detail().cause});
-      break;
-    }
-  }
-  return found;
 }
 
 void name_new_arrays(const ArrayPtr& array, const std::string& name) {
@@ -89,20 +67,21 @@ void mark_shared(ArrayPtr array) {
 
 class Lowering {
  public:
-  Lowering(const Target& target, const GuardSites& guard_sites)
-      : target_(target), guard_sites_(guard_sites) {}
+  Lowering(const Model& model, const Target& target, const GuardSites& guard_sites,
+           Measurer* measurer)
+      : model_(model), target_(target), guard_sites_(guard_sites), measurer_(measurer) {}
 
   void bind(const Value& value, ArrayPtr array) { arrays_[&value] = std::move(array); }
 
   Arrays run(const Graph& graph) {
-    for (const Node* node : graph.nodes()) {
+    for (Node* node : graph.nodes()) {
       try {
-        run(*node);
-      } catch (const Error& error) {
-        if (!error.detail().node.empty()) throw;
-        if (error.code() == ErrorCode::Unsupported)
-          throw Refusal{{node->name(), node->op, error.detail().cause}};
-        throw Error(error.code(), {node->name(), error.detail().cause, error.detail().fix});
+        run_naming_it(*node);
+      } catch (const Refusal&) {
+        if (measurer_ == nullptr || &graph != model_.graph.get() ||
+            !target_.on_host.contains(node->name()))
+          throw;
+        run_on_host(*node);
       }
     }
     Arrays outputs;
@@ -126,6 +105,8 @@ class Lowering {
         ready = ready && std::ranges::all_of(body->all_nodes(), reads_only_ready);
       try {
         if (ready) run(*node);
+      } catch (const Measurer::Unknown&) {
+        log_debug("the shapes after '{}' depend on data", node->name());
       } catch (const Refusal& refusal) {
         found.push_back(refusal.node);
       } catch (const Error& error) {
@@ -153,20 +134,54 @@ class Lowering {
  private:
   ArrayPtr array_of(const Value* value) {
     if (value == nullptr) return nullptr;
+    if (!value->constant && !arrays_.contains(value))
+      throw unsupported(fmt::format("the type of '{}' is unknown", value->name()));
     ArrayPtr& array = arrays_[value];
     if (!array) array = constant_array(value->constant.value(), value->name());
     return array;
+  }
+
+  void run_naming_it(const Node& node) {
+    try {
+      run(node);
+    } catch (const Error& error) {
+      if (!error.detail().node.empty()) throw;
+      if (error.code() == ErrorCode::Unsupported)
+        throw Refusal{{node.name(), node.op, error.detail().cause}};
+      throw Error(error.code(), {node.name(), error.detail().cause, error.detail().fix});
+    }
+  }
+
+  // A node none of whose results can cross runs with those that read them.
+  void run_on_host(Node& node) {
+    taken_ = nullptr;  // a body was left halfway
+    Model part = host_part(model_, node);
+    const std::vector<Value*> values = model_.graph->values();
+    const auto original = [&](const Value* copy) {
+      return *std::ranges::find(values, copy->name(), &Value::name);
+    };
+    Arrays inputs;
+    for (const Value* input : part.graph->inputs()) inputs.push_back(array_of(original(input)));
+    std::vector<const Value*> outputs;
+    for (const Value* output : part.graph->outputs()) outputs.push_back(original(output));
+    if (outputs.empty()) return;
+    const Arrays results = measurer_->run_on_host(node.name(), std::move(part), inputs, outputs);
+    for (size_t i = 0; i < results.size(); ++i) bind(*outputs[i], results[i]);
   }
 
   void run(const Node& node) {
     if (const auto reason = gap(node)) throw unsupported(*reason);
     Op op{.node = node,
           .target = target_,
+          .opset = model_.opset(),
           .guard_site = guard_sites_.on_indices(node),
-          .taken = taken_};
+          .taken = taken_,
+          .measurer = measurer_};
+    if (!node.bodies.empty()) op.run_body = std::bind_front(&Lowering::run_body, this);
     for (const Value* input : node.inputs()) op.inputs.push_back(array_of(input));
     Arrays results = apply(op);
-    if (ArrayPtr fused = absorb(op, results.at(0))) results[0] = std::move(fused);
+    if (ArrayPtr fused = results.empty() ? nullptr : absorb(op, results[0]))
+      results[0] = std::move(fused);
     for (size_t i = 0; i < results.size(); ++i) {
       if (!is_supported(results[i]->type))
         throw unsupported("it has no kernels for " + to_string(results[i]->type));
@@ -179,46 +194,30 @@ class Lowering {
 
   Arrays apply(const Op& op) {
     if (const auto* custom = find_operator(op.node)) return custom_operator(op, *custom).arrays;
-    return op.node.is("If") ? branch(op) : rules().at(op.node.op)(op).arrays;
+    return rules().at(op.node.op)(op).arrays;
   }
 
-  // A condition that depends on the data picks between the results of both branches.
-  Arrays branch(const Op& op) {
-    const auto body = [&](bool taken) {
-      return run(*op.node.bodies.at(taken ? "then_branch" : "else_branch"));
-    };
-    // One that follows from sizes splits the bucket.
-    if (const auto condition = host_values(op[0]); condition && condition->size() == 1)
-      return body(pinned(condition->front()) != 0);
-    const ArrayPtr outer = taken_;
-    const auto body_if = [&](bool taken) {
-      const Arrays conditions{reshape(op[0], {}),
-                              outer ? outer : filled({}, {1, DType::Bool}, DType::Bool)};
-      taken_ = map(DType::Bool, conditions,
-                   [=](const Scalars& v) { return (taken ? v[0] : !v[0]) && v[1]; });
-      return body(taken);
-    };
-    Arrays results = body_if(true);
-    const Arrays others = body_if(false);
+  Arrays run_body(const Graph& body, const Arrays& inputs, const ArrayPtr& taken) {
+    require(inputs.size() == body.inputs().size(), "its body takes another number of inputs");
+    for (size_t i = 0; i < inputs.size(); ++i) bind(*body.inputs()[i], inputs[i]);
+    const ArrayPtr outer = std::exchange(taken_, taken);
+    Arrays results = run(body);
     taken_ = outer;
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (!agree(results[i]->shape, others.at(i)->shape))
-        throw unsupported("the shape of its result depends on data");
-      results[i] = map(results[i]->type, {reshape(op[0], {}), results[i], others[i]},
-                       [](const Scalars& v) { return select(v[0], v[1], v[2]); });
-    }
     return results;
   }
 
+  const Model& model_;
   const Target& target_;
   const GuardSites& guard_sites_;
+  Measurer* measurer_;
   ArrayPtr taken_;
   std::unordered_map<const Value*, ArrayPtr> arrays_;
 };
 
 std::map<std::string, ArrayPtr> output_arrays(const Model& model, const SizeMap& shapes,
-                                              const Target& target, const GuardSites& guard_sites) {
-  Lowering lowering(target, guard_sites);
+                                              const Target& target, const GuardSites& guard_sites,
+                                              Measurer* measurer) {
+  Lowering lowering(model, target, guard_sites, measurer);
   for (const Value* input : model.graph->inputs()) {
     const ArrayPtr array = input_array(input->name(), input->type, shapes.at(input->name()));
     array->guard_site = guard_sites.on_input(input->name());
@@ -253,9 +252,10 @@ Prepared prepare_for_lowering(const Model& model, bool approximate) {
 }
 
 std::map<std::string, ArrayPtr> lower(const Model& prepared, const SizeMap& shapes,
-                                      const Target& target, const GuardSites& guard_sites) {
+                                      const Target& target, const GuardSites& guard_sites,
+                                      Measurer* measurer) {
   try {
-    return output_arrays(prepared, shapes, target, guard_sites);
+    return output_arrays(prepared, shapes, target, guard_sites, measurer);
   } catch (const Lowering::Refusal& refusal) {
     throw unsupported_error("cuda", {refusal.node});
   }
@@ -319,15 +319,16 @@ std::vector<UnsupportedNode> find_unsupported(const Model& prepared) {
   infer_shapes(sized);
   const Target target;
   const GuardSites guard_sites(sized);
-  Lowering lowering(target, guard_sites);
+  Bucket bucket(Bucket::Width::Wide);
+  const Measured none;
+  Measurer measurer(bucket, none);
+  Lowering lowering(sized, target, guard_sites, &measurer);
   for (const Value* input : sized.graph->inputs()) {
-    const Shape shape = fixed_shape(input->dims).value();
-    if (is_supported(input->type))
-      lowering.bind(*input, input_array(input->name(), input->type, {shape.begin(), shape.end()}));
+    if (const auto shape = fixed_shape(input->dims); shape && can_cross(*input))
+      lowering.bind(*input, input_array(input->name(), input->type, *shape));
   }
   std::map<std::string, UnsupportedNode> by_name;
-  for (const auto& found :
-       {find_gaps(sized), lowering.survey(*sized.graph), find_shapes_from_data(sized)}) {
+  for (const auto& found : {find_gaps(sized), lowering.survey(*sized.graph)}) {
     for (const UnsupportedNode& node : found) by_name.emplace(node.name, node);
   }
   std::vector<UnsupportedNode> in_order;

@@ -4,6 +4,7 @@
 
 #include "hone/backends/cuda/ir/program.hpp"
 #include "hone/backends/cuda/lower/guards.hpp"
+#include "hone/backends/cuda/lower/measure.hpp"
 #include "hone/graph/model.hpp"
 #include "hone/runtime/backend.hpp"
 
@@ -22,9 +23,11 @@ struct Prepared {
 Prepared prepare_for_lowering(const Model& model, bool approximate);
 
 /// The arrays of the outputs, by name. Attention, epilogues and Q/DQ nodes are fused on the way, as
-/// each node's rule sees what its operands are. Errors name the node.
+/// each node's rule sees what its operands are. Errors name the node. With no `measurer`, a size
+/// that depends on data is refused.
 std::map<std::string, ArrayPtr> lower(const Model& prepared, const SizeMap& shapes,
-                                      const Target& target, const GuardSites& guard_sites);
+                                      const Target& target, const GuardSites& guard_sites,
+                                      Measurer* measurer = nullptr);
 
 /// False if some node's shapes do not fit, or an output is empty. in_known_operators() is all the
 /// preparation that it needs.
@@ -36,7 +39,7 @@ std::vector<std::string> contractions_in_floats(const Model& prepared, const Pro
 void check_types(const Model& prepared, const Target& target, const std::string& gpu);
 /// The nodes whose operator or types are missing.
 std::vector<UnsupportedNode> find_gaps(const Model& prepared);
-/// Those, the nodes whose shapes depend on data, and all that lower() refuses at guessed shapes.
+/// Those, and all that lower() refuses at guessed shapes.
 std::vector<UnsupportedNode> find_unsupported(const Model& prepared);
 
 }  // namespace hone::compiler

@@ -34,6 +34,8 @@ bool can_alias(const Program& program, size_t copy) {
 }  // namespace
 
 void alias_buffers(Program& program) {
+  if (!program.measurements.empty())
+    return;  // a part may be written before the size of the whole is known
   for (size_t i = 0; i < program.steps.size(); ++i) {
     Step& step = program.steps[i];
     if (!step.copies.empty() && !can_alias(program, i)) step.copies.clear();

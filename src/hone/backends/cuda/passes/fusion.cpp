@@ -57,8 +57,8 @@ ArrayPtr quantized_root(const ArrayPtr& quantized_values) {
     if (!root->formula || std::ranges::count_if(root->sources, varies) != 1) return nullptr;
     root = *std::ranges::find_if(root->sources, varies);
   } while (!root->stored);
-  const bool plain = root->element && (!root->contraction || root->contraction->stem) &&
-                     !root->scatter && !root->custom && !is_8bit_operand(root->type);
+  const bool plain = (root->is_plain() || (root->contraction && root->contraction->stem)) &&
+                     !is_8bit_operand(root->type);
   return plain && root->order == quantized_values->order && !root->empty() ? root : nullptr;
 }
 

@@ -101,20 +101,19 @@ size_t place_tightly(const std::vector<Block*>& by_size) {
 
 // Where sizes vary, blocks share slots, each as large as its largest block. Which blocks overlap,
 // and so the CUDA graph's edges, are then the same at every shape. The slots follow the first
-// `start` bytes, and a block's offset counts them from there. Returns where each starts, then the
-// end.
-Sizes place_in_slots(const std::vector<Block*>& by_size, size_t start) {
+// `start` bytes, and a block's offset counts them from there. `starts` holds where each starts,
+// then the end, and gains the new ones.
+void place_in_slots(const std::vector<Block*>& by_size, size_t start, Sizes& starts) {
   for (Block* block : by_size) block->size = 1;
   Sizes sizes(place_in_order(by_size));
   std::set<std::pair<size_t, std::string>> seen;
   for (Block* block : by_size) {
     if (seen.emplace(block->offset, block->bytes.text()).second)
       sizes[block->offset] = max_of(sizes[block->offset], block->bytes);
-    block->offset += start;
+    block->offset += start + starts.size() - 1;
   }
-  Sizes starts{static_cast<int64_t>(start)};
+
   for (const Size& size : sizes) starts.push_back(starts.back() + aligned(size));
-  return starts;
 }
 
 bool are_apart(const Buffer& a, const Buffer& b) {
@@ -183,7 +182,17 @@ MemoryPlan plan_memory(const Program& program, const Sizes& workspaces) {
   std::vector<Block*> varying;
   for (Block* block : placed) (block->bytes.constant() ? constant : varying).push_back(block);
   const size_t start = place_tightly(constant);
-  const Sizes slots = place_in_slots(varying, start);
+  Sizes slots{static_cast<int64_t>(start)};
+  for (size_t stage = 0; stage <= program.measurements.size(); ++stage) {
+    const auto [first, end] = program.steps_of(stage);
+    std::vector<Block*> own = varying;
+    std::erase_if(own, [&](const Block* block) {
+      return block->users.front() < first ||
+             (block->users.front() >= end && stage < program.measurements.size());
+    });
+    place_in_slots(own, start, slots);
+    plan.stage_sizes.push_back(slots.back());
+  }
   plan.size = slots.back();
   for (size_t i = 0; i < blocks.size(); ++i) {
     const size_t offset = blocks[i].offset;

@@ -8,6 +8,8 @@ namespace hone::compiler {
 /// that means for the order of its steps.
 struct MemoryPlan {
   Size size;
+  /// For each stage, the part of that which it needs. No later stage's sizes have a part in it.
+  Sizes stage_sizes;
   /// At the hints, the most bytes that are in use at once, which no plan can go below.
   size_t peak = 0;
   Sizes offsets;     ///< By buffer.

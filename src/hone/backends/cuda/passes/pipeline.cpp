@@ -1,6 +1,7 @@
 #include "hone/backends/cuda/passes/pipeline.hpp"
 
 #include "hone/backends/cuda/ir/print.hpp"
+#include "hone/backends/cuda/lower/measure.hpp"
 #include "hone/backends/cuda/passes/alias.hpp"
 #include "hone/backends/cuda/passes/schedule.hpp"
 
@@ -25,14 +26,24 @@ constexpr Pass kPasses[] = {
     {"alias_buffers", [](Compilation& c) { alias_buffers(c.program); }, true},
 };
 
-}  // namespace
-
-Program compile(const Model& prepared, const SizeMap& shapes, const std::shared_ptr<Bucket>& bucket,
-                const Target& target, const Observer& observer) {
+Program run_passes(const Model& prepared, const SizeMap& shapes,
+                   const std::shared_ptr<Bucket>& bucket, const Target& target,
+                   const Observer& observer, Measurer* measurer) {
   Compilation compilation{target, GuardSites(prepared)};
   compilation.program = {
       .bucket = bucket, .input_shapes = shapes, .guards = compilation.guard_sites.guards()};
-  compilation.outputs = lower(prepared, shapes, target, compilation.guard_sites);
+  try {
+    compilation.outputs = lower(prepared, shapes, target, compilation.guard_sites, measurer);
+  } catch (const Measurer::Unknown&) {
+    compilation.program.is_probe = true;
+  } catch (const Error&) {
+    if (measurer == nullptr || !measurer->has_guessed()) throw;
+    compilation.program.is_probe = true;
+  }
+  if (measurer != nullptr) {
+    compilation.measured = measurer->arrays();
+    compilation.program.measurements = measurer->measurements();
+  }
   if (observer) observer("lower", print(sorted(compilation.roots())));
   for (const auto& [name, run, gives_steps] : kPasses) {
     run(compilation);
@@ -41,6 +52,20 @@ Program compile(const Model& prepared, const SizeMap& shapes, const std::shared_
   }
   bucket->seal();
   return std::move(compilation.program);
+}
+
+}  // namespace
+
+Program compile(const Model& prepared, const SizeMap& shapes, const std::shared_ptr<Bucket>& bucket,
+                const Target& target, const Observer& observer) {
+  return run_passes(prepared, shapes, bucket, target, observer, nullptr);
+}
+
+Program compile_in_stages(const Model& prepared, const SizeMap& shapes,
+                          const std::shared_ptr<Bucket>& bucket, const Target& target,
+                          const Measured& known) {
+  Measurer measurer(*bucket, known);
+  return run_passes(prepared, shapes, bucket, target, {}, &measurer);
 }
 
 Program compile(const Model& prepared, const ShapeMap& shapes, const Target& target,

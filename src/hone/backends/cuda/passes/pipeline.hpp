@@ -14,6 +14,11 @@ using Observer = std::function<void(const std::string& pass, const std::string& 
 /// fail alike. Throws Bucket::TooNarrow.
 Program compile(const Model& prepared, const SizeMap& shapes, const std::shared_ptr<Bucket>& bucket,
                 const Target& target, const Observer& observer = {});
+/// The same for a model whose sizes may depend on data. Its measurements have the `known` values as
+/// hints.
+Program compile_in_stages(const Model& prepared, const SizeMap& shapes,
+                          const std::shared_ptr<Bucket>& bucket, const Target& target,
+                          const Measured& known);
 /// The program for just these shapes.
 Program compile(const Model& prepared, const ShapeMap& shapes, const Target& target = {},
                 const Observer& observer = {});

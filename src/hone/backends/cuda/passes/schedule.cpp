@@ -52,6 +52,24 @@ class Scheduler {
     for (const auto& [name, array] : compilation.outputs) outputs_[array.get()] = name;
   }
 
+  void run(const std::vector<std::pair<Arrays, Arrays>>& measured, const Arrays& outputs) {
+    for (Measurement& measurement : program_.measurements) {
+      const auto& [read, written] = measured[stage_];
+      run(read);
+      measurement.end = program_.steps.size();
+      ++stage_;
+      run(written);
+      if (auto& part = measurement.part) {
+        for (const ArrayPtr& x : read) part->inputs.push_back({buffers_.at(x), x->shape});
+        for (const ArrayPtr& x : written) part->outputs.push_back(buffers_.at(x));
+      } else if (!read.empty()) {
+        measurement.buffer = buffers_.at(read[0]);
+      }
+    }
+    run(outputs);
+  }
+
+ private:
   void run(const Arrays& outputs) {
     std::map<ArrayPtr, ArrayPtr> roots;
     for (const auto& [root, twin] : twins_) roots[twin] = root;
@@ -82,7 +100,6 @@ class Scheduler {
     }
   }
 
- private:
   static Arrays library_operands(const Contraction& contraction) {
     if (contraction.stem) return {contraction.operands[1]};
     Arrays operands = contraction.extras();
@@ -94,6 +111,7 @@ class Scheduler {
   }
 
   size_t add_buffer(const ArrayPtr& array, Buffer buffer) {
+    buffer.stage = stage_;
     program_.buffers.push_back(std::move(buffer));
     return buffers_[array] = program_.buffers.size() - 1;
   }
@@ -105,6 +123,7 @@ class Scheduler {
     if (!buffer && !array->element)
       buffer = {array->holds_flags ? Buffer::Role::Flags : Buffer::Role::Input, array->name,
                 array->type, array->shape};
+    if (buffer && array->on_host) buffer->role = Buffer::Role::Host;
     if (buffer) add_buffer(array, *buffer);
     return buffer.has_value();
   }
@@ -153,7 +172,7 @@ class Scheduler {
     return !draft.kernel.blocks.constant() ||
            draft.kernel.source.find({kNumberStart, kSizeMark}) != std::string::npos ||
            std::ranges::any_of(draft.reads, [&](const ArrayPtr& read) {
-             return program_.buffers[buffers_.at(read)].role == Buffer::Role::PerShape;
+             return follows_shapes_.contains(buffers_.at(read));
            });
   }
 
@@ -162,11 +181,16 @@ class Scheduler {
     if (const auto output = outputs_.find(array.get()); output != outputs_.end()) {
       buffer.role = Buffer::Role::Output;
       buffer.name = output->second;
+    } else if (array->on_host) {
+      buffer.role = Buffer::Role::Host;
+    } else if (array->fixed && is_constant(array->shape) &&
+               std::ranges::none_of(drafts,
+                                    [&](const Draft& draft) { return depends_on_shape(draft); })) {
+      buffer.role = Buffer::Role::Prepared;
     } else if (array->fixed) {
-      const bool varies =
-          !is_constant(array->shape) ||
-          std::ranges::any_of(drafts, [&](const Draft& draft) { return depends_on_shape(draft); });
-      buffer.role = varies ? Buffer::Role::PerShape : Buffer::Role::Prepared;
+      follows_shapes_.insert(program_.buffers.size());
+      // A program in stages learns its shapes as it runs.
+      if (program_.measurements.empty()) buffer.role = Buffer::Role::PerShape;
     }
     return add_buffer(array, buffer);
   }
@@ -211,8 +235,14 @@ class Scheduler {
       step.kernel = finisher(step, reads)(draft);
       if (array->contraction) describe_contraction(array, reads, step);
       if (!twin && &draft == drafts.data()) step.copies = copies_of(*array);
-      const bool per_shape = program_.buffers[buffer].role == Buffer::Role::PerShape;
-      (per_shape ? program_.per_shape : (array->fixed ? program_.preparation : program_.steps))
+      step.reads_fresh_constants = array->contraction && !program_.measurements.empty() &&
+                                   std::ranges::any_of(step.reads, [&](size_t read) {
+                                     return follows_shapes_.contains(read);
+                                   });
+      const Buffer::Role role = program_.buffers[buffer].role;
+      (role == Buffer::Role::PerShape
+           ? program_.per_shape
+           : (role == Buffer::Role::Prepared ? program_.preparation : program_.steps))
           .push_back(std::move(step));
     }
   }
@@ -335,12 +365,16 @@ class Scheduler {
   Program& program_;
   std::map<const Array*, std::string> outputs_;
   std::map<ArrayPtr, size_t> buffers_;
+
+  std::set<size_t> follows_shapes_;  // the buffers that depend on sizes which vary, and on no data
+  size_t stage_ = 0;
 };
 
 }  // namespace
 
 Arrays Compilation::roots() const {
   Arrays all;
+  for (const auto& [read, written] : measured) all.insert(all.end(), read.begin(), read.end());
   for (const auto& [name, array] : outputs) all.push_back(array);
   return all;
 }
@@ -357,7 +391,7 @@ void claim_outputs(Compilation& compilation) {
     array->fixed = false;  // the caller's memory is written on every run
     claimed.insert(array.get());
     const auto guard_site = compilation.guard_sites.on_output(name);
-    if (guard_site && !array->contraction && !array->scatter && !array->custom) {
+    if (guard_site && array->is_plain()) {
       array->guard_site = guard_site;
       compilation.program.guarded_outputs.insert(name);
     }
@@ -366,6 +400,8 @@ void claim_outputs(Compilation& compilation) {
   }
 }
 
-void schedule(Compilation& compilation) { Scheduler(compilation).run(compilation.roots()); }
+void schedule(Compilation& compilation) {
+  Scheduler(compilation).run(compilation.measured, compilation.roots());
+}
 
 }  // namespace hone::compiler

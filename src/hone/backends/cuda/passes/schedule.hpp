@@ -15,6 +15,8 @@ struct Compilation {
   GuardSites guard_sites;
   /// By name; after claim_outputs(), the stored arrays that are the caller's memory.
   std::map<std::string, ArrayPtr> outputs;
+  /// What the host reads and what it writes at each of the program's measurements.
+  std::vector<std::pair<Arrays, Arrays>> measured;
   Twins twins;
   Program program;
 

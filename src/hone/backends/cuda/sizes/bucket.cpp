@@ -95,6 +95,13 @@ Size Bucket::size_of(Factor factor) {
   auto found = factors_.find(factor.text);
   if (found == factors_.end()) {
     factor.hint = hints().value(factor);
+    for (const Size& operand : {factor.a, factor.b}) {
+      if (operand.polynomial() != nullptr)
+        factor.dimensions_needed =
+            std::max(factor.dimensions_needed, operand.polynomial()->dimensions_needed);
+    }
+    if (factor.kind == Factor::Kind::Dimension || factor.kind == Factor::Kind::Computed)
+      factor.dimensions_needed = hints_.size();
     found = factors_.emplace(factor.text, factor).first;
   }
   lock.unlock();
@@ -114,13 +121,17 @@ Size Bucket::size_of(Coefficients terms) {
   if (const auto found = by_terms_.find(&terms); found != by_terms_.end())
     return {found->second, scale, offset};
   int64_t hint = 0;
+  size_t needed = 0;
   for (const auto& [monomial, coefficient] : terms) {
     int64_t product = coefficient;
-    for (const Factor* factor : monomial) product *= factor->hint;
+    for (const Factor* factor : monomial) {
+      product *= factor->hint;
+      needed = std::max(needed, factor->dimensions_needed);
+    }
     hint += product;
   }
-  const Polynomial& made = polynomials_.emplace_back(
-      Polynomial{this, polynomials_.size(), terms, to_string(terms), hint, range_of(terms)});
+  const Polynomial& made = polynomials_.emplace_back(Polynomial{
+      this, polynomials_.size(), terms, to_string(terms), hint, range_of(terms), needed});
   by_terms_[&made.terms] = &made;
   return {&made, scale, offset};
 }
@@ -162,8 +173,9 @@ bool Bucket::assume_int32(const Size& size) {
   return size <= INT32_MAX && size >= -INT32_MAX;
 }
 
-bool Bucket::holds(Point& point) const {
+bool Bucket::holds(Point& point, size_t known) const {
   return std::ranges::all_of(constrained_, [&](const Polynomial* polynomial) {
+    if (polynomial->dimensions_needed > known) return true;
     const auto [low, high] = polynomial->range;
     const int64_t value = point.value(*polynomial);
     return (value >= low || low <= -Interval::kUnbounded) &&

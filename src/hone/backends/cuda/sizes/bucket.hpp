@@ -45,7 +45,8 @@ class Bucket {
 
   /// From here on, a comparison that would add a condition is an error.
   void seal() { sealed_ = true; }
-  bool holds(Point& point) const;
+  /// It leaves out the conditions on dimensions past the first `known`.
+  bool holds(Point& point, size_t known = SIZE_MAX) const;
   Point hints() const { return Point(hints_); }
   std::vector<std::string> conditions() const;
 

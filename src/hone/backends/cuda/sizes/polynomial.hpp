@@ -30,6 +30,7 @@ struct Factor {
   size_t dimension = 0;  ///< Its place in a Point.
   std::function<int64_t(Point&)> compute;
   int64_t hint = 0;
+  size_t dimensions_needed = 0;  ///< It depends on no later ones.
 };
 
 /// A product, sorted by text. The empty one is 1.
@@ -49,6 +50,7 @@ struct Polynomial {
   std::string text;
   int64_t hint;
   Interval range;
+  size_t dimensions_needed;
 };
 
 Coefficients coefficients_of(const Size& size);

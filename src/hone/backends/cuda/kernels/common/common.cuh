@@ -306,6 +306,19 @@ DEVICE double pair_of(double first, double second) {
 DEVICE double first_of(double pair) { return bits_as<float>(pair); }
 DEVICE double second_of(double pair) { return bits_as<float>(u32(bits_as<u64>(pair) >> 32)); }
 
+// Counter-based random numbers: SplitMix64's output for `place` in the stream that `key` names.
+DEVICE u64 random_bits(u64 key, u64 place) {
+  u64 bits = key + place * 0x9e3779b97f4a7c15ULL;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ULL;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebULL;
+  return bits ^ bits >> 31;
+}
+DEVICE float random_uniform(u64 bits) { return float(u32(bits >> 40)) * 0x1p-24F; }
+// By the Box-Muller transform.
+DEVICE float random_normal(u64 bits) {
+  return sqrtf(-2 * logf(1 - random_uniform(bits))) * cosf(6.2831853F * random_uniform(bits << 24));
+}
+
 constexpr float kLog2E = 1.4426950408889634F;
 DEVICE float sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(-kLog2E * x)); }
 DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }

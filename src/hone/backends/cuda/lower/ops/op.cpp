@@ -16,8 +16,13 @@ size_t Op::axis(int64_t fallback) const {
 Scalars Op::values(size_t index) const {
   if (!optional(index) || inputs[index]->empty()) return {};
   const auto found = host_values(inputs[index]);
-  if (!found) throw shape_from_data(*node.input(index));
-  return *found;
+  return found ? *found : measure().values(inputs[index], node.name());
+}
+
+Measurer& Op::measure() const {
+  if (measurer == nullptr)
+    throw unsupported("a size that it needs does not follow from shapes by arithmetic");
+  return *measurer;
 }
 
 Sizes Op::sizes(size_t index) const {
@@ -31,11 +36,6 @@ Shape Op::integers(const std::string& name, size_t index) const {
 }
 
 Error unsupported(const std::string& what) { return {ErrorCode::Unsupported, {.cause = what}}; }
-
-Error shape_from_data(const Value& input) {
-  return unsupported(
-      fmt::format("'{}' must follow from shapes and constants, and depends on data", input.name()));
-}
 
 void require(bool holds, const std::string& what) {
   if (!holds) throw bad_input(what, "check the input shapes");

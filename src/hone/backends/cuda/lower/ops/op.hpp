@@ -7,6 +7,7 @@
 #include "hone/backends/cuda/codegen/kernel_writer.hpp"
 #include "hone/backends/cuda/ir/contraction.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
+#include "hone/backends/cuda/lower/measure.hpp"
 #include "hone/graph/graph.hpp"
 
 namespace hone::compiler {
@@ -15,6 +16,7 @@ namespace hone::compiler {
 struct Op {
   const Node& node;
   const Target& target;
+  int64_t opset;
   /// Null where an optional input is left out.
   Arrays inputs;
 
@@ -22,6 +24,10 @@ struct Op {
   std::optional<GuardSite> guard_site;
   /// In the branch of an If that depends on data, whether it is taken; else null.
   ArrayPtr taken;
+  /// Null unless the program may run in stages.
+  Measurer* measurer = nullptr;
+  /// Of a node with bodies: the results of one, for these inputs and this `taken`.
+  std::function<Arrays(const Graph&, const Arrays&, const ArrayPtr&)> run_body;
 
   const ArrayPtr& operator[](size_t index) const;
   ArrayPtr optional(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
@@ -42,9 +48,11 @@ struct Op {
   /// The attribute "axis", counted from 0 in the first input.
   size_t axis(int64_t fallback) const;
 
-  /// The values of an input that decides a shape; empty if it is left out. Throws if they depend
-  /// on the model's data.
+  /// The values of an input that decides a shape; empty if it is left out. Those that depend on
+  /// data are measured.
   Scalars values(size_t index) const;
+  /// Throws if the program may not run in stages.
+  Measurer& measure() const;
   Sizes sizes(size_t index) const;
   /// The same for what cannot vary within a program, such as axes.
   Shape integers(size_t index) const { return pinned(sizes(index)); }
@@ -71,11 +79,16 @@ Rules window_rules();
 Rules sampling_rules();
 Rules contraction_rules();
 Rules quantization_rules();
+Rules control_flow_rules();
+Rules selection_rules();
+Rules recurrent_rules();
+Rules signal_rules();
+Rules region_rules();
+Rules random_rules();
 Results custom_operator(const Op& op, const plugin::Operator& described);
 
 Error unsupported(const std::string& what);
-/// For an input that decides a shape.
-Error shape_from_data(const Value& input);
+
 /// Throws an error about shapes unless `holds`.
 void require(bool holds, const std::string& what);
 /// Refuses a node that is to turn large numbers into NaN in FP8.
@@ -89,6 +102,14 @@ ArrayPtr positions(const Sizes& shape, size_t axis);
 
 /// From the attributes of a convolution or a pool.
 Window sliding_window(const Op& op, const Shape& size);
+/// Each element is the sum of itself and those before it along `axis`, in FP32 for 16 bits.
+ArrayPtr running_sum(ArrayPtr x, size_t axis, bool reverse = false, bool exclusive = false);
+/// For each row of a matrix, where its `k` best elements are, as int32. Equal ones keep their
+/// order.
+ArrayPtr sorted_positions(const ArrayPtr& values, const Size& k, bool largest);
+/// The elements of each row of a matrix at such positions.
+ArrayPtr at_positions(const ArrayPtr& values, const ArrayPtr& places);
+
 ArrayPtr scaled(const ArrayPtr& x, double factor);
 ArrayPtr added(const ArrayPtr& a, const ArrayPtr& b);
 ArrayPtr chosen(const ArrayPtr& condition, const ArrayPtr& yes, const ArrayPtr& no);

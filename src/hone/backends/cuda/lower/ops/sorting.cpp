@@ -1,4 +1,4 @@
-// Operators in which each result depends on a whole axis in order. Both work in stages.
+// Operators in which each result depends on a whole axis in order. Both take several passes.
 
 #include <algorithm>
 #include <bit>
@@ -8,27 +8,19 @@
 namespace hone::compiler {
 namespace {
 
-// Each stage sums 16 totals of the stage before.
+// A bound on a size, at most 16 times too large, which sets the passes that a bucket's programs
+// make.
+int64_t bound_on(const Size& size) {
+  int64_t bound = 16;
+  while (size > bound) bound *= 16;
+  return std::min(bound, size.high());
+}
+
 Results cumulative_sum(const Op& op) {
   require(op[1]->size() == 1, "it needs one axis");
   const size_t axis = axis_in(op.integers(1)[0], op[0]->rank());
-  const Size size = op[0]->shape[axis];
-  const int64_t direction = op.flag("reverse") ? 1 : -1;
-  int64_t skip = op.flag("exclusive") ? 1 : 0;
-  ArrayPtr x = op[0];
-  for (int64_t reach = 1; reach == 1 || reach < size; reach *= 16, skip = 0) {
-    x = computed(computed_as(x->type), x->shape, {settled(x)},
-                 [=](KernelWriter& writer, const Coordinates& at) {
-                   return writer.fold(
-                       Reducer::Sum, x->type, std::min<int64_t>(ceil_div(size.high(), reach), 16),
-                       [&](const Index& step) {
-                         Coordinates from = at;
-                         from[axis] = at[axis] + (step * reach + skip) * direction;
-                         return writer.at_if(writer.within(from[axis], size), x, from, 0);
-                       });
-                 });
-  }
-  return cast_array(x, op[0]->type);
+  return cast_array(running_sum(op[0], axis, op.flag("reverse"), op.flag("exclusive")),
+                    op[0]->type);
 }
 
 // A merge sort of positions, which keeps only the best k of each run. `runs` is [row, run, rank],
@@ -88,24 +80,54 @@ Results top_k(const Op& op) {
   shape.back() = k;
   const Size rows = count_between(shape, 0, shape.size() - 1);
   const ArrayPtr values = reshape(moved, {rows, size});
-  ArrayPtr runs = cast_array(positions({rows, size, 1}, 1), DType::Int32);
-  while (runs->shape[1] > 1) {
-    runs =
-        computed(DType::Int32, {rows, ceil_div(runs->shape[1], 2), min_of(2 * runs->shape[2], k)},
-                 {runs, values}, Merge(values, runs, op.flag("largest", true)));
-    runs->order = row_major(3);
-    runs->stored = true;
-  }
-  const ArrayPtr best = computed(
-      values->type, {rows, k}, {values, runs}, [=](KernelWriter& writer, const Coordinates& at) {
-        return writer.at(values, {at[0], writer.index(writer.at(runs, {at[0], 0, at[1]}), size)});
-      });
-  const ArrayPtr places = cast_array(slice(runs, 2, 0, k), DType::Int64);
-  return Arrays{transpose(reshape(best, shape), swapped),
-                transpose(reshape(places, shape), swapped)};
+  const ArrayPtr places = sorted_positions(values, k, op.flag("largest", true));
+  return Arrays{transpose(reshape(at_positions(values, places), shape), swapped),
+                transpose(reshape(cast_array(places, DType::Int64), shape), swapped)};
 }
 
 }  // namespace
+
+// Each pass sums 16 totals of the pass before.
+ArrayPtr running_sum(ArrayPtr x, size_t axis, bool reverse, bool exclusive) {
+  const Size size = x->shape[axis];
+  const int64_t direction = reverse ? 1 : -1;
+  int64_t skip = exclusive ? 1 : 0;
+  for (int64_t reach = 1; reach == 1 || reach < size; reach *= 16, skip = 0) {
+    x = computed(computed_as(x->type), x->shape, {settled(x)},
+                 [=](KernelWriter& writer, const Coordinates& at) {
+                   return writer.fold(
+                       Reducer::Sum, x->type, std::min<int64_t>(ceil_div(size.high(), reach), 16),
+                       [&](const Index& step) {
+                         Coordinates from = at;
+                         from[axis] = at[axis] + (step * reach + skip) * direction;
+                         return writer.at_if(writer.within(from[axis], size), x, from, 0);
+                       });
+                 });
+  }
+  return x;
+}
+
+ArrayPtr sorted_positions(const ArrayPtr& values, const Size& k, bool largest) {
+  const Size rows = values->shape[0];
+  const int64_t bound = bound_on(values->shape[1]);
+  ArrayPtr runs = cast_array(positions({rows, values->shape[1], 1}, 1), DType::Int32);
+  for (int64_t length = 1; length < bound; length *= 2) {
+    runs = computed(DType::Int32,
+                    {rows, ceil_div(values->shape[1], 2 * length), min_of(2 * length, k)},
+                    {runs, values}, Merge(values, runs, largest));
+    runs->order = row_major(3);
+    runs->stored = true;
+  }
+  return view(runs, {rows, k}, [](const Coordinates& at) { return Coordinates{at[0], 0, at[1]}; });
+}
+
+ArrayPtr at_positions(const ArrayPtr& values, const ArrayPtr& places) {
+  return computed(values->type, places->shape, {values, places},
+                  [=](KernelWriter& writer, const Coordinates& at) {
+                    return writer.at(
+                        values, {at[0], writer.index(writer.at(places, at), values->shape[1])});
+                  });
+}
 
 Rules sorting_rules() { return {{"CumSum", cumulative_sum}, {"TopK", top_k}}; }
 

@@ -1,0 +1,166 @@
+// Operators that keep some elements, so that the data decide how many.
+
+#include <bit>
+
+#include "hone/backends/cuda/kernels/suppression/emit.hpp"
+#include "hone/backends/cuda/lower/ops/op.hpp"
+
+namespace hone::compiler {
+namespace {
+
+ArrayPtr flat(const ArrayPtr& x) { return reshape(x, {x->size()}); }
+
+// The elements of a vector at these positions.
+ArrayPtr picked(const ArrayPtr& x, const ArrayPtr& places) {
+  return flat(at_positions(reshape(x, {1, x->size()}), reshape(places, {1, places->size()})));
+}
+
+// For each element, how many up to and including it are not zero.
+ArrayPtr ranks_of(const ArrayPtr& x) {
+  return derive(x, "ranks", [&] {
+    const ArrayPtr kept = map(DType::Int32, {flat(x)},
+                              [](const Scalars& v) { return as(!equal(v[0], 0), DType::Int32); });
+    return settled(running_sum(kept, 0));
+  });
+}
+
+// The row-major positions of the elements that are not zero. Each is found by bisection, so it lies
+// within `x` whatever the count.
+ArrayPtr nonzero_places(const Op& op, const ArrayPtr& x) {
+  const Size size = x->size();
+  if (x->empty()) return filled({0}, 0, DType::Int32);
+  if (size > INT32_MAX / 2) throw unsupported("it searches over a billion elements");
+  const ArrayPtr ranks = ranks_of(x);
+  const Size count = op.measure().count(slice(ranks, 0, size - 1, 1), op.node.name(), size,
+                                        ceil_div(size.hint(), 2));
+  const auto longest = static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(std::min<int64_t>(size.high(), INT32_MAX / 2))));
+  return settled(
+      computed(DType::Int32, {count}, {ranks}, [=](KernelWriter& writer, const Coordinates& at) {
+        Scalar place(0, DType::Int32);
+        for (int64_t step = longest; step > 0; step /= 2) {
+          const Scalar further = writer.name(place + static_cast<double>(step));
+          const Scalar inside = writer.name(further < number(size));
+          const Scalar before = writer.at_if(inside, ranks, {writer.index(further - 1, size)}, 0);
+          place = writer.name(select(inside && before <= writer.value(at[0]), further, place));
+        }
+        return place;
+      }));
+}
+
+// As [axis, element].
+ArrayPtr coordinates_of(const ArrayPtr& places, const Sizes& shape) {
+  const Sizes result{std::ssize(shape), places->size()};
+  if (places->empty()) return filled(result, 0, DType::Int64);
+  return computed(DType::Int64, result, {places}, [=](KernelWriter& writer, const Coordinates& at) {
+    const Coordinates all =
+        unflatten(writer.index(writer.at(places, {at[1]}), element_count(shape)), shape);
+    Scalar own = writer.value(all[0]);
+    for (size_t axis = 1; axis < all.size(); ++axis)
+      own = select(equal(writer.value(at[0]), static_cast<double>(axis)), writer.value(all[axis]),
+                   own);
+    return own;
+  });
+}
+
+Results non_zero(const Op& op) {
+  return coordinates_of(nonzero_places(op, op[0]), op[0]->rank() > 0 ? op[0]->shape : Sizes{1});
+}
+
+Results compress(const Op& op) {
+  const bool has_axis = op.node.attributes.contains("axis");
+  const ArrayPtr x = has_axis ? op[0] : flat(op[0]);
+  const size_t axis = has_axis ? op.axis(0) : 0;
+  require(op[1]->rank() == 1, "its condition must have one axis");
+  const ArrayPtr places =
+      nonzero_places(op, slice(op[1], 0, 0, min_of(op[1]->size(), x->shape[axis])));
+  Sizes shape = x->shape;
+  shape[axis] = places->size();
+  return computed(x->type, shape, {x, places}, [=](KernelWriter& writer, Coordinates at) {
+    at[axis] = writer.index(writer.at(places, {at[axis]}), x->shape[axis]);
+    return writer.at(x, at);
+  });
+}
+
+// Of a vector, from the least element up.
+ArrayPtr order_of(const ArrayPtr& x) {
+  return flat(sorted_positions(reshape(settled(x), {1, x->size()}), x->size(), false));
+}
+
+// Equal elements are neighbours once they are sorted, and the first of each run is their first
+// occurrence.
+Results unique(const Op& op) {
+  if (op.node.attributes.contains("axis") && op[0]->rank() > 1)
+    throw unsupported("it compares slices along an axis");
+  const ArrayPtr x = settled(flat(op[0]));
+  const Size size = x->size();
+  const ArrayPtr none = filled({0}, 0, DType::Int64);
+  if (x->empty()) return Arrays{x, none, none, none};
+  const ArrayPtr order = order_of(x);
+  const ArrayPtr sorted = settled(picked(x, order));
+  const ArrayPtr starts_run =
+      computed(DType::Bool, {size}, {sorted}, [=](KernelWriter& writer, const Coordinates& at) {
+        const Scalar has_before = writer.within(at[0] - 1, size);
+        return !has_before ||
+               !equal(writer.at_if(has_before, sorted, {at[0] - 1}, 0), writer.at(sorted, at));
+      });
+  const ArrayPtr starts = nonzero_places(op, starts_run);
+  const ArrayPtr ends = pad(slice(starts, 0, 1, max_of(starts->size() - 1, 0)),
+                            {0, min_of(starts->size(), 1)}, filled({}, number(size), DType::Int32));
+  ArrayPtr firsts = picked(order, starts);
+  ArrayPtr counts = map(DType::Int32, {ends, starts}, [](const Scalars& v) { return v[0] - v[1]; });
+  ArrayPtr runs =
+      picked(map(DType::Int32, {ranks_of(starts_run)}, [](const Scalars& v) { return v[0] - 1; }),
+             order_of(order));
+  if (!op.flag("sorted", true)) {
+    const ArrayPtr by_occurrence = order_of(firsts);
+    firsts = picked(firsts, by_occurrence);
+    counts = picked(counts, by_occurrence);
+    runs = picked(order_of(by_occurrence), runs);
+  }
+  return Arrays{picked(x, firsts), cast_array(firsts, DType::Int64), cast_array(runs, DType::Int64),
+                cast_array(counts, DType::Int64)};
+}
+
+Results suppress(const Op& op) {
+  const ArrayPtr& boxes = op[0];
+  const ArrayPtr& scores = op[1];
+  require(boxes->rank() == 3 && scores->rank() == 3 && boxes->shape[2] == 4 &&
+              boxes->shape[0] == scores->shape[0] && boxes->shape[1] == scores->shape[2],
+          "the boxes and the scores do not fit each other");
+  const Size count = boxes->shape[1];
+  const Sizes wanted = op.sizes(2);
+  if (scores->empty() || wanted.empty() || wanted[0] <= 0) return filled({0, 3}, 0, DType::Int64);
+
+  const auto threshold = [&](size_t i) {
+    return op.optional(i) && !op[i]->empty() ? reshape(op[i], {}) : nullptr;
+  };
+  const ArrayPtr rows = reshape(settled(scores), {scores->size() / count, count});
+  const ArrayPtr numbers = settled(map(rows->type, {rows}, [](const Scalars& v) {
+    return select(is_nan(v[0]), lowest(v[0].type), v[0]);
+  }));
+  const ArrayPtr kept = suppress_overlaps({.boxes = settled(boxes),
+                                           .scores = numbers,
+                                           .order = sorted_positions(numbers, count, true),
+                                           .most = min_of(wanted[0], count),
+                                           .most_overlap = threshold(3),
+                                           .least_score = threshold(4),
+                                           .has_centres = op.flag("center_point_box")});
+  const ArrayPtr places = nonzero_places(op, kept);
+  const ArrayPtr samples_and_classes =
+      slice(coordinates_of(places, {scores->shape[0], scores->shape[1], kept->shape[1]}), 0, 0, 2);
+  const ArrayPtr indices =
+      map(DType::Int64, {picked(kept, places)}, [](const Scalars& v) { return v[0] - 1; });
+  return transpose(concat({samples_and_classes, reshape(indices, {1, places->size()})}, 0));
+}
+
+}  // namespace
+
+Rules selection_rules() {
+  return {{"Compress", compress},
+          {"NonMaxSuppression", suppress},
+          {"NonZero", non_zero},
+          {"Unique", unique}};
+}
+
+}  // namespace hone::compiler
