@@ -297,9 +297,9 @@ Check verify(Workload& workload, const Job& job, const ConvertedGraph& conversio
   const auto obstacle = workload.check_obstacle();
   if (!obstacle) return Checker(workload, job, conversion, target).run();
 
-  // The emulator is given the reference's noise, which follows from the nodes' names. It computes
-  // floats as
-  // ONNX Runtime on the CPU does anyway, so it can stand in for that.
+  // The emulator and some back ends can be given the reference's noise, which follows from the
+  // nodes' names. The emulator computes floats as ONNX Runtime on the CPU does, so it can stand in
+  // for that.
   const bool emulated = &target.backend == &workload.emulator() ||
                         (target.backend.info().freezes_noise && !job.anonymize);
   const bool stands_in = target.backend.info().runs_onnx_directly && !is_8bit(conversion.precision);

@@ -3,7 +3,7 @@
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
-#include "hone/data/seeded.hpp"
+
 #include "hone/runtime/blockers.hpp"
 #include "hone/runtime/cache.hpp"
 #include "hone/runtime/cuda_package.hpp"
@@ -50,13 +50,7 @@ class CudaBackend final : public Backend {
   Blob build(const Model& model, const BuildOptions& options) const override {
     refuse_tensorrt_options(options, "cuda", "a cuda engine tunes itself anew on another GPU");
     const auto tuner = std::make_shared<CudaEngine>(model, options, device());
-    const auto seeded = [&] {
-      std::vector<TensorMap> runs;
-      for (const Profile& profile : options.profiles)
-        runs.push_back(seeded_inputs(model.inputs(), shapes_at(profile, &ShapeRange::opt),
-                                     infer_domains(model), 0));
-      return runs;
-    };
+    const auto seeded = [&] { return tuner->seeded_runs(); };
     compiler::TuningCache& tuning_cache = tuner->resources().tuning_cache;
     tuning_cache.read_cache(cache_path());
     tuner->tune(options.examples ? options.examples : seeded);
@@ -91,6 +85,9 @@ class CudaBackend final : public Backend {
           "its kernels were made anew, as another version of Hone built the engine, so it is "
           "unverified; build it again");
     if (moved || renewed) engine->mark_retuned();
+    if (!engine->nodes_on_cpu().empty())
+      log_warning("{} of the engine's nodes run on the CPU; `hone inspect` names them",
+                  engine->nodes_on_cpu().size());
     tuning_cache.write_cache(cache_path());
     return engine;
   }

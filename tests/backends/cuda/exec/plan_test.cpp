@@ -158,7 +158,6 @@ TEST_F(PlanOnTheGpu, AKernelThatDoesNotWaitIsFoundOutAndNotStartedEarly) {
   EXPECT_FALSE(graph_tuner.improved(*plan, "early"));
 }
 
-
 TEST_F(PlanOnTheGpu, AGraphStaysRightAsAStepGoesFromOneSizeOfClusterToAnother) {
   const auto plan = plan_of(
       lowered(quantized("(float[70,3072] x, float[3072,40] w) => (float[] y) { y = MatMul(x, w) }",
@@ -188,7 +187,7 @@ TEST_F(PlanOnTheGpu, AGraphStaysRightAsAStepGoesFromOneSizeOfClusterToAnother) {
     graph.prepare(bench_->native());
     for (const Method& method : methods) {
       graph.update(0, bound(method, actual));
-      
+
       bench_->poison(actual);
       graph.launch(bench_->native());
       EXPECT_LT(bench_->error(results, actual.data(), expected.data()), 2e-3) << method.label();

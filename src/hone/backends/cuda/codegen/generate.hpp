@@ -30,7 +30,6 @@ struct Declaration {
   std::string header;    ///< The file of kernels/ that it needs, if any.
   int least_blocks = 0;  ///< The CTAs that an SM must hold at once; 0 leaves it to the compiler.
   DType twin = DType::Undefined;
-  
 };
 
 /// Wraps the body in the kernel's declaration.

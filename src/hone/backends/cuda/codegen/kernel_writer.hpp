@@ -42,8 +42,7 @@ class KernelWriter {
   Scalar at_if(const Scalar& condition, const ArrayPtr& array, const Coordinates& at,
                const Scalar& otherwise);
   /// The element of the parts joined along `axis`, in one load from the part that has it. Nothing
-  /// unless they
-  /// are many, all in memory, and alike in how the lanes lie.
+  /// unless they are many, all in memory, and alike in how the lanes lie.
   std::optional<Scalar> load_from_parts(const Arrays& parts, size_t axis, Coordinates at);
   /// From here on, every element of `array` is `value`.
   void substitute(const ArrayPtr& array, const Scalar& value) { substitutes_[array.get()] = value; }

@@ -1,9 +1,10 @@
 #include "hone/backends/cuda/exec/engine.hpp"
 
-#include <algorithm>
-
 #include <fmt/ranges.h>
+
+#include <algorithm>
 #include <ranges>
+
 #include "hone/backends/cuda/buckets/tuned_shapes.hpp"
 #include "hone/backends/cuda/exec/staged_context.hpp"
 #include "hone/backends/cuda/ir/print.hpp"
@@ -19,6 +20,7 @@
 #include "hone/base/parallel.hpp"
 #include "hone/base/precision.hpp"
 #include "hone/base/progress.hpp"
+#include "hone/data/seeded.hpp"
 
 namespace hone::cuda {
 namespace {
@@ -158,16 +160,27 @@ void CudaEngine::set_reserves() {
   output_reserves_ = sum <= affordable ? outputs : decltype(outputs)();
 }
 
+std::vector<TensorMap> CudaEngine::seeded_runs() const {
+  std::vector<TensorMap> runs;
+  for (const Profile& profile : info_.profiles)
+    runs.push_back(seeded_inputs(model_.inputs(), shapes_at(profile, &ShapeRange::opt),
+                                 infer_domains(model_), 0));
+  return runs;
+}
+
 void CudaEngine::tune_stages(const std::function<std::vector<TensorMap>()>& examples) {
   const std::string key = key_of_traces(model_);
+  const auto trace = [&](const std::vector<TensorMap>& runs) {
+    return to_text(trace_runs(*this, runs, host_milliseconds_));
+  };
   // The sizes belong to the data too, so a build does not take another's from the cache.
-  if (examples)
-    resources_.tuning_cache.put(key, to_text(trace_runs(*this, examples(), host_milliseconds_)));
-  const auto traces = parse_traces(resources_.tuning_cache.find(key).value_or("[]"));
+  if (examples) resources_.tuning_cache.put(key, trace(examples()));
+  const auto traces =
+      parse_traces(resources_.tuning_cache.find_or_make(key, [&] { return trace(seeded_runs()); }));
   for (size_t i = 0; i < info_.profiles.size(); ++i) {
     std::vector<compiler::Trace> own = traces;
     std::erase_if(
-        own, [&](const compiler::Trace& trace) { return !holds(info_.profiles[i], trace.shapes); });
+        own, [&](const compiler::Trace& run) { return !holds(info_.profiles[i], run.shapes); });
     staged_[i]->tune(own);
   }
   if (const auto plan = typical_plan()) {

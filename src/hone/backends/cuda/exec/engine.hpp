@@ -30,6 +30,9 @@ class CudaEngine final : public Engine {
   /// Says which nodes run on the CPU, which quantised contractions do not run in 8 bits at the opt
   /// shape, and which shapes a run would have to compile for.
   void report_shortfalls() const;
+  /// Examples for a model that has no data: one run at each profile's opt shapes.
+  std::vector<TensorMap> seeded_runs() const;
+  const std::vector<UnsupportedNode>& nodes_on_cpu() const { return refused_; }
   /// Notes that it has chosen kernels which the engine's check has not seen.
   void mark_retuned() { info_.retuned = true; }
 

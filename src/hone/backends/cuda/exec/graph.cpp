@@ -7,7 +7,8 @@ namespace {
 
 constexpr const char* kBuilding = "building a graph";
 
-// An update can change a node's kernel, but not its edges or attributes. The driver also accepts a kernel without clusters for one with them, and then may not run it.
+// An update can change a node's kernel, but not its edges or attributes. The driver also accepts a
+// kernel without clusters for one with them, and then may not run it.
 bool can_replace(const KernelLaunch& old, const KernelLaunch& next) {
   return old.dependent == next.dependent && old.cluster == next.cluster &&
          (old.entry == next.entry ||
@@ -73,7 +74,7 @@ void StepGraph::update(size_t step, BoundStep next) {
     const CUresult status = HONE_DRIVER(cuGraphExecKernelNodeSetParams)(
         segment.executable.get(), nodes_[step][i], &parameters);
     if (status != CUDA_SUCCESS) segments_.clear();  // they no longer match the steps
-check(status, "updating a graph");
+    check(status, "updating a graph");
   }
 }
 

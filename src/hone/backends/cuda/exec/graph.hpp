@@ -19,7 +19,7 @@ class StepGraph {
   /// Builds the graph and sends it to the GPU. launch() does so if it has not been done.
   void prepare(cudaStream_t stream);
   void launch(cudaStream_t stream);
-  
+
   /// The same steps with no graph.
   void launch_one_by_one(cudaStream_t stream) const;
 

@@ -52,7 +52,8 @@ KernelLaunch Function::bind(const Kernel& kernel, const Binding& binding) const 
                       .grid = {static_cast<unsigned>(blocks), 1, 1},
                       .block = {static_cast<unsigned>(kernel.threads), 1, 1},
                       .shared_bytes = static_cast<unsigned>(kernel.shared_bytes.at(point)),
-                      .dependent = binding.dependent_launch, .cluster = kernel.cluster};
+                      .dependent = binding.dependent_launch,
+                      .cluster = kernel.cluster};
   for (const compiler::TensorMap& map : kernel.maps)
     launch.arguments += encode(map, point, binding.buffers[kernel.buffers[map.read]]);
   launch.arguments += kernel.arguments(binding.buffers, point, binding.ahead);

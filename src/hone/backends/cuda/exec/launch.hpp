@@ -44,8 +44,8 @@ struct KernelLaunch {
   /// capability 9.0.
   bool dependent = false;
   /// The CTAs of a cluster, where the kernel's source declares them.
-int64_t cluster = 1;
-std::string arguments;
+  int64_t cluster = 1;
+  std::string arguments;
 };
 
 /// A step at one shape and at certain addresses.

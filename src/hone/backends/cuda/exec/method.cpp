@@ -171,8 +171,7 @@ BoundStep Method::bind(const Step& step, const Binding& binding) const {
     library_->recording.value().bind(function_ ? step.call.value().bare() : step.call.value(),
                                      binding, bound.launches);
     // Under programmatic dependent launch, some of cuDNN's kernels load all but their first operand
-    // before
-    // they wait for the kernel before them.
+    // before they wait for the kernel before them.
     if (route_ == Route::Cudnn && step.call.value().has_more_activations)
       bound.launches[0].dependent = false;
     if (function_) bound.launches.push_back(function_->bind(step.finish.value(), binding));

@@ -13,9 +13,8 @@ class GraphTuner {
   GraphTuner(EngineResources& resources, Bench& bench, const Plan& first, const Point& point = {});
 
   /// Whether the plan as it is now beats the best so far, which it then becomes. It must win every
-  /// round, or
-  /// one if the change `mostly_helps`, so that noise leaves the usual choice. One that has a data
-  /// race does not.
+  /// round, or just one if the change `mostly_helps`, so that noise leaves the usual choice. A plan
+  /// with a data race never wins.
   bool improved(const Plan& plan, const std::string& change, bool mostly_helps = false);
   /// Whether the plan's graph gives other results than its steps do one at a time.
   bool has_race(const Plan& plan);

@@ -53,7 +53,9 @@ Draft draft_few(const ArrayPtr& array, const Division& division) {
   return declare(writer, array->type,
                  {.blocks = element_count(grid) * division.splits,
                   .threads = static_cast<int>(32 * division.warps),
-                  .shared_bytes = 16 + division.warps * division.splits * team * 48, .cluster = division.splits}, {"few_queries.cuh"});
+                  .shared_bytes = 16 + division.warps * division.splits * team * 48,
+                  .cluster = division.splits},
+                 {"few_queries.cuh"});
 }
 
 }  // namespace
@@ -63,7 +65,9 @@ std::vector<Candidate> few_queries_candidates(const Request& request, const Shap
   if (!request.is_untuned()) {
     divisions.push_back({8, 1});
     // A node of a graph cannot go from one size of cluster to another, as it would between rungs.
-const bool has_clusters = request.target.compute_capability >= 90 && is_constant(request.array->shape) && is_constant(request.contraction().operands[1]->shape);
+    const bool has_clusters = request.target.compute_capability >= 90 &&
+                              is_constant(request.array->shape) &&
+                              is_constant(request.contraction().operands[1]->shape);
     if (has_clusters && rung[2] > 128 && rung[0] * rung[1] < request.target.sm_count)
       divisions.insert(divisions.end(), {{4, 4}, {4, 8}, {8, 8}});
   }

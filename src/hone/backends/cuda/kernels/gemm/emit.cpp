@@ -32,7 +32,8 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int
   KernelWriter writer({});
   Kernel kernel{.blocks = down * across * t.splits,
                 .threads = static_cast<int>(t.threads()),
-                .shared_bytes = t.shared_bytes, .cluster = t.splits};
+                .shared_bytes = t.shared_bytes,
+                .cluster = t.splits};
   write_lambdas(writer, *array, g.work.columns);
   const std::string rest = results_of(writer, contraction, g);
   if (t.consumers == 0) {
@@ -53,8 +54,7 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int
         braced({t.stages, t.depth, t.steps, t.resident ? 1 : 0, g.windows ? 1 : 0, across, down})));
   }
   Draft draft =
-      declare(writer, array->type, kernel,
-              {t.consumers == 0 ? "gemm.cuh" : "gemm_sm90.cuh"});
+      declare(writer, array->type, kernel, {t.consumers == 0 ? "gemm.cuh" : "gemm_sm90.cuh"});
   draft.kernel.name +=
       fmt::format("_from_{}_{}x{}", to_string(contraction.call.type), t.rows(), t.columns());
   draft.arguments = Arguments::Integers;  // so that layers of all sizes share it

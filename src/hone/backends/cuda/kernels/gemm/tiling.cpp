@@ -153,7 +153,7 @@ void keep_best(Variants& kinds, size_t most) {
 // The few that split K and are estimated to take under so many clocks.
 Variants in_clusters(const GemmProblem& work, const Target& target, double clocks, size_t most) {
   Variants kinds;
-  
+
   for (const Tile& tile : kTilesForClusters) {
     for (const int64_t splits : kSplits) kinds.push_back(variants(tile, work, target, splits));
   }
@@ -177,10 +177,9 @@ std::vector<Tiling> pipelined(const GemmProblem& work, const Target& target, boo
     kinds.push_back(variants(tile, work, target));
   keep_best(kinds, most_tiles);
   // A node of a graph cannot go from one size of cluster to another, as it would between rungs.
-if (!generic && !work.split && !work.varies && !kinds.empty())
-    std::ranges::move(
-        in_clusters(work, target, kinds[0][0].clocks, target.effort),
-        std::back_inserter(kinds));
+  if (!generic && !work.split && !work.varies && !kinds.empty())
+    std::ranges::move(in_clusters(work, target, kinds[0][0].clocks, target.effort),
+                      std::back_inserter(kinds));
   std::vector<Tiling> chosen;
   for (const std::vector<Tiling>& all : kinds)
     chosen.insert(chosen.end(), all.begin(),
