@@ -209,6 +209,19 @@ TEST(Staging, ABuildCoversNoResultsAndOtherCountsBesideItsExample) {
   }
 }
 
+TEST(Staging, ABuildCoversTheBranchThatItsExampleDoesNotTake) {
+  const Model model = case_named("BranchesOfTwoRanks");
+  SimulatedModel simulated(model);
+  for (const auto& [example, other] : {std::pair(0.F, 9.F), {9.F, 0.F}}) {
+    simulated.run(with_level(model, example));
+    const auto programs = simulated.staging().cover({simulated.trace()}, {});
+    simulated.run(with_level(model, other));
+    ASSERT_THAT(programs, testing::SizeIs(2));
+    EXPECT_FALSE(simulated.staging().match(programs[0].program, simulated.trace()));
+    EXPECT_TRUE(simulated.staging().match(programs[1].program, simulated.trace()));
+  }
+}
+
 TEST(Staging, AProgramHoldsOnlyTheBranchThatIsTaken) {
   const Model model = case_named("BranchesOfTwoRanks");
   SimulatedModel simulated(model);

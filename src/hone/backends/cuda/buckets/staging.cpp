@@ -22,6 +22,20 @@ size_t input_dimensions(const Program& program) {
                                       : program.measurements[0].first;
 }
 
+// The same run, up to one of its first conditions, which goes the other way.
+std::vector<Trace> other_branches(const Program& program, const Trace& trace) {
+  constexpr size_t kMost = 3;
+  std::vector<Trace> all;
+  Trace so_far{trace.shapes, {}};
+  for (const Measurement& measurement : program.measurements) {
+    const Shape values = hints(measurement.values);
+    if (all.size() < kMost && measurement.are_sizes && (values == Shape{0} || values == Shape{1}))
+      all.emplace_back(so_far).measured[measurement.key] = {1 - values[0]};
+    so_far.measured[measurement.key] = values;
+  }
+  return all;
+}
+
 }  // namespace
 
 Staging::Staging(const Model& prepared, const std::optional<Profile>& profile)
@@ -134,13 +148,22 @@ std::vector<SampledProgram> Staging::cover(const std::vector<Trace>& traces,
       return nullptr;
     }
   };
-  std::vector<Trace> others;
-  for (const Trace& trace : traces) {
+  // In this order they get the places that there are.
+  std::vector<Trace> branches;
+  std::vector<Trace> other_sizes;
+  const auto add_and_vary = [&](const Trace& trace) -> const Program* {
     const size_t before = all.size();
-    if (const Program* program = add(trace); program != nullptr && all.size() > before)
-      std::ranges::move(variations(*program, trace), std::back_inserter(others));
+    const Program* program = add(trace);
+    if (program == nullptr || all.size() == before) return nullptr;
+    std::ranges::move(variations(*program, trace), std::back_inserter(other_sizes));
+    return program;
+  };
+  for (const Trace& trace : traces) {
+    if (const Program* program = add_and_vary(trace))
+      std::ranges::move(other_branches(*program, trace), std::back_inserter(branches));
   }
-  for (const Trace& trace : others) add(trace);
+  for (const Trace& trace : branches) add_and_vary(trace);
+  for (const Trace& trace : other_sizes) add(trace);
   return all;
 }
 
