@@ -110,4 +110,30 @@ const Node* enclosing_node(const Node* node, const Graph& graph) {
   return node;
 }
 
+void drop_unused_domains(Model& model) {
+  const std::vector<Node*> nodes = model.graph->all_nodes();
+  std::erase_if(model.opsets, [&](const auto& opset) {
+    return !opset.first.empty() &&
+           std::ranges::find(nodes, opset.first, &Node::domain) == nodes.end();
+  });
+}
+
+std::optional<int64_t> rank_of(const Value* value) {
+  return value != nullptr && value->dims ? std::optional(std::ssize(*value->dims)) : std::nullopt;
+}
+
+std::optional<int64_t> fixed_size(const Value* value, int64_t axis) {
+  const int64_t rank = rank_of(value).value_or(0);
+  if (axis < -rank || axis >= rank) return std::nullopt;
+  const Dim& dim = (*value->dims)[axis < 0 ? axis + rank : axis];
+  return dim.fixed() ? std::optional(dim.size) : std::nullopt;
+}
+
+std::string users_name(const Node& node, const std::set<std::string>& users_nodes) {
+  if (users_nodes.contains(node.name())) return node.name();
+  const auto origin = std::ranges::find_if(
+      node.origins, [&](const std::string& name) { return users_nodes.contains(name); });
+  return origin != node.origins.end() ? *origin : "";
+}
+
 }  // namespace hone

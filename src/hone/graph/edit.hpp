@@ -3,10 +3,11 @@
 // The edits that passes are made of.
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "hone/graph/graph.hpp"
+#include "hone/graph/model.hpp"
 
 namespace hone {
 
@@ -45,11 +46,18 @@ Value* cast_output(Node& node, size_t index, DType type);
 void retype_input(Value& input, DType type);
 /// Changes the type of a graph output, which keeps its name.
 void retype_output(Value& output, DType type);
+/// Removes the opsets that no node uses, except the standard one.
+void drop_unused_domains(Model& model);
 
 /// The value's producer if it is the standard operator `op`, else null.
 Node* produced_by(const Value* value, std::string_view op);
 /// The number in a constant with one element.
 std::optional<float> scalar_of(const Value* value);
+std::optional<int64_t> rank_of(const Value* value);
+/// Nothing if the axis is free or unknown. A negative one counts from the last.
+std::optional<int64_t> fixed_size(const Value* value, int64_t axis);
+/// Of the node itself, or of the one that a pass made it from. Empty if the user has neither.
+std::string users_name(const Node& node, const std::set<std::string>& users_nodes);
 /// The node in `graph` that is, or whose bodies hold, `node`.
 const Node* enclosing_node(const Node* node, const Graph& graph);
 

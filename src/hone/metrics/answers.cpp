@@ -16,14 +16,14 @@ constexpr double kNearTie = 0.02;
 // Scores from here down only mask their entries.
 constexpr float kMasked = -1e4F;
 
+size_t best_of(std::span<const float> row) { return std::ranges::max_element(row) - row.begin(); }
+
+}  // namespace
+
 bool is_distribution(std::span<const float> row) {
   return std::ranges::min(row) >= 0 &&
          std::abs(std::accumulate(row.begin(), row.end(), 0.0) - 1) < 1e-2;
 }
-
-size_t best_of(std::span<const float> row) { return std::ranges::max_element(row) - row.begin(); }
-
-}  // namespace
 
 bool looks_like_scores(const std::string& name, const Tensor& output) {
   if (!is_float(output.type()) || output.rank() < 2 || output.size() == 0 ||

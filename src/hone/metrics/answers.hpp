@@ -2,6 +2,7 @@
 
 // The best entry of each row of scores: a sample's class, or a position's next token.
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,9 @@ struct Answers {
   /// Those of the changed ones that were no near tie in the reference.
   size_t overturned = 0;
 };
+
+/// Whether the scores are probabilities, and so no logits.
+bool is_distribution(std::span<const float> row);
 
 /// Whether its name or its values show that an output holds scores over its last axis.
 bool looks_like_scores(const std::string& name, const Tensor& output);

@@ -48,7 +48,7 @@ std::optional<Shape> part_sizes(const Node& split) {
   if (split.input(1) != nullptr && given == nullptr) return std::nullopt;
   if (given != nullptr && given->rank() == 1) return to_integers(*given);
   const Value* x = split.input(0);
-  const auto whole = expand::fixed_size(x, split.get<int64_t>("axis", 0));
+  const auto whole = fixed_size(x, split.get<int64_t>("axis", 0));
   const int64_t each = given != nullptr && given->size() == 1 ? to_integers(*given)[0] : 1;
   if (!whole || x->is_output() || x->graph().parent() != nullptr || each <= 0 ||
       *whole / each > kLongestSplit)
@@ -63,8 +63,7 @@ bool split(Node& node, const Builder& b) {
   Values parts;
   if (const auto sizes = part_sizes(node); sizes && !sizes->empty()) {
     parts = b.split(b[0], axis, *sizes);
-  } else if (const auto count = expand::fixed_size(b[1], 0);
-             count > 0 && expand::rank_of(b[1]) == 1) {
+  } else if (const auto count = fixed_size(b[1], 0); count > 0 && rank_of(b[1]) == 1) {
     parts = b.emit("Split", {b[0], b.cast(b[1], DType::Int64)}, {{"axis", axis}},
                    std::vector(*count, b[0]->type));
   }

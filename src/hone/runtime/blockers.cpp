@@ -4,6 +4,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "hone/graph/edit.hpp"
+
 namespace hone {
 namespace {
 
@@ -20,14 +22,14 @@ std::vector<UnsupportedNode> trace_to_source(const std::vector<UnsupportedNode>&
   if (found.empty()) return {};
   const auto known = nodes_by_name(source);
   const auto made = nodes_by_name(rewritten);
+  std::set<std::string> users_nodes;
+  for (const auto& [name, node] : known) users_nodes.insert(name);
   std::vector<UnsupportedNode> traced;
   std::unordered_set<std::string> seen;
   for (UnsupportedNode node : found) {
     if (!known.contains(node.name) && made.contains(node.name)) {
-      const std::vector<std::string>& origins = made.at(node.name)->origins;
-      const auto origin = std::ranges::find_if(
-          origins, [&](const std::string& name) { return known.contains(name); });
-      if (origin != origins.end()) node = {*origin, known.at(*origin)->op, node.reason};
+      const std::string origin = users_name(*made.at(node.name), users_nodes);
+      if (!origin.empty()) node = {origin, known.at(origin)->op, node.reason};
     }
     if (seen.insert(node.name).second) traced.push_back(std::move(node));
   }

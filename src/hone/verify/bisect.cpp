@@ -14,6 +14,7 @@
 #include "hone/base/minifloat.hpp"
 #include "hone/base/option.hpp"
 #include "hone/base/text.hpp"
+#include "hone/graph/edit.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/emulate.hpp"
 #include "hone/runtime/partition.hpp"
@@ -59,14 +60,6 @@ Interval range_of(const Tensor& tensor) {
       range = {std::min<double>(range.low, value), std::max<double>(range.high, value)};
   }
   return range;
-}
-
-// Of the node itself, or of the one that a pass made it from. Empty if the user has neither.
-std::string users_name(const Node& node, const std::set<std::string>& users_nodes) {
-  if (users_nodes.contains(node.name())) return node.name();
-  const auto origin = std::ranges::find_if(
-      node.origins, [&](const std::string& name) { return users_nodes.contains(name); });
-  return origin != node.origins.end() ? *origin : "";
 }
 
 // The nearest 8-bit contraction at or before `value`.

@@ -12,6 +12,7 @@
 #include "hone/base/os/file.hpp"
 #include "hone/base/text.hpp"
 #include "hone/graph/custom_call.hpp"
+#include "hone/graph/edit.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/graph/onnx/proto.hpp"
 #include "hone/graph/onnx/schema.hpp"
@@ -148,10 +149,7 @@ Model import_model(Proto proto, const ExternalFiles& files, bool trace = false) 
   if (model.graph->outputs().empty())
     throw bad_input("the model has no outputs", "export it again");
   const std::vector<Node*> nodes = model.graph->all_nodes();
-  std::erase_if(model.opsets, [&](const auto& opset) {
-    return !opset.first.empty() &&
-           std::ranges::find(nodes, opset.first, &Node::domain) == nodes.end();
-  });
+  drop_unused_domains(model);
   for (const Node* node : nodes) {
     if (trace) log_debug("read node '{}' ({})", node->name(), node->op);
     check_arguments(*node, model);

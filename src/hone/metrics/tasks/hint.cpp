@@ -12,13 +12,8 @@ namespace {
 // Fewer would not hold the ten digits and a blank.
 constexpr int64_t kFewestSymbols = 11;
 
-int64_t rank_of(const Value& value) { return value.dims ? std::ssize(*value.dims) : -1; }
-
 // -1 if it is free or unknown.
-int64_t size_of(const Value& value, int64_t axis) {
-  const int64_t rank = rank_of(value);
-  return axis < rank && -axis <= rank ? (*value.dims)[axis < 0 ? axis + rank : axis].size : -1;
-}
+int64_t size_of(const Value& value, int64_t axis) { return fixed_size(&value, axis).value_or(-1); }
 
 // The value before the nodes that only retype it, or drop or add axes of size 1.
 const Value* unwrapped(const Value* value) {
@@ -29,13 +24,13 @@ const Value* unwrapped(const Value* value) {
 
 bool is_picture(const Value& value) {
   const int64_t channels = size_of(value, 1);
-  return rank_of(value) == 4 && (channels == 1 || channels == 3);
+  return rank_of(&value) == 4 && (channels == 1 || channels == 3);
 }
 
 bool takes_one_picture(const Graph& graph) {
   if (graph.inputs().size() != 1) return false;
   const Value& input = *graph.inputs()[0];
-  return is_picture(input) || (rank_of(input) == 4 && input.type == DType::UInt8);
+  return is_picture(input) || (rank_of(&input) == 4 && input.type == DType::UInt8);
 }
 
 // The input that indexes a table with about as many rows as the output has scores. A vocabulary is
@@ -43,7 +38,7 @@ bool takes_one_picture(const Graph& graph) {
 const Value* token_ids(const Graph& graph, int64_t scores) {
   for (const Node* node : graph.all_nodes()) {
     if (!node->is("Gather") || node->get<int64_t>("axis", 0) != 0) continue;
-    const int64_t rows = rank_of(*node->input(0)) == 2 ? size_of(*node->input(0), 0) : -1;
+    const int64_t rows = rank_of(node->input(0)) == 2 ? size_of(*node->input(0), 0) : -1;
     const Value* ids = unwrapped(node->input(1));
     if (const Node* reshape = produced_by(ids, "Reshape")) ids = unwrapped(reshape->input(0));
     if (rows > 0 && std::abs(rows - scores) <= scores / 64 &&
@@ -71,7 +66,7 @@ bool is_waveform(const Graph& graph, const Value& output) {
     const Shape strides = node->get("strides", Shape());
     return node->is("ConvTranspose") && strides.size() == 1 && strides[0] > 1;
   };
-  return last != nullptr && rank_of(*last->input(1)) == 3 && rank_of(output) != 0 &&
+  return last != nullptr && rank_of(last->input(1)) == 3 && rank_of(&output) != 0 &&
          size_of(*last->input(1), last->is("Conv") ? 0 : 1) == 1 &&
          std::ranges::any_of(graph.all_nodes(), widens);
 }
@@ -95,7 +90,7 @@ TaskHint recognize(const Graph& graph, const Value& output) {
   const bool alone = graph.outputs().size() == 1;
   const Node* last = unwrapped(&output)->producer();
   if (last == nullptr) return {};
-  if (rank_of(output) == 3 && is_head(output) && size_of(output, 2) >= kFewestSymbols) {
+  if (rank_of(&output) == 3 && is_head(output) && size_of(output, 2) >= kFewestSymbols) {
     if (const Value* ids = token_ids(graph, size_of(output, 2)))
       return {Task::Tokens, output.name(), true, ids->name(), mask_of(graph, *ids)};
     const auto is_signal = [](const Value* input) { return is_float(input->type); };
@@ -103,13 +98,13 @@ TaskHint recognize(const Graph& graph, const Value& output) {
     if (alone && scores && std::ranges::any_of(graph.inputs(), is_signal))
       return hint(Task::Text, true);
   }
-  if (rank_of(output) == 3 && is_named_as_embedding(name) && is_normalized(output))
+  if (rank_of(&output) == 3 && is_named_as_embedding(name) && is_normalized(output))
     return hint(Task::Embedding, true);
   if (alone && is_waveform(graph, output)) return hint(Task::Audio, true);
-  if (!takes_one_picture(graph) || (rank_of(output) != 3 && rank_of(output) != 4)) return {};
+  if (!takes_one_picture(graph) || (rank_of(&output) != 3 && rank_of(&output) != 4)) return {};
   if (contains_any(name, {"depth", "disparity"})) return hint(Task::Depth, false);
   const bool over_channels = last->is("Softmax") && last->get<int64_t>("axis", -1) == 1;
-  if (alone && rank_of(output) == 4 && (last->is("Sigmoid") || over_channels))
+  if (alone && rank_of(&output) == 4 && (last->is("Sigmoid") || over_channels))
     return hint(Task::Mask, true);
   if (contains_any(name, {"mask", "seg"})) return hint(Task::Mask, false);
   const bool named = contains_any(name, {"image", "img", "picture", "rgb"});

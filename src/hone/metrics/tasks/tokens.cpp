@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "hone/base/convert.hpp"
+#include "hone/metrics/answers.hpp"
 #include "hone/metrics/tasks/dense.hpp"
 
 namespace hone {
@@ -13,8 +14,7 @@ namespace {
 // From logits, or from probabilities.
 std::vector<float> log_probabilities(std::span<const float> scores) {
   std::vector<float> logs(scores.begin(), scores.end());
-  if (std::ranges::min(scores) >= 0 &&
-      std::abs(std::accumulate(scores.begin(), scores.end(), 0.0) - 1) < 1e-2) {
+  if (is_distribution(scores)) {
     for (float& x : logs) x = std::log(std::max(x, 1e-8F));  // about the least that FP16 holds
   }
   const float peak = std::ranges::max(logs);

@@ -113,15 +113,4 @@ Value* Builder::positions(Value* size) const {
                  {scalar(0, DType::Int64), (*this)("Squeeze", {size}), scalar(1, DType::Int64)});
 }
 
-std::optional<int64_t> rank_of(const Value* value) {
-  return value != nullptr && value->dims ? std::optional(std::ssize(*value->dims)) : std::nullopt;
-}
-
-std::optional<int64_t> fixed_size(const Value* value, int64_t axis) {
-  const int64_t rank = rank_of(value).value_or(0);
-  if (axis < -rank || axis >= rank) return std::nullopt;
-  const Dim& dim = (*value->dims)[axis < 0 ? axis + rank : axis];
-  return dim.fixed() ? std::optional(dim.size) : std::nullopt;
-}
-
 }  // namespace hone::expand

@@ -56,9 +56,6 @@ class Builder {
   int64_t opset_;
 };
 
-std::optional<int64_t> rank_of(const Value* value);
-std::optional<int64_t> fixed_size(const Value* value, int64_t axis);
-
 struct Rule {
   std::string_view domain, op;
   /// Gives the node's outputs. It gives none if it does not know this form, or needs a rank that

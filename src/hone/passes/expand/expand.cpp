@@ -72,14 +72,6 @@ bool apply(const Rule& rule, Node& node, int64_t opset) {
   return !results.empty();
 }
 
-void drop_unused_domains(Model& model) {
-  const std::vector<Node*> nodes = model.graph->all_nodes();
-  std::erase_if(model.opsets, [&](const auto& opset) {
-    return !opset.first.empty() &&
-           std::ranges::find(nodes, opset.first, &Node::domain) == nodes.end();
-  });
-}
-
 bool apply_all(Model& model, const Rules& rules) {
   int64_t opset = 0;
   for (const Node* node : model.graph->all_nodes()) {

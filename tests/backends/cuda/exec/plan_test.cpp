@@ -187,7 +187,6 @@ TEST_F(PlanOnTheGpu, AGraphStaysRightAsAStepGoesFromOneSizeOfClusterToAnother) {
     graph.prepare(bench_->native());
     for (const Method& method : methods) {
       graph.update(0, bound(method, actual));
-
       bench_->poison(actual);
       graph.launch(bench_->native());
       EXPECT_LT(bench_->error(results, actual.data(), expected.data()), 2e-3) << method.label();

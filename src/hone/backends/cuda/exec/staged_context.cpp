@@ -51,7 +51,6 @@ class StagedContext final : public PlanContext, public compiler::StageRunner {
     stream_->synchronize();  // a plan that is dropped may still be running
     std::erase_if(bound_, [](const Bound& bound) { return bound.plan->program().is_probe; });
     if (bound_.size() == StagedPlans::kRemembered) bound_.pop_back();
-
     return bound_.emplace_front(Bound{std::move(plan)}).plan->program();
   }
 

@@ -365,7 +365,6 @@ class Scheduler {
   Program& program_;
   std::map<const Array*, std::string> outputs_;
   std::map<ArrayPtr, size_t> buffers_;
-
   std::set<size_t> follows_shapes_;  // the buffers that depend on sizes which vary, and on no data
   size_t stage_ = 0;
 };

@@ -153,7 +153,6 @@ void keep_best(Variants& kinds, size_t most) {
 // The few that split K and are estimated to take under so many clocks.
 Variants in_clusters(const GemmProblem& work, const Target& target, double clocks, size_t most) {
   Variants kinds;
-
   for (const Tile& tile : kTilesForClusters) {
     for (const int64_t splits : kSplits) kinds.push_back(variants(tile, work, target, splits));
   }
