@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "hone/base/convert.hpp"
 #include "hone/metrics/answers.hpp"
