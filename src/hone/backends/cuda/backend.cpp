@@ -3,7 +3,6 @@
 #include "hone/base/hash.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
-
 #include "hone/runtime/blockers.hpp"
 #include "hone/runtime/cache.hpp"
 #include "hone/runtime/cuda_package.hpp"

@@ -96,10 +96,7 @@ class CudaContext final : public PlanContext {
     }
   }
 
-  bool kernels_check(const Guard& guard) const override {
-    return !guard.is_on_output() ||
-           bound_.front().plan->program().guarded_outputs.contains(guard.tensor);
-  }
+  const Plan& current_plan() const override { return *bound_.front().plan; }
 
   void launch(Stream& stream) override {
     Bound& bound = bound_.front();
@@ -109,7 +106,7 @@ class CudaContext final : public PlanContext {
   }
 
   std::vector<LayerTime> time_layers(Stream& stream, int runs) override {
-    return time_steps(*bound_.front().plan, bound_.front().graph.placement(), stream, runs);
+    return time_steps(current_plan(), bound_.front().graph.placement(), stream, runs);
   }
 
   std::list<Bound> bound_;  // the latest first

@@ -161,10 +161,11 @@ void CudaEngine::set_reserves() {
 }
 
 std::vector<TensorMap> CudaEngine::seeded_runs() const {
+  const auto domains = infer_domains(model_);
   std::vector<TensorMap> runs;
   for (const Profile& profile : info_.profiles)
-    runs.push_back(seeded_inputs(model_.inputs(), shapes_at(profile, &ShapeRange::opt),
-                                 infer_domains(model_), 0));
+    runs.push_back(
+        seeded_inputs(model_.inputs(), shapes_at(profile, &ShapeRange::opt), domains, 0));
   return runs;
 }
 

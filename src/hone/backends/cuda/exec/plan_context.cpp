@@ -59,6 +59,10 @@ void* PlanContext::flags_for(const Program& program) {
   return kernel_flags_.data();
 }
 
+bool PlanContext::kernels_check(const Guard& guard) const {
+  return !guard.is_on_output() || current_plan().program().guarded_outputs.contains(guard.tensor);
+}
+
 Guards PlanContext::take_tripped() {
   Guards tripped;
   for (size_t i = 0; i < kernel_guards_.size(); ++i) {

@@ -34,6 +34,9 @@ class PlanContext : public Context {
   PlanContext(const CudaEngine& engine, const ContextOptions& options);
 
   void* flags_for(const Program& program);
+  /// The plan that was bound last.
+  virtual const Plan& current_plan() const = 0;
+  bool kernels_check(const Guard& guard) const override;
   Guards take_tripped() override;
   void reserve(Buffer& memory, size_t size, Stream& stream);
   /// The address of an input, an output or the flags.

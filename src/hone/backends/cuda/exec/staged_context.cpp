@@ -90,14 +90,10 @@ class StagedContext final : public PlanContext, public compiler::StageRunner {
     return true;
   }
 
-  bool kernels_check(const Guard& guard) const override {
-    return guard.is_on_output()
-               ? bound_.front().plan->program().guarded_outputs.contains(guard.tensor)
-               : true;
-  }
+  const Plan& current_plan() const override { return *bound_.front().plan; }
 
   std::vector<LayerTime> time_layers(Stream& stream, int runs) override {
-    return time_steps(*bound_.front().plan, bound_.front().stages.back().placement(), stream, runs);
+    return time_steps(current_plan(), bound_.front().stages.back().placement(), stream, runs);
   }
 
   StagedPlans& plans_;

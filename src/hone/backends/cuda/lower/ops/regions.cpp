@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hone/backends/cuda/lower/convolution.hpp"
 #include "hone/backends/cuda/lower/ops/op.hpp"
 
 namespace hone::compiler {
@@ -125,11 +126,7 @@ Results deformed_convolution(const Op& op) {
   const int64_t groups = op.integer("group", 1);
   const int64_t sets = op.integer("offset_group", 1);
   const int64_t channels = x->shape[1].pinned();
-  const auto with_channels = [&](int64_t count) {
-    Sizes shape{x->shape[0], count};
-    shape.insert(shape.end(), window.output.begin(), window.output.end());
-    return shape;
-  };
+  const auto with_channels = [&](int64_t count) { return result_shape(x, count, window); };
   const ArrayPtr offsets = settled(op[2]);
   const ArrayPtr mask =
       op.optional(4) ? settled(op[4]) : filled(with_channels(sets * taps), 1, x->type);

@@ -1,5 +1,5 @@
-// DFT and STFT, as matmuls with a table of sines and cosines. At the lengths that models use,
-// tensor cores do that faster than an FFT's passes over memory.
+// DFT and STFT, as matmuls with a table of sines and cosines. The table grows with the square of
+// the length, hence the limit.
 
 #include <fmt/format.h>
 
