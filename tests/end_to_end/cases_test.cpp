@@ -75,6 +75,9 @@ class HardCase : public CliTest, public testing::WithParamInterface<std::string>
     const Outcome outcome = hone(
         fmt::format("build {}{} -o m.engine --json --backend {}", flags_, shape_flags(), backend));
     if (outcome.status == 0) return outcome.json();
+    EXPECT_FALSE(exists(path("m.engine")));
+    // TensorRT for RTX compiles as it first runs, and may only then find that it has no kernel.
+    if (outcome.err.find("No valid engine configs") != std::string::npos) return std::nullopt;
     EXPECT_EQ(outcome.json()["error"]["code"], "unsupported") << outcome.err;
     EXPECT_TRUE(outcome.json()["error"]["node"].is_string()) << outcome.err;
     return std::nullopt;
@@ -85,7 +88,7 @@ class HardCase : public CliTest, public testing::WithParamInterface<std::string>
     if (refuses()) return expect_refusal(backend);
     const auto result = build_for(backend + options);
     ASSERT_TRUE(result || backend != "cuda");
-    if (!result) GTEST_SKIP() << backend << " lacks a node of the model, and named it";
+    if (!result) GTEST_SKIP() << backend << " has no kernel for a node of the model, and said so";
     expect_narrow_product(*result);
     expect_match("m.engine");
   }

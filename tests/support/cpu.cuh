@@ -38,6 +38,7 @@ struct Host {
   float (*widen_fp8)(unsigned char bits);
   unsigned char (*narrow_fp8)(float value);
   char* shared;
+  unsigned long shared_bytes;
 };
 static Host host;
 
@@ -93,12 +94,15 @@ T atomicCAS(T* target, T old, T next) {
 inline void follow() {}
 inline void prefetch(const char*, unsigned long long) {}
 inline char* shared_memory() { return host.shared; }
-// The CTAs of a cluster run one after another in the same shared memory, so the last finds what the
-// others have left for it.
+inline unsigned shared_address(const void* pointer) {
+  return static_cast<const char*>(pointer) - host.shared;
+}
+// Where only one CTA of a cluster collects, they run one after another in the same shared memory,
+// so the last finds what the others have left for it.
 static int missing_bytes;
 inline void open_mailbox(void*, int bytes) { missing_bytes += bytes; }
-inline void send_to(int, void* place, void*, const unsigned (&words)[4]) {
-  memcpy(place, words, sizeof words);
+inline void send_to(int, unsigned place, unsigned, const unsigned (&words)[4]) {
+  memcpy(host.shared + place, words, sizeof words);
   missing_bytes -= sizeof words;
 }
 inline void cluster_arrive() {}
@@ -120,10 +124,21 @@ struct Fiber {
   unsigned copy_count, group;
   char stack[1 << 17];
 };
-static Fiber fibers[1024];
 static jmp_buf scheduler;
-static Meeting block_barrier, warp_barriers[32];
 static unsigned block_size;
+// CTAs that wait for each other run `together`, each in shared memory of its own. These point to
+// the state of the one that is running.
+static unsigned together;
+static Fiber all_fibers[2048], *fibers;
+static Meeting all_barriers[8][33], *warp_barriers;
+static char* all_shared;
+inline char* shared_of(unsigned rank) { return all_shared + rank * host.shared_bytes; }
+inline void switch_to(unsigned block) {
+  blockIdx.x = block;
+  fibers = all_fibers + block % together * block_size;
+  warp_barriers = all_barriers[block % together];
+  host.shared = shared_of(block % together);
+}
 // Counts whatever may let a waiting thread go on.
 static unsigned events;
 
@@ -140,7 +155,7 @@ inline void meet(Meeting& barrier, unsigned count) {
 inline void await_mailbox(void*) {
   while (missing_bytes != 0) yield();
 }
-inline void __syncthreads() { meet(block_barrier, block_size); }
+inline void __syncthreads() { meet(warp_barriers[32], block_size); }
 inline void __syncwarp() { meet(warp_barriers[threadIdx.x / 32], 32); }
 
 // Each thread of a warp offers something, and `read` may look at what a lane offered.
@@ -156,6 +171,14 @@ inline unsigned shuffle_word(unsigned word, int distance) {
   unsigned result = 0;
   exchange(&word, [&](auto of) { result = *of(threadIdx.x % 32 ^ distance); });
   return result;
+}
+
+inline unsigned lanes_where(bool x) {
+  unsigned bits = 0;
+  exchange(&x, [&](auto of) {
+    for (int lane = 0; lane < 32; ++lane) bits |= unsigned(*of(lane)) << lane;
+  });
+  return bits;
 }
 
 // A copy lands as late as it may, so a missing wait shows.
@@ -244,31 +267,38 @@ static void resume(Fiber& fiber) {
   setcontext(&context);
 }
 
-extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsigned blocks,
-                       unsigned threads, bool meets, const Host* given) {
-  host = *given;
-  current_kernel = kernel, current_arguments = arguments, block_size = threads, gridDim.x = blocks;
-  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
-    for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) {
-      if (!meets) {
-        kernel(arguments);
-        continue;
+// A warp runs as far as it can before the next one starts, so a missing barrier shows. Returns
+// whether any thread had not ended.
+static bool advance_block() {
+  bool busy = false;
+  for (unsigned warp = 0; warp < block_size / 32; ++warp) {
+    for (unsigned round = ~warp_barriers[warp].round; round != warp_barriers[warp].round;) {
+      round = warp_barriers[warp].round;
+      for (threadIdx.x = 32 * warp; threadIdx.x < 32 * warp + 32; ++threadIdx.x) {
+        if (fibers[threadIdx.x].done) continue;
+        busy = true;
+        resume(fibers[threadIdx.x]);
       }
-      fibers[threadIdx.x].done = fibers[threadIdx.x].copy_count = 0;
     }
-    // A warp runs as far as it can before the next one starts, so a missing barrier shows.
-    for (bool busy = meets; busy;) {
+  }
+  return busy;
+}
+
+// With `ctas` of 0, no thread waits for another.
+extern "C" void launch(void (*kernel)(const void*), const void* arguments, unsigned blocks,
+                       unsigned threads, unsigned ctas, const Host* given) {
+  host = *given, all_shared = host.shared, together = ctas > 0 ? ctas : 1;
+  current_kernel = kernel, current_arguments = arguments, block_size = threads, gridDim.x = blocks;
+  for (unsigned first = 0; first < blocks; first += together) {
+    switch_to(first);
+    for (threadIdx.x = 0; ctas == 0 && threadIdx.x < threads; ++threadIdx.x) kernel(arguments);
+    for (unsigned i = 0; i < ctas * threads; ++i) all_fibers[i].done = all_fibers[i].copy_count = 0;
+    for (bool busy = ctas > 0; busy;) {
       busy = false;
       const unsigned before = events;
-      for (unsigned warp = 0; warp < threads / 32; ++warp) {
-        for (unsigned round = ~warp_barriers[warp].round; round != warp_barriers[warp].round;) {
-          round = warp_barriers[warp].round;
-          for (threadIdx.x = 32 * warp; threadIdx.x < 32 * warp + 32; ++threadIdx.x) {
-            if (fibers[threadIdx.x].done) continue;
-            busy = true;
-            resume(fibers[threadIdx.x]);
-          }
-        }
+      for (unsigned rank = 0; rank < ctas; ++rank) {
+        switch_to(first + rank);
+        busy |= advance_block();
       }
       if (busy && events == before) __builtin_trap();  // a deadlock
     }

@@ -19,13 +19,6 @@ inline void sync_named_barrier(int count) {
 }
 inline int uniform(int x) { return x; }
 inline int warp_number() { return threadIdx.x / 32; }
-inline u32 lanes_where(bool x) {
-  u32 bits = 0;
-  exchange(&x, [&](auto of) {
-    for (int lane = 0; lane < 32; ++lane) bits |= u32(*of(lane)) << lane;
-  });
-  return bits;
-}
 
 inline u32 __shfl_sync(u32, u32 word, int from, int width) {
   u32 result = 0;
@@ -33,8 +26,9 @@ inline u32 __shfl_sync(u32, u32 word, int from, int width) {
   return result;
 }
 inline int atomicAdd(int* target, int x) { return (*target += x) - x; }
-inline u32 shared_address(const void* pointer) {
-  return static_cast<const char*>(pointer) - host.shared;
+inline void sync_cluster() {
+  static Meeting meeting;
+  meet(meeting, together * block_size);
 }
 template <int Count>
 void give_registers() {}
@@ -69,6 +63,14 @@ struct MBarrier {
   void expect(int bytes) const { change(1, bytes); }
   void wait(int parity) const {
     while (state().phase == parity) yield();
+  }
+  void wait_for_cluster(int parity) const { wait(parity); }
+  void send(int rank, u32 place, const u32 (&words)[4]) const {
+    char* const own = host.shared;
+    host.shared = shared_of(rank);
+    memcpy(host.shared + place, words, sizeof words);
+    change(0, -int(sizeof words));
+    host.shared = own;
   }
 };
 

@@ -28,6 +28,7 @@ struct Host {
   float (*widen_fp8)(uint8_t) = from_fp8;
   uint8_t (*narrow_fp8)(float) = to_fp8;
   char* shared = nullptr;
+  size_t shared_bytes = 0;
 };
 
 // Full of NaN, and followed by a page that may not be touched.
@@ -199,16 +200,19 @@ Simulator::Simulator(const std::vector<const compiler::Program*>& programs) {
 void Simulator::launch(const compiler::Kernel& kernel, const std::vector<void*>& addresses,
                        compiler::Point& point) const {
   using Entry = void(const void*);
-  const auto shared = guarded(kernel.shared_bytes.at(point));
-  const Host host{.shared = shared.get()};
+  const unsigned together =
+      kernel.source.find("_in_cluster<") != std::string::npos ? kernel.cluster : 1;
+  const size_t shared_bytes = kernel.shared_bytes.at(point);
+  const auto shared = guarded(together * shared_bytes);
+  const Host host{.shared = shared.get(), .shared_bytes = shared_bytes};
   std::string arguments;
   for (const compiler::TensorMap& map : kernel.maps)
     arguments += encode(map, point, addresses[kernel.buffers[map.read]]);
   arguments += kernel.arguments(addresses, point);
-  library_->symbol<void(Entry*, const void*, unsigned, unsigned, bool, const Host*)>("launch")(
+  library_->symbol<void(Entry*, const void*, unsigned, unsigned, unsigned, const Host*)>("launch")(
       library_->symbol<Entry>(fmt::format("kernel{}", numbers_.at(kernel.source)).c_str()),
       arguments.c_str(), kernel.blocks.at(point), kernel.threads,
-      contains_any(kernel.source, {"share<", "#include"}), &host);
+      contains_any(kernel.source, {"share<", "#include"}) ? together : 0, &host);
 }
 
 Simulator::Run::Run(const compiler::Program& given)

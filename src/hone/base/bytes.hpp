@@ -25,6 +25,12 @@ std::string_view bytes_of(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
+/// Returns the end of the copy. Before GCC 14.3, std::ranges::copy would take a byte at a time.
+inline char* copy_bytes(std::string_view bytes, void* target) {
+  char* first = static_cast<char*>(target);
+  return first + bytes.copy(first, bytes.size());
+}
+
 constexpr size_t round_up(size_t size, size_t multiple) {
   return (size + multiple - 1) / multiple * multiple;
 }

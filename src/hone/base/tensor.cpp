@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 
+#include "hone/base/bytes.hpp"
 #include "hone/base/limits.hpp"
 #include "hone/base/text.hpp"
 
@@ -39,7 +40,7 @@ Tensor::Tensor(DType type, Shape shape, Blob bytes)
   if (reinterpret_cast<uintptr_t>(bytes_.data()) % alignment != 0) {
     const Blob unaligned = bytes_;
     bytes_ = allocate(unaligned.size());
-    std::ranges::copy(unaligned.view(), writable<char>().begin());
+    copy_bytes(unaligned.view(), writable<char>().data());
   }
 }
 
@@ -64,11 +65,11 @@ Tensor concatenate(const std::vector<Tensor>& parts, size_t axis) {
   }
   Tensor joined(parts[0].type(), shape);
   const size_t outer = AxisView(shape, static_cast<int64_t>(axis)).outer;
-  auto target = joined.writable<char>().begin();
+  char* target = joined.writable<char>().data();
   for (size_t i = 0; i < outer; ++i) {
     for (const Tensor& part : parts) {
       const size_t run = part.bytes().size() / outer;
-      target = std::ranges::copy(part.bytes().substr(i * run, run), target).out;
+      target = copy_bytes(part.bytes().substr(i * run, run), target);
     }
   }
   return joined;
@@ -81,11 +82,11 @@ Tensor slice_cyclic(const Tensor& tensor, size_t axis, int64_t first, int64_t co
   shape[axis] = count;
   Tensor result(tensor.type(), shape);
   const size_t run = view.inner * bit_width(tensor.type()) / 8;
-  auto target = result.writable<char>().begin();
+  char* target = result.writable<char>().data();
   for (size_t i = 0; i < view.outer; ++i) {
     for (int64_t j = first; j < first + count; ++j) {
       const size_t start = (i * view.channels + j % view.channels) * run;
-      target = std::ranges::copy(tensor.bytes().substr(start, run), target).out;
+      target = copy_bytes(tensor.bytes().substr(start, run), target);
     }
   }
   return result;

@@ -64,10 +64,8 @@ nb::dict to_numpy(const TensorMap& tensors) {
   for (const auto& [name, tensor] : tensors) {
     const bool foreign = tensor.type() == DType::BFloat16 || tensor.type() == DType::Float8E4M3;
     const Tensor plain = cast(tensor, foreign ? DType::Float32 : tensor.type());
-    Tensor own(plain.type(), plain.shape());
-    std::ranges::copy(plain.bytes(), own.writable<char>().begin());
     arrays[name.c_str()] =
-        wrap<nb::numpy>({own.type(), own.shape(), own.values<char>().data()}, own);
+        wrap<nb::numpy>({plain.type(), plain.shape(), plain.bytes().data()}, plain);
   }
   return arrays;
 }

@@ -28,7 +28,8 @@ struct View {
 
 /// Throws unless it is dense, row-major and of a type that Hone has.
 View view_of(const Foreign& array, const std::string& name);
-/// Copies, by name. NumPy lacks BF16 and FP8: they become FP32.
+/// The arrays share the tensors' elements, and Python may change those. NumPy lacks BF16 and FP8:
+/// they become FP32.
 nb::dict to_numpy(const TensorMap& tensors);
 /// An object with __dlpack__, which keeps the memory alive.
 nb::object to_dlpack(const View& view, const Buffer& memory);

@@ -67,7 +67,11 @@ void set_metric(Call& call, nb::handle metric) {
     const nb::gil_scoped_acquire gil;
     try {
       nb::list samples;
-      for (const TensorMap& sample : outputs) samples.append(to_numpy(sample));
+      for (TensorMap sample : outputs) {
+        for (auto& [name, tensor] : sample)
+          tensor = {tensor.type(), tensor.shape(), Blob(std::string(tensor.bytes()))};  // a copy
+        samples.append(to_numpy(sample));
+      }
       return static_cast<double>(nb::float_(metric(samples, places)));
     } catch (const nb::python_error&) {
       throw RaisedInPython{std::current_exception()};

@@ -29,6 +29,11 @@ Shape Dimensions::values(const ShapeMap& shapes) const {
   return all;
 }
 
+std::optional<Shape> Dimensions::values_if_related(const ShapeMap& given) const {
+  Shape all = values(given);
+  return shapes(all) == given ? std::optional(std::move(all)) : std::nullopt;
+}
+
 ShapeMap Dimensions::nearest(const ShapeMap& given) const {
   Shape near = values(given);
   for (size_t i = 0; i < free.size(); ++i) near[i] = free[i].nearest(near[i]);

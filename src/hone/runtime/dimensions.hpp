@@ -41,6 +41,8 @@ struct Dimensions {
   ShapeMap shapes(const Shape& values) const;
   /// The value of each dimension, whether or not the other axes agree with it.
   Shape values(const ShapeMap& shapes) const;
+  /// The same, or nothing if the shapes break the relations between the axes.
+  std::optional<Shape> values_if_related(const ShapeMap& given) const;
   /// Shapes near these that keep to the steps and the relations.
   ShapeMap nearest(const ShapeMap& given) const;
   /// The same dimensions, each with the sizes that are left of it in the profile.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hone/base/bytes.hpp"
 #include "hone/base/log.hpp"
 #include "hone/data/samples.hpp"
 
@@ -45,7 +46,7 @@ void Session::stage(const TensorMap& inputs) {
       slot.host = engine_->device().allocate_pinned(grown(slot.host, slot.size));
       slot.device = on_gpu_ ? engine_->device().allocate(slot.host.size) : slot.host;
     }
-    std::ranges::copy(tensor.bytes(), static_cast<char*>(slot.host.data()));
+    copy_bytes(tensor.bytes(), slot.host.data());
     context().set_input(input.name, {tensor.shape(), slot.device.data()});
   }
 }
@@ -80,8 +81,8 @@ TensorMap Session::run(const TensorMap& inputs) {
     const DeviceTensor output = context().output(spec.name);
     Tensor& tensor = outputs[spec.name] = Tensor(spec.type, output.shape);
     const void* source = on_gpu_ ? outputs_.at(spec.name).data() : output.data;
-    std::copy_n(static_cast<const char*>(source), tensor.bytes().size(),
-                tensor.writable<char>().begin());
+    copy_bytes({static_cast<const char*>(source), tensor.bytes().size()},
+               tensor.writable<char>().data());
   }
   return outputs;
 }

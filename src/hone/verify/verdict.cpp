@@ -268,10 +268,12 @@ Verdict judge_beside(Accuracy runs, const Accuracy& usual, const Budget& budget,
   return verdict;
 }
 
-// FP32 has no rounding to forgive, and a stated limit on the values is meant as it is.
+// FP32 has no rounding to forgive, except that a vocoder's phase drifts even there. A stated limit
+// on the values is meant as it is.
 bool task_decides(const Accuracy& accuracy, const Budget& budget, Precision precision) {
-  return !accuracy.left_to_task.empty() && precision != Precision::Fp32 && !budget.min_cosine &&
-         !budget.max_error;
+  return !accuracy.left_to_task.empty() &&
+         (precision != Precision::Fp32 || accuracy.has_spectrum(accuracy.left_to_task)) &&
+         !budget.min_cosine && !budget.max_error;
 }
 
 std::string describe(const Accuracy& accuracy, const Budget& budget, Precision precision) {

@@ -188,12 +188,16 @@ Case random_case(uint64_t seed) {
       Precision::Fp32};
 }
 
+Cover cover_of(const Model& prepared, const Profile& profile, const compiler::Target& target) {
+  return compiler::cover(prepared, profile, compiler::dimensions_within(prepared, profile), target);
+}
+
 class Subject {
  public:
   Subject(const Case& given, const std::vector<std::string>& dims, const compiler::Target& target)
       : model(converted(given)),
         profile(resolve_profiles(model.inputs(), {.dims = dims}).at(0)),
-        cover(compiler::cover(compiler::prepare_for_lowering(model, false).model, profile, target)),
+        cover(cover_of(compiler::prepare_for_lowering(model, false).model, profile, target)),
         reference_(runner(open_emulator(1)->compile(model, {}))),
         tolerance_(given.precision == Precision::Fp32
                        ? 2e-4
@@ -346,7 +350,7 @@ INSTANTIATE_TEST_SUITE_P(Cuda, RandomBuckets, testing::Range<uint64_t>(0, std::s
 TEST(Cover, KeepsPositionsInIntsUntilTheyDoNotFit) {
   const Model model =
       model_of("(float[n,s,8] x) => (float[] y) { y = Transpose<perm=[1,0,2]>(x) }");
-  const Cover cover = compiler::cover(
+  const Cover cover = cover_of(
       model, resolve_profiles(model.inputs(), {.dims = {"n=1:9:70000", "s=1:9:70000"}}).at(0), {});
   const auto source_at = [&](const Shape& values) {
     compiler::Point point(values);
@@ -364,8 +368,7 @@ TEST(Cover, TakesSoManyOpenAxesThatTheirProductOverflows) {
   std::vector<std::string> dims;
   for (const char name : std::string("abcdefghi"))
     dims.push_back(fmt::format("{}=2:200:1000", name));
-  const Cover cover =
-      compiler::cover(model, resolve_profiles(model.inputs(), {.dims = dims}).at(0), {});
+  const Cover cover = cover_of(model, resolve_profiles(model.inputs(), {.dims = dims}).at(0), {});
   compiler::Point point(Shape(9, 999));
   EXPECT_TRUE(std::ranges::any_of(
       cover.parts, [&](const Cover::Part& part) { return part.program.bucket->holds(point); }));
@@ -382,9 +385,8 @@ TEST(Cover, NamesShapesThatItCannotServe) {
   const Model model = model_of(R"((float[1,s] x) => (float[] y) <int64[2] to = {1,2}> {
     y = Resize<mode="linear", antialias=1>(x, , , to) })",
                                20);
-  EXPECT_TRUE(
-      compiler::cover(model, resolve_profiles(model.inputs(), {.dims = {"s=2:9:900"}}).at(0), {})
-          .gap.has_value());
+  EXPECT_TRUE(cover_of(model, resolve_profiles(model.inputs(), {.dims = {"s=2:9:900"}}).at(0), {})
+                  .gap.has_value());
 }
 
 }  // namespace hone::test

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "hone/backends/cuda/buckets/cover.hpp"
 #include "hone/backends/cuda/buckets/tuned_shapes.hpp"
 #include "hone/backends/cuda/ir/index.hpp"
 #include "hone/backends/cuda/ir/print.hpp"
@@ -254,12 +255,21 @@ TEST(MemoryPlan, ReusesMemoryAndLetsAShortcutRunBesideItsBlock) {
                           ElementsAre(3), ElementsAre(4), ElementsAre(5)));
 }
 
-TEST(TunedShapes, AreTheOptShapeAtThreeBatchSizes) {
-  const Profile profile{{"ids", {{1, 4}, {8, 128}, {32, 512}}}, {"scale", {{}, {}, {}}}};
-  std::vector<Shape> shapes;
-  for (const ShapeMap& tuned : compiler::tuned_shapes({profile})) shapes.push_back(tuned.at("ids"));
-  EXPECT_THAT(shapes, ElementsAre(Shape{8, 128}, Shape{1, 128}, Shape{32, 128}));
-  EXPECT_EQ(compiler::tuned_shapes({{{"x", {{1, 4}, {1, 4}, {256, 4}}}}}).size(), 1U);
+TEST(TunedShapes, AreTheOptShapeAtThreeBatchSizesWhereverTheBatchIs) {
+  const Model model = model_of(
+      "(float[batch,time] x, float[1,batch,1] state) => (float[1,batch,time] y) { y = Add(x, "
+      "state) }");
+  const auto tuned = [&](const std::string& batch) {
+    const Profile profile =
+        resolve_profiles(model.inputs(), {.dims = {batch, "time=4:128:512"}}).at(0);
+    std::vector<std::string> texts;
+    for (const ShapeMap& shapes :
+         compiler::tuned_shapes(profile, compiler::dimensions_within(model, profile)))
+      texts.push_back(to_string(shapes.at("x")) + " " + to_string(shapes.at("state")));
+    return texts;
+  };
+  EXPECT_THAT(tuned("batch=1:8:32"), ElementsAre("8x128 1x8x1", "1x128 1x1x1", "32x128 1x32x1"));
+  EXPECT_THAT(tuned("batch=1:1:256"), ElementsAre("1x128 1x1x1"));
 }
 
 TEST(TuningStore, KeepsWhatOtherMachinesAndProcessesWrote) {

@@ -223,11 +223,13 @@ TEST_F(CudaEngine, ProfilesEachStepBesideItsFloor) {
   }
 }
 
-TEST_F(CudaEngine, LeavesAModelThatItCannotRunToTheCpuInOptimize) {
-  save("m.onnx", model_of("(float[6] x) => (int64[1,?] y) { y = NonZero(x) }"));
-  const Json result = report("optimize m.onnx -o out -p fp32 --iterations 5");
-  EXPECT_THAT(result["candidates"].dump(), HasSubstr("cuda cannot run"));
-  EXPECT_THAT(result["winner"]["backend"].get<std::string>(), testing::StartsWith("ort"));
+TEST_F(CudaEngine, RunsANodeThatItLacksOnTheCpuUnlessThatIsForbidden) {
+  save("m.onnx", model_of("(float[3,3] x) => (float y) { r = Relu(x) [det] y = Det(r) }"));
+  const std::string build = "build m.onnx -o m.engine --backend cuda";
+  EXPECT_THAT(refusal(build + " --gpu-only"), HasSubstr("'det'"));
+  const Outcome outcome = hone(build + " --json");
+  EXPECT_THAT(outcome.err, HasSubstr("the Det 'det' runs on the CPU for"));
+  EXPECT_EQ(outcome.json()["verification"]["status"], "verified");
 }
 
 TEST_F(CliTest, TheTanhFormOfGeluCanMissTheDefaultBudget) {

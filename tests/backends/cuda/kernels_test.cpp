@@ -61,7 +61,7 @@ const GraphCase kCases[] = {
       e = Gather(wt, ids) s = Add(e, wp) y = LayerNormalization(s, wg) })"},
     {"TopK", nullptr,
      "(float[3,301] x) => (float y) <int64[1] k = {20}> { y, places = TopK(x, k) }"},
-    {"CumSum", "pointwise pointwise pointwise",
+    {"CumSum", "reduction pointwise",
      "(float[2,300,8] x) => (float y) <int64 a = {1}> { y = CumSum<reverse=1, exclusive=1>(x, a) "
      "}"},
     {"ScatterAdd", "pointwise scatter",

@@ -50,6 +50,15 @@ const GraphCase kCases[] = {
      R"((float[2,1100,4] b, float[2,2,1100] s, float level) => (int64[] y)
           <int64[1] most = {400}, float[1] overlap = {0.3}, int64[1] one = {1}> {
        least = Reshape(level, one) y = NonMaxSuppression(b, s, most, overlap, least) })"},
+    {"SuppressionOfTooManyRowsToMask", "stages",
+     R"((float[1,1100,4] b, float[1,17,1100] s, float level) => (int64[] y)
+          <int64[1] most = {30}, float[1] overlap = {0.3}, int64[1] one = {1}> {
+       least = Reshape(level, one) y = NonMaxSuppression(b, s, most, overlap, least) })"},
+    {"SuppressionAlongAChain", "stages", R"((float level) => (int64[] y)
+          <float zero = {0}, float end = {70}, float step = {1}, int64[3] down = {1,70,1}, int64[3] across = {1,1,70},
+           float[4] corners = {0,0,9,9}, int64[1] most = {99}, float[1] overlap = {0.5}> {
+       r = Range(zero, end, step) c = Reshape(r, down) b = Add(c, corners) a = Reshape(r, across) s = Mul(a, level)
+       y = NonMaxSuppression(b, s, most, overlap) })"},
     {"BranchesOfTwoRanks", "stages",
      R"((float[4,8] x, float[8,8] w, float level) => (float[] y) <float one = {1}> {
        c = Less(level, one)
@@ -78,6 +87,13 @@ const GraphCase kCases[] = {
      R"((float[7,3,10] x, float[2,84,10] w, float[2,84,21] wr, float[2,168] wb, float[2,3,21] h, float[2,63] wp, float level)
           => (float[] y, float[] last, float[] memory) <int32[3] lengths = {7,2,5}> {
        s = Add(x, level) y, last, memory = LSTM<hidden_size=21, direction="bidirectional">(s, w, wr, wb, lengths, h, h, wp) })"},
+    {"LstmInClusters", "",
+     R"((float[7,2,10] x, float[2,280,10] w, float[2,280,70] wr, float[2,560] wb, float[2,2,70] h, float[2,210] wp, float level)
+          => (float[] y, float[] last, float[] memory) <int32[2] lengths = {7,2}> {
+       s = Add(x, level) y, last, memory = LSTM<hidden_size=70, direction="bidirectional">(s, w, wr, wb, lengths, h, h, wp) })"},
+    {"GruInTheLargestCluster", "",
+     R"((float[4,1,6] x, float[1,768,6] w, float[1,768,256] wr, float[1,1536] wb, float level) => (float[] y) {
+       s = Add(x, level) y = GRU<hidden_size=256, linear_before_reset=1>(s, w, wr, wb) })"},
     {"LstmPastSharedMemory", "",
      R"((float[2,1,8] x, float[1,1120,8] w, float[1,1120,280] wr, float level) => (float[] y) {
        s = Add(x, level) y = LSTM<hidden_size=280, clip=2.0>(s, w, wr) })"},
@@ -143,7 +159,7 @@ TEST_P(InStages, AreRightInTheSimulator) {
   const Model prepared = compiler::prepare_for_lowering(model_, false).model;
   const char* way = compiler::runs_in_stages(prepared) ? "stages" : "";
   EXPECT_STREQ(compiler::find_unsupported(prepared).empty() ? way : "host", GetParam().steps);
-  SimulatedModel simulated(model_);
+  SimulatedModel simulated(model_, std::nullopt, {.compute_capability = 90});
   simulated.allow_host();
   expect_right([&](const TensorMap& inputs) { return simulated.run(inputs); });
 #ifdef HONE_HAS_NVRTC
@@ -151,7 +167,7 @@ TEST_P(InStages, AreRightInTheSimulator) {
   for (const compiler::Kernel& kernel : kernels_of(simulated.program()))
     sources.insert(kernel.source);
   for (const std::string& source : sources)
-    EXPECT_THAT(cuda::compile_kernel({.source = source}, 80), testing::StartsWith("\177ELF"));
+    EXPECT_THAT(cuda::compile_kernel({.source = source}, 90), testing::StartsWith("\177ELF"));
 #endif
 }
 
@@ -245,6 +261,25 @@ TEST(Staging, ConstantsBesideAMeasuredSizeStayConstant) {
   inputs["rows"] = Tensor::integers({1}, {5});
   EXPECT_THAT(error_of([&] { simulated.run(inputs); }),
               testing::HasSubstr("check the input shapes"));
+}
+
+TEST(Spectrum, ABinThatIsZeroHasAPhaseOfZero) {
+  SimulatedModel simulated(
+      model_of(R"((float[1,4,1] x) => (float[] y) <int64 zero = {0}, int64 one = {1}> {
+    s = DFT<onesided=1>(x) re = Gather<axis=2>(s, zero) im = Gather<axis=2>(s, one) r = Div(im, re) y = Atan(r) })"));
+  EXPECT_THAT(to_floats(simulated.run({{"x", Tensor::floats({1, 4, 1}, {2, 2, 1, 1})}}).at("y")),
+              testing::ElementsAre(0, testing::FloatNear(-0.785398F, 1e-6F), 0));
+}
+
+TEST(Spectrum, PhasesOnTheBranchCutFallAsInOnnxRuntime) {
+  const Model model = model_of(R"((float[1,200,1] x) => (float[] y)
+    <int64 zero = {0}, int64 one = {1}, int64 length = {20}, float offset = {9}, int64[1] first = {0}, int64[1] second = {1}, int64[1] bins = {2}> {
+    below = Sub(x, offset) s = STFT(below, length, , length) re = Gather<axis=3>(s, zero) im = Gather<axis=3>(s, one)
+    r = Div(im, re) a = Atan(r) sign = Sign(a) y = Slice(sign, first, second, bins) })");
+  const TensorMap inputs = inputs_for(model);
+  const Tensor expected = evaluate(model, inputs).at("y");
+  EXPECT_THAT(to_floats(expected), testing::Each(testing::Ne(0)));
+  EXPECT_EQ(SimulatedModel(model).run(inputs).at("y"), expected);
 }
 
 TEST(Noise, DiffersFromRunToRunAndHasItsDistribution) {

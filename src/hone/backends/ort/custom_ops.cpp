@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "hone/base/bytes.hpp"
 #include "hone/graph/custom_call.hpp"
 
 namespace hone::ort {
@@ -75,7 +76,7 @@ OrtStatus* compute(void* kernel, OrtKernelContext* native) {
     const std::vector<Tensor> results = static_cast<CustomCall*>(kernel)->reference(inputs);
     for (size_t i = 0; i < results.size(); ++i) {
       void* target = context.GetOutput(i, results[i].shape()).GetTensorMutableRawData();
-      std::ranges::copy(results[i].bytes(), static_cast<char*>(target));
+      copy_bytes(results[i].bytes(), target);
     }
   });
 }

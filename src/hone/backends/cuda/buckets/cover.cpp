@@ -164,11 +164,6 @@ std::vector<TensorSpec> inputs_within(const Model& model, const Profile& profile
 
 }  // namespace
 
-std::optional<Shape> Cover::values_of(const ShapeMap& shapes) const {
-  Shape values = dimensions.values(shapes);
-  return dimensions.shapes(values) == shapes ? std::optional(std::move(values)) : std::nullopt;
-}
-
 Dimensions dimensions_within(const Model& prepared, const Profile& profile) {
   const auto takes = [&](const ShapeMap& shapes) { return takes_shapes(prepared, shapes); };
   return find_dimensions(inputs_within(prepared, profile), takes,
@@ -188,12 +183,13 @@ SizeMap shapes_from(const Dimensions& dimensions, const Sizes& values) {
   return shapes;
 }
 
-Cover cover(const Model& prepared, const Profile& profile, const Target& target) {
-  Cover result{dimensions_within(prepared, profile)};
-  const std::vector<ShapeMap> tuned = tuned_shapes({profile});
-  std::vector<Shape> samples = sample_points(result.dimensions, profile);
+Cover cover(const Model& prepared, const Profile& profile, const Dimensions& dimensions,
+            const Target& target) {
+  Cover result{dimensions};
+  const std::vector<ShapeMap> tuned = tuned_shapes(profile, dimensions);
+  std::vector<Shape> samples = sample_points(dimensions, profile);
   std::erase_if(samples, [&](const Shape& sample) {
-    return std::ranges::any_of(result.dimensions.shapes(sample), [](const auto& input) {
+    return std::ranges::any_of(dimensions.shapes(sample), [](const auto& input) {
       return std::accumulate(input.second.begin(), input.second.end(), 1.0,
                              [](double product, int64_t size) {
                                return product * static_cast<double>(size);
@@ -201,11 +197,11 @@ Cover cover(const Model& prepared, const Profile& profile, const Target& target)
     });
   });
   if (std::ranges::all_of(samples, [&](const Shape& sample) {
-        return std::ranges::count(tuned, result.dimensions.shapes(sample)) > 0;
+        return std::ranges::count(tuned, dimensions.shapes(sample)) > 0;
       }))
     return result;
 
-  const Search search(prepared, profile, result.dimensions, target);
+  const Search search(prepared, profile, dimensions, target);
   std::vector<Band> bands = search.bands(samples);
   parallel_for(bands.size(), [&](size_t i) { search.cover(bands[i]); });
   for (Band& band : bands) {

@@ -18,9 +18,6 @@ struct Cover {
     std::vector<Shape> samples;
   };
 
-  /// The values of the dimensions, if the shapes keep to their relations.
-  std::optional<Shape> values_of(const ShapeMap& shapes) const;
-
   Dimensions dimensions;
   /// The first that holds a shape serves it. None if the profile has only tuned shapes.
   std::vector<Part> parts;
@@ -33,6 +30,8 @@ Dimensions dimensions_within(const Model& prepared, const Profile& profile);
 /// The inputs' shapes, given a size for each dimension.
 SizeMap shapes_from(const Dimensions& dimensions, const Sizes& values);
 
-Cover cover(const Model& prepared, const Profile& profile, const Target& target);
+/// `dimensions` are those of dimensions_within().
+Cover cover(const Model& prepared, const Profile& profile, const Dimensions& dimensions,
+            const Target& target);
 
 }  // namespace hone::compiler

@@ -7,6 +7,7 @@
 
 #include "hone/backends/cuda/buckets/cover.hpp"
 #include "hone/backends/cuda/passes/pipeline.hpp"
+#include "hone/base/bytes.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/progress.hpp"
 #include "hone/runtime/backend.hpp"
@@ -45,9 +46,8 @@ Staging::Staging(const Model& prepared, const std::optional<Profile>& profile)
 
 // Nothing for shapes that break the relations between the axes.
 std::optional<Shape> Staging::input_values(const ShapeMap& shapes) const {
-  if (!profile_ || !holds(*profile_, shapes)) return std::nullopt;
-  Shape values = dimensions_.values(shapes);
-  return dimensions_.shapes(values) == shapes ? std::optional(std::move(values)) : std::nullopt;
+  return profile_ && holds(*profile_, shapes) ? dimensions_.values_if_related(shapes)
+                                              : std::nullopt;
 }
 
 Program Staging::compile(const Trace& trace, const Target& target) const {
@@ -186,8 +186,7 @@ Shape StageRunner::run_part(const HostPart& part, Point& point) {
     values.push_back(static_cast<int64_t>(output.rank()));
     values.insert(values.end(), output.shape().begin(), output.shape().end());
     if (i < part.outputs.size())
-      std::ranges::copy(output.bytes(),
-                        static_cast<char*>(host_memory(part.outputs[i], output.bytes().size())));
+      copy_bytes(output.bytes(), host_memory(part.outputs[i], output.bytes().size()));
   }
   host_milliseconds_[part.node] = 1000 * clock.seconds();
   return values;

@@ -1,23 +1,21 @@
 #include "hone/backends/cuda/buckets/tuned_shapes.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace hone::compiler {
 
-std::vector<ShapeMap> tuned_shapes(const std::vector<Profile>& profiles) {
-  std::vector<ShapeMap> all;
-  for (const Profile& profile : profiles) {
-    for (const auto batch : {&ShapeRange::opt, &ShapeRange::min, &ShapeRange::max}) {
-      ShapeMap shapes = shapes_at(profile, &ShapeRange::opt);
-      bool near = true;
-      for (auto& [name, shape] : shapes) {
-        if (shape.empty()) continue;
-        const int64_t opt = std::exchange(shape[0], (profile.at(name).*batch)[0]);
-        near &= shape[0] <= 32 * opt;
-      }
-      if (near && std::ranges::count(all, shapes) == 0) all.push_back(shapes);
+std::vector<ShapeMap> tuned_shapes(const Profile& profile, const Dimensions& dimensions) {
+  std::vector<ShapeMap> all{shapes_at(profile, &ShapeRange::opt)};
+  const Shape opt = dimensions.values(all[0]);
+  for (const auto end : {&ShapeRange::min, &ShapeRange::max}) {
+    Shape values = dimensions.values(shapes_at(profile, end));
+    bool near = true;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (!dimensions.free[i].is_batch) values[i] = opt[i];
+      near &= values[i] <= 32 * opt[i];
     }
+    const ShapeMap shapes = dimensions.shapes(values);
+    if (near && values != opt && holds(profile, shapes)) all.push_back(shapes);
   }
   return all;
 }

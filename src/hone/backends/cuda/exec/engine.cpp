@@ -52,6 +52,16 @@ Program dumped(Program program) {
   return program;
 }
 
+// Names all the nodes that neither the GPU nor ONNX Runtime can run.
+void check_host_runs(const Model& model, const std::vector<UnsupportedNode>& refused) {
+  if (refused.empty()) return;
+  std::vector<UnsupportedNode> lacking = open_backend({.name = "ort"})->unsupported_nodes(model);
+  std::erase_if(lacking, [&](const UnsupportedNode& node) {
+    return std::ranges::count(refused, node.name, &UnsupportedNode::name) == 0;
+  });
+  if (!lacking.empty()) throw unsupported_error("cuda, even with ONNX Runtime's help,", lacking);
+}
+
 }  // namespace
 
 CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
@@ -67,6 +77,7 @@ CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
   compiler::check_types(prepared_.model, resources_.target, device->info().name);
   info_ = {model.inputs(), model.outputs(), options.profiles, std::nullopt,
            prepared_.approximations};
+  check_host_runs(prepared_.model, refused_);
   if (refused_.empty() && !compiler::runs_in_stages(prepared_.model)) return;
   compiler::Target target = resources_.target;
   target.on_host = compiler::nodes_for_host(prepared_.model, refused_);
@@ -79,7 +90,12 @@ CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
 
 // Returns, for each profile, the 8-bit layers that are faster in floats at its opt shapes.
 std::vector<std::set<std::string>> CudaEngine::tune_single_shapes() {
-  const std::vector<ShapeMap> shapes = compiler::tuned_shapes(info_.profiles);
+  std::vector<ShapeMap> shapes;
+  for (size_t i = 0; i < info_.profiles.size(); ++i) {
+    for (const ShapeMap& own : compiler::tuned_shapes(info_.profiles[i], dimensions_[i])) {
+      if (std::ranges::count(shapes, own) == 0) shapes.push_back(own);
+    }
+  }
   std::vector<Program> programs(shapes.size());
   parallel_for(shapes.size(), [&](size_t i) {
     programs[i] = dumped(compiler::compile(prepared_.model, shapes[i], resources_.target));
@@ -116,7 +132,8 @@ void CudaEngine::tune_buckets(const std::vector<std::set<std::string>>& in_float
   for (size_t i = 0; i < info_.profiles.size(); ++i) {
     compiler::Target target = resources_.target;
     target.in_floats = in_floats[i];
-    buckets_.push_back({compiler::cover(prepared_.model, info_.profiles[i], target)});
+    buckets_.push_back(
+        {compiler::cover(prepared_.model, info_.profiles[i], dimensions_[i], target)});
   }
   std::vector<Tunable> plans;
   for (auto& [cover, own] : buckets_) {
@@ -193,6 +210,8 @@ void CudaEngine::tune_stages(const std::function<std::vector<TensorMap>()>& exam
 void CudaEngine::tune(const std::function<std::vector<TensorMap>()>& examples) {
   device().activate();
   if (!staged_.empty()) return tune_stages(examples);
+  for (const Profile& profile : std::span(info_.profiles).subspan(dimensions_.size()))
+    dimensions_.push_back(compiler::dimensions_within(prepared_.model, profile));
   tune_buckets(tune_single_shapes());
   set_reserves();
 }
@@ -239,7 +258,7 @@ void CudaEngine::report_shortfalls() const {
 Selection CudaEngine::select(size_t profile, const ShapeMap& shapes) const {
   if (const auto found = tuned_.find(shapes); found != tuned_.end()) return {found->second};
   if (const auto values =
-          buckets_.empty() ? std::nullopt : buckets_[profile].cover.values_of(shapes)) {
+          buckets_.empty() ? std::nullopt : dimensions_[profile].values_if_related(shapes)) {
     Point point(*values);
     for (const auto& plan : buckets_[profile].plans) {
       if (plan->program().bucket->holds(point)) return {plan, *values};

@@ -24,7 +24,8 @@ class CudaEngine final : public Engine {
 
   EngineResources& resources() const { return resources_; }
   /// Makes plans for all shapes of the profiles.
-  /// Where sizes depend on data, it runs the `examples`, unless the tuning cache has their sizes.
+  /// Where sizes depend on data, it runs the `examples`. With none, it takes the sizes in the
+  /// tuning cache.
   void tune(const std::function<std::vector<TensorMap>()>& examples = {});
   void drop_plans();
   /// Says which nodes run on the CPU, which quantised contractions do not run in 8 bits at the opt
@@ -72,7 +73,8 @@ class CudaEngine final : public Engine {
   Model model_;
   compiler::Prepared prepared_;
   std::map<ShapeMap, std::shared_ptr<Plan>> tuned_;
-  std::vector<Buckets> buckets_;                      // by profile
+  std::vector<Dimensions> dimensions_;                // by profile
+  std::vector<Buckets> buckets_;                      // likewise
   std::vector<std::unique_ptr<StagedPlans>> staged_;  // likewise
   std::vector<UnsupportedNode> refused_;              // for the host to run
   std::map<std::string, double> host_milliseconds_;

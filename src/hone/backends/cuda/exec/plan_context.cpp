@@ -17,23 +17,35 @@ BoundGraph::BoundGraph(const Plan& plan, size_t stage, Placement placement)
       placement_(std::move(placement)),
       graph_(plan.graph(placement_, stage)) {}
 
-// Only steps with a new size or address are bound again.
-bool BoundGraph::update(Placement next) {
-  const Placement last = std::exchange(placement_, std::move(next));
-  const bool all = !std::exchange(is_current_, false) || last.arena != placement_.arena;
-  const bool resized = last.point.dimensions() != placement_.point.dimensions();
+// Only steps with a new size or address are.
+bool BoundGraph::is_stale(size_t step, const Placement& next) const {
   const auto has_moved = [&](size_t buffer) {
-    return last.buffers[buffer] != placement_.buffers[buffer];
+    return next.buffers[buffer] != placement_.buffers[buffer];
   };
+  const Step& own = plan_->program().steps[step];
+  return next.arena != placement_.arena ||
+         (plan_->varies(step) && next.point.dimensions() != placement_.point.dimensions()) ||
+         std::ranges::any_of(own.reads, has_moved) || std::ranges::any_of(own.written(), has_moved);
+}
+
+bool BoundGraph::is_far_from(const Placement& next) const {
+  const auto [first, end] = plan_->program().steps_of(stage_);
+  size_t stale = 0;
+  for (size_t i = first; i < end; ++i) stale += is_stale(i, next) ? 1 : 0;
+  return 2 * stale > end - first;
+}
+
+bool BoundGraph::update(Placement next) {
+  const bool all = !std::exchange(is_current_, false);
+  const bool changed = all || next.arena != placement_.arena ||
+                       next.point.dimensions() != placement_.point.dimensions();
   const auto [first, end] = plan_->program().steps_of(stage_);
   for (size_t i = first; i < end; ++i) {
-    const Step& step = plan_->program().steps[i];
-    if (all || (resized && plan_->varies(i)) || std::ranges::any_of(step.reads, has_moved) ||
-        std::ranges::any_of(step.written(), has_moved))
-      graph_.update(i - first, plan_->bind(i, placement_));
+    if (all || is_stale(i, next)) graph_.update(i - first, plan_->bind(i, next));
   }
+  placement_ = std::move(next);
   is_current_ = true;
-  return all || resized;
+  return changed;
 }
 
 void BoundGraph::launch(cudaStream_t stream, bool as_graph) {

@@ -12,11 +12,15 @@ class BoundGraph {
 
   /// Returns whether the shapes or the arena have changed.
   bool update(Placement next);
+  /// Whether an update would have to bind most of the steps again.
+  bool is_far_from(const Placement& next) const;
   void prepare(cudaStream_t stream) { graph_.prepare(stream); }
   void launch(cudaStream_t stream, bool as_graph);
   Placement& placement() { return placement_; }
 
  private:
+  bool is_stale(size_t step, const Placement& next) const;
+
   const Plan* plan_;
   size_t stage_;
   Placement placement_;

@@ -21,10 +21,15 @@ class StagedContext final : public PlanContext, public compiler::StageRunner {
   const Trace& trace() const { return trace_; }
 
  private:
-  // The graphs of the stages that have run so far.
+  struct Stage {
+    BoundGraph graph;
+    Placement last;  // the graph's may be older
+  };
+
+  // With the stages that have run so far.
   struct Bound {
     std::shared_ptr<const Plan> plan;
-    std::vector<BoundGraph> stages;
+    std::vector<Stage> stages;
   };
 
   void rebind(Stream& /*stream*/) override {}  // each stage is bound as the run gets to it
@@ -81,19 +86,26 @@ class StagedContext final : public PlanContext, public compiler::StageRunner {
           if (buffer.role != Role::Host) return locate(buffer, plan, at, *stream_);
           return host_memory(&buffer - plan.program().buffers.data(), buffer.bytes().at(at));
         });
-    if (stage == bound.stages.size()) {
-      bound.stages.emplace_back(plan, stage, std::move(placement));
+    if (stage == bound.stages.size()) bound.stages.push_back({{plan, stage, placement}, placement});
+    auto& [graph, last] = bound.stages[stage];
+    const bool repeats = last.buffers == placement.buffers && last.point.dimensions() == values;
+    last = std::move(placement);
+    // The GPU is idle now. Updating a node takes as long as launching its kernel, which starts at
+    // once.
+    if (repeats || !graph.is_far_from(last)) {
+      graph.update(last);
+      graph.launch(native(*stream_), options_.cuda_graph);
     } else {
-      bound.stages[stage].update(std::move(placement));
+      const auto [first, end] = plan.program().steps_of(stage);
+      for (size_t step = first; step < end; ++step) plan.bind(step, last).run(native(*stream_));
     }
-    bound.stages[stage].launch(native(*stream_), options_.cuda_graph);
     return true;
   }
 
   const Plan& current_plan() const override { return *bound_.front().plan; }
 
   std::vector<LayerTime> time_layers(Stream& stream, int runs) override {
-    return time_steps(current_plan(), bound_.front().stages.back().placement(), stream, runs);
+    return time_steps(current_plan(), bound_.front().stages.back().last, stream, runs);
   }
 
   StagedPlans& plans_;

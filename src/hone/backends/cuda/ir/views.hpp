@@ -30,6 +30,9 @@ ArrayPtr slice(const ArrayPtr& x, size_t axis, const Size& start, const Size& co
 ArrayPtr concat(const Arrays& parts, size_t axis);
 /// `pads` holds what comes before each axis, then what comes after; `value` is a scalar.
 ArrayPtr pad(const ArrayPtr& x, const Sizes& pads, const ArrayPtr& value);
+inline ArrayPtr zero_padded(const ArrayPtr& x, const Sizes& pads) {
+  return pad(x, pads, filled({}, 0, x->type));
+}
 
 /// An array as evenly spaced elements of another one's memory.
 struct Strided {

@@ -11,10 +11,6 @@
 namespace hone::compiler {
 namespace {
 
-ArrayPtr zero_padded(const ArrayPtr& x, const Sizes& pads) {
-  return pad(x, pads, filled({}, 0, x->type));
-}
-
 // `x` with the window's padding, which the window then lacks.
 ArrayPtr take_padding(const ArrayPtr& x, Window& window) {
   const size_t axes = window.size.size();

@@ -15,7 +15,7 @@ ArrayPtr spread(const ArrayPtr& x, int64_t width, int64_t padded) {
   Sizes shape = x->shape;
   shape.back() = shape.back() / width * padded;
   const ArrayPtr runs = reshape(x, {x->size() / width, width});
-  return reshape(pad(runs, {0, 0, 0, padded - width}, filled({}, 0, x->type)), shape);
+  return reshape(zero_padded(runs, {0, 0, 0, padded - width}), shape);
 }
 
 bool is_projection(const Array& x) {
@@ -36,7 +36,7 @@ ArrayPtr with_whole_pieces(const ArrayPtr& x) {
   if (!strided || !is_projection(*strided->base) || !is_whole(strided->base->shape.back()) ||
       !is_whole(strided->offset) || !surely(strided->strides[3] == 1) ||
       !std::all_of(strided->strides.begin(), strided->strides.end() - 1, is_whole))
-    return pad(x, {0, 0, 0, 0, 0, 0, 0, padded - width}, filled({}, 0, x->type));
+    return zero_padded(x, {0, 0, 0, 0, 0, 0, 0, padded - width});
 
   const ArrayPtr wider = derive(strided->base, fmt::format("heads of {}", width), [&] {
     const Contraction& projection = *strided->base->contraction;

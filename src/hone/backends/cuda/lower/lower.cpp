@@ -244,6 +244,7 @@ Prepared prepare_for_lowering(const Model& model, bool approximate) {
   run_pass(prepared.model, {"widen_4bit_weights", widen_4bit_weights});
   run_pass(prepared.model, {"settle_quantization", settle_quantization});
   run_pass(prepared.model, {"fuse_activations", fuse_activations});
+  run_pass(prepared.model, {"settle_phases", settle_phases});
   run_pass(prepared.model, {"skip_unread_rows", skip_unread_rows});
   run_pass(prepared.model, {"merge_projections", merge_projections});
   if (const size_t count = approximate ? approximate_gelu(prepared.model) : 0)

@@ -39,7 +39,7 @@ class Measurer {
   /// Counts from 0 for each node. One in a loop is lowered several times.
   size_t next_use(const std::string& node) { return counts_[node]++; }
   /// An error after a guess may be the guess's fault.
-  bool has_guessed() const { return guesses_ > 0; }
+
   size_t guesses() const { return guesses_; }
   const std::vector<Measurement>& measurements() const { return measurements_; }
   /// For each of those, what the host reads and what it writes.

@@ -37,7 +37,7 @@ Program run_passes(const Model& prepared, const SizeMap& shapes,
   } catch (const Measurer::Unknown&) {
     compilation.program.is_probe = true;
   } catch (const Error&) {
-    if (measurer == nullptr || !measurer->has_guessed()) throw;
+    if (measurer == nullptr || measurer->guesses() == 0) throw;
     compilation.program.is_probe = true;
   }
   if (measurer != nullptr) {

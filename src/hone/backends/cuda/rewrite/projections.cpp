@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "hone/backends/cuda/rewrite/rewrites.hpp"
+#include "hone/base/bytes.hpp"
 #include "hone/graph/edit.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/pass.hpp"
@@ -41,10 +42,10 @@ std::optional<Projection> as_projection(Node& node) {
 Tensor side_by_side(const std::vector<Projection>& parts, int64_t columns) {
   const Tensor& first = parts[0].weights();
   Tensor merged(first.type(), {first.shape()[0], columns});
-  auto target = merged.writable<char>().begin();
+  char* target = merged.writable<char>().data();
   for (int64_t row = 0; row < first.shape()[0]; ++row) {
     for (const Projection& part : parts)
-      target = std::ranges::copy(part.weights().rows(row, 1).bytes(), target).out;
+      target = copy_bytes(part.weights().rows(row, 1).bytes(), target);
   }
   return merged;
 }

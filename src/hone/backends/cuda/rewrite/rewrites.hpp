@@ -18,6 +18,14 @@ bool fuse_activations(Model& model);
 bool merge_projections(Model& model);
 /// Where only the first or last token is read, the row-wise nodes before compute only that one.
 bool skip_unread_rows(Model& model);
+/// For a model that takes the phase of a spectrum, as Atan(imaginary / real). A real signal's first
+/// and middle bins lie on the branch cut, where rounding decides between pi and -pi, and the
+/// model's results follow that. So an STFT gets ONNX Runtime's own matrix, with its bias, as the
+/// attribute kTransformTable. A bin that is exactly zero gets the phase 0, as from atan2, and not
+/// NaN.
+bool settle_phases(Model& model);
+inline constexpr const char* kTransformTable = "hone_table";
+inline constexpr int64_t kLongestTransform = 4096;
 /// Gives exact 16-bit GELU the tanh form, and returns how many nodes that were.
 size_t approximate_gelu(Model& model);
 

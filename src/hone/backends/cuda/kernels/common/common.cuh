@@ -212,7 +212,7 @@ class Cluster {
     if constexpr (Ctas > 1) {
       const auto words = bits_as<Pack<Pack<u32, 4>, sizeof(T) / 16>>(part);
       UNROLL for (int i = 0; i < sizeof(T) / 16; ++i)
-          send_to(Ctas - 1, reinterpret_cast<char*>(parts<T>() + place) + 16 * i, mailbox_,
+          send_to(Ctas - 1, shared_address(parts<T>() + place) + 16 * i, shared_address(mailbox_),
                   words.units[i].units);
     } else {
       parts<T>()[place] = part;

@@ -131,6 +131,9 @@ DEVICE unsigned shuffle_word(unsigned word, int distance) {
   return __shfl_xor_sync(~0U, word, distance);
 }
 
+// A bit for each thread of the warp.
+DEVICE unsigned lanes_where(bool x) { return __ballot_sync(~0U, x); }
+
 DEVICE char* shared_memory() {
   extern __shared__ __align__(1024) char memory[];
   return memory;
@@ -153,13 +156,12 @@ DEVICE void open_mailbox(void* mailbox, int bytes) {
       : "memory");
 }
 // `place` and `mailbox` are in this CTA, and stand for the same in that of `rank`.
-DEVICE void send_to(int rank, void* place, void* mailbox, const unsigned (&words)[4]) {
+DEVICE void send_to(int rank, unsigned place, unsigned mailbox, const unsigned (&words)[4]) {
   asm volatile(
       "{ .reg .u32 p, m; mapa.shared::cluster.u32 p, %0, %2; mapa.shared::cluster.u32 m, %1, %2; "
       "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [p], {%3, %4, %5, %6}, "
-      "[m]; }" ::"r"(shared_address(place)),
-      "r"(shared_address(mailbox)), "r"(rank), "r"(words[0]), "r"(words[1]), "r"(words[2]),
-      "r"(words[3])
+      "[m]; }" ::"r"(place),
+      "r"(mailbox), "r"(rank), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
       : "memory");
 }
 DEVICE void await_mailbox(void* mailbox) {

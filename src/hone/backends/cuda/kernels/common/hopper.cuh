@@ -17,11 +17,13 @@ DEVICE void sync_named_barrier(int count) {
   asm volatile("bar.sync 1, %0;" ::"r"(count) : "memory");
 }
 
+DEVICE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
 // Tells the compiler that all threads of a warp have the same, and so do not diverge on it.
 DEVICE int uniform(int x) { return __shfl_sync(~0U, x, 0); }
 DEVICE int warp_number() { return uniform(threadIdx.x / 32); }
-// A bit for each thread of the warp.
-DEVICE u32 lanes_where(bool x) { return __ballot_sync(~0U, x); }
 
 // These set a warpgroup's registers for each thread. The second waits until so many are free.
 template <int Count>
@@ -59,6 +61,18 @@ struct MBarrier {
         "@!p bra again; }" ::"r"(address),
         "r"(parity)
         : "memory");
+  }
+  // The same, for what other CTAs have sent.
+  DEVICE void wait_for_cluster(int parity) const {
+    asm volatile(
+        "{ .reg .pred p; again: mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%0], %1; "
+        "@!p bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+  // Stores 16 bytes in the CTA of this rank, and counts them at its copy of the barrier.
+  DEVICE void send(int rank, u32 place, const u32 (&words)[4]) const {
+    send_to(rank, place, address, words);
   }
 };
 

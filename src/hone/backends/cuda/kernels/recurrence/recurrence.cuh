@@ -8,6 +8,14 @@ struct State {
   float hidden, memory;
 };
 
+// Writes what follows a unit's steps: zeros for those that it has not taken, and its last state.
+template <class T>
+DEVICE void finish_unit(T* out, i64 pitch, int steps, int length, State last) {
+  for (int step = length; step < steps; ++step) store(out + step * pitch, 0.F);
+  store(out + steps * pitch, length > 0 ? last.hidden : 0);
+  store(out + (steps + 1) * pitch, length > 0 ? last.memory : 0);
+}
+
 // The weights lie in pieces of 16 bytes, of which the first `Cached` of each row go to shared
 // memory. With `Resets`, those of the last gate multiply what `reset` gives. `out` gets a row of
 // `Units` for each step, `pitch` apart, then the last hidden state and the last memory. Steps from
@@ -54,19 +62,18 @@ DEVICE void recur(const T* weights, T* out, i64 pitch, int steps, int length, bo
     multiply(step, 0, Resets ? Rows - Units : Rows, hidden);
     if constexpr (Resets) {
       for (int unit = threadIdx.x; unit < Units; unit += Threads)
-        after_reset[unit] = reset(unit, given, recurrent, {hidden[unit], memory[unit]});
+        after_reset[unit] =
+            reset(unit, given + unit, recurrent + unit, Units, {hidden[unit], memory[unit]});
       multiply(step, Rows - Units, Rows, after_reset);
     }
     for (int unit = threadIdx.x; unit < Units; unit += Threads) {
-      const State next = cell(unit, given, recurrent, {hidden[unit], memory[unit]});
+      const State next =
+          cell(unit, given + unit, recurrent + unit, Units, {hidden[unit], memory[unit]});
       hidden[unit] = next.hidden, memory[unit] = next.memory;
       store(out + step * pitch + unit, next.hidden);
     }
   }
 
-  for (int unit = threadIdx.x; unit < Units; unit += Threads) {
-    for (int step = length; step < steps; ++step) store(out + step * pitch + unit, 0.F);
-    store(out + steps * pitch + unit, length > 0 ? hidden[unit] : 0);
-    store(out + (steps + 1) * pitch + unit, length > 0 ? memory[unit] : 0);
-  }
+  for (int unit = threadIdx.x; unit < Units; unit += Threads)
+    finish_unit(out + unit, pitch, steps, length, {hidden[unit], memory[unit]});
 }

@@ -155,8 +155,8 @@ Results gru(const Op& op) {
   ArrayPtr inner_bias;
   if (op.flag("linear_before_reset")) {
     inner_bias = slice(layer.recurrent_bias, 1, 2 * layer.units, layer.units);
-    layer.recurrent_bias = pad(slice(layer.recurrent_bias, 1, 0, 2 * layer.units),
-                               {0, 0, 0, layer.units}, filled({}, 0, inner_bias->type));
+    layer.recurrent_bias =
+        zero_padded(slice(layer.recurrent_bias, 1, 0, 2 * layer.units), {0, 0, 0, layer.units});
     layer.recurrence.sources = {inner_bias};
   } else {
     layer.recurrence.reset = [=](KernelWriter& writer, const CellInputs& in) {

@@ -26,7 +26,7 @@ ArrayPtr ranks_of(const ArrayPtr& x) {
 
 // The row-major positions of the elements that are not zero. Each is found by bisection, so it lies
 // within `x` whatever the count.
-ArrayPtr nonzero_places(const Op& op, const ArrayPtr& x) {
+ArrayPtr find_nonzero(const Op& op, const ArrayPtr& x) {
   const Size size = x->size();
   if (x->empty()) return filled({0}, 0, DType::Int32);
   if (size > INT32_MAX / 2) throw unsupported("it searches over a billion elements");
@@ -46,6 +46,20 @@ ArrayPtr nonzero_places(const Op& op, const ArrayPtr& x) {
         }
         return place;
       }));
+}
+
+// Exporters repeat NonZero for each tensor that one mask selects from.
+ArrayPtr nonzero_places(const Op& op, const ArrayPtr& x) {
+  return derive(x, "nonzero", [&] { return find_nonzero(op, x); });
+}
+
+// The same for a vector whose zeros all come last.
+ArrayPtr leading_places(const Op& op, const ArrayPtr& x) {
+  const ArrayPtr ones =
+      map(DType::Int32, {x}, [](const Scalars& v) { return as(!equal(v[0], 0), DType::Int32); });
+  const Size count = op.measure().count(reduce(ones, Reducer::Sum, {0}), op.node.name(), x->size(),
+                                        ceil_div(x->size().hint(), 2));
+  return cast_array(positions({count}, 0), DType::Int32);
 }
 
 // As [axis, element].
@@ -146,7 +160,8 @@ Results suppress(const Op& op) {
                                            .most_overlap = threshold(3),
                                            .least_score = threshold(4),
                                            .has_centres = op.flag("center_point_box")});
-  const ArrayPtr places = nonzero_places(op, kept);
+  const ArrayPtr places =
+      surely(kept->shape[0] == 1) ? leading_places(op, flat(kept)) : nonzero_places(op, kept);
   const ArrayPtr samples_and_classes =
       slice(coordinates_of(places, {scores->shape[0], scores->shape[1], kept->shape[1]}), 0, 0, 2);
   const ArrayPtr indices =

@@ -7,15 +7,16 @@
 #include <numbers>
 
 #include "hone/backends/cuda/lower/ops/op.hpp"
+#include "hone/backends/cuda/rewrite/rewrites.hpp"
 
 namespace hone::compiler {
 namespace {
 
-constexpr int64_t kLongestTransform = 4096;
-
 // `x` is [..., sample, real or both parts], and the result [..., bin, both parts]. It is computed
-// in FP32 or wider.
-ArrayPtr transform(const ArrayPtr& x, const Size& length, bool one_sided, bool inverse) {
+// in FP32 or wider. A real signal is multiplied by `responses`, if there are any: see
+// settle_phases().
+ArrayPtr transform(const ArrayPtr& x, const Size& length, bool one_sided, bool inverse,
+                   const ArrayPtr& responses = nullptr) {
   require(length > 0 && (x->shape.back() == 1 || x->shape.back() == 2),
           "it needs a length, and real or complex numbers");
   if (length > kLongestTransform)
@@ -24,20 +25,19 @@ ArrayPtr transform(const ArrayPtr& x, const Size& length, bool one_sided, bool i
   const size_t axis = x->shape.size() - 2;
   const Size samples = min_of(length, x->shape[axis]);
   const Sizes shape{samples, x->shape.back(), one_sided ? length / 2 + 1 : length, 2};
-  const ArrayPtr table =
-      computed(type, shape, {}, [=](KernelWriter& writer, const Coordinates& at) {
-        const auto real = [&](const Index& i) { return as(writer.value(i), DType::Float64); };
-        const Scalar turns =
-            call("modulo", {real(at[0]) * real(at[2]), real(length)}) / real(length);
-        // Each imaginary part is a quarter of a turn further.
-        const Scalar angle =
-            2 * std::numbers::pi * ((inverse ? turns : -turns) + (real(at[1]) - real(at[3])) / 4);
-        // A real signal's first and middle bins must have no imaginary part, or their phase could
-        // flip.
-        const Scalar cosine = writer.name(call("cos", {angle}));
-        const Scalar factor = select(call("magnitude", {cosine}) < 1e-12, 0, cosine);
-        return inverse ? factor / real(length) : factor;
-      });
+  ArrayPtr table = computed(type, shape, {}, [=](KernelWriter& writer, const Coordinates& at) {
+    const auto real = [&](const Index& i) { return as(writer.value(i), DType::Float64); };
+    const Scalar turns = call("modulo", {real(at[0]) * real(at[2]), real(length)}) / real(length);
+    // Each imaginary part is a quarter of a turn further.
+    const Scalar angle =
+        2 * std::numbers::pi * ((inverse ? turns : -turns) + (real(at[1]) - real(at[3])) / 4);
+    // A real signal's first and middle bins must have no imaginary part, or their phase could
+    // flip.
+    const Scalar cosine = writer.name(call("cos", {angle}));
+    const Scalar factor = select(call("magnitude", {cosine}) < 1e-12, 0, cosine);
+    return inverse ? factor / real(length) : factor;
+  });
+  if (responses && shape[1] == 1) table = cast_array(slice(responses, 1, 0, shape[2]), type);
   Sizes rows = between(x->shape, 0, axis);
   rows.push_back(samples * shape[1]);
   const ArrayPtr y = matmul(reshape(cast_array(slice(x, axis, 0, samples), type), rows),
@@ -80,7 +80,12 @@ Results short_time_fourier(const Op& op) {
   if (op.optional(2))
     frames = map(computed_as(frames->type), {frames, reshape(op[2], {length, 1})},
                  [](const Scalars& v) { return v[0] * v[1]; });
-  return cast_array(transform(frames, length, op.flag("onesided", true), false), op[0]->type);
+  const ArrayPtr responses =
+      op.node.attributes.contains(kTransformTable)
+          ? constant_array(op.node.get(kTransformTable, Tensor()), op.node.name() + "/table")
+          : nullptr;
+  return cast_array(transform(frames, length, op.flag("onesided", true), false, responses),
+                    op[0]->type);
 }
 
 }  // namespace

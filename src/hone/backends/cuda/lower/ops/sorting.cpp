@@ -16,6 +16,52 @@ int64_t bound_on(const Size& size) {
   return std::min(bound, size.high());
 }
 
+// A pass that does more with each element than it must is quicker than several that do little, up
+// to about this many comparisons or additions.
+constexpr int64_t kWorkOfAPass = 16 << 20;
+
+// Whether `a` may come before `b`. NaN counts as the largest value.
+Scalar may_lead(const Scalar& a, const Scalar& b, bool largest) {
+  return largest ? b <= a || is_nan(a) : a <= b || is_nan(b);
+}
+
+// Sorts runs of `length` by counting, for each element, those that come before it. The result is as
+// Merge takes it.
+ArrayPtr counted_runs(const ArrayPtr& values, int64_t length, int64_t bound, const Size& k,
+                      bool largest) {
+  const Size rows = values->shape[0];
+  const Size size = values->shape[1];
+  const Size runs = length >= bound ? Size(1) : ceil_div(size, length);
+  const Size members = length >= bound ? size : Size(length);
+  const auto sum_over_run = [&](const Size& count, const Arrays& sources, const Element& term) {
+    const ArrayPtr terms = computed(DType::Int32, {rows, runs, count, members}, sources, term);
+    terms->order = row_major(4);
+    return reshape(reduce(terms, Reducer::Sum, {3}), {rows, runs, count});
+  };
+  const ArrayPtr ranks =
+      settled(sum_over_run(members, {values}, [=](KernelWriter& writer, const Coordinates& at) {
+        const auto value_at = [&](const Index& member) {
+          const Index place = at[1] * members + member;
+          return writer.at_if(writer.within(place, size), values, {at[0], place}, 0);
+        };
+        const Scalar own = value_at(at[2]);
+        const Scalar other = value_at(at[3]);
+        const Scalar leads = select(writer.value(at[3]) < writer.value(at[2]),
+                                    may_lead(other, own, largest), !may_lead(own, other, largest));
+        return as(writer.within(at[1] * members + at[3], size) && leads, DType::Int32);
+      }));
+  const ArrayPtr from_one =
+      sum_over_run(min_of(members, k), {ranks}, [=](KernelWriter& writer, const Coordinates& at) {
+        const Index place = at[1] * members + at[3];
+        return as(select(writer.within(place, size) &&
+                             equal(writer.at(ranks, {at[0], at[1], at[3]}), writer.value(at[2])),
+                         writer.value(place + 1), 0),
+                  DType::Int32);
+      });
+  return stored_copy(map(DType::Int32, {from_one}, [](const Scalars& v) { return v[0] - 1; }),
+                     row_major(3));
+}
+
 Results cumulative_sum(const Op& op) {
   require(op[1]->size() == 1, "it needs one axis");
   const size_t axis = axis_in(op.integers(1)[0], op[0]->rank());
@@ -54,12 +100,12 @@ class Merge {
   }
 
  private:
-  // The left one wins a tie, and NaN counts as the largest value.
+  // The left one wins a tie.
   Scalar leads(KernelWriter& writer, const Index& row, const Scalar& left,
                const Scalar& right) const {
     const Scalar a = writer.at(values_, {row, writer.index(left, values_->shape[1])});
     const Scalar b = writer.at(values_, {row, writer.index(right, values_->shape[1])});
-    return right < 0 || (0 <= left && (largest_ ? b <= a || is_nan(a) : a <= b || is_nan(b)));
+    return right < 0 || (0 <= left && may_lead(a, b, largest_));
   }
 
   ArrayPtr values_;
@@ -87,22 +133,31 @@ Results top_k(const Op& op) {
 
 }  // namespace
 
-// Each pass sums 16 totals of the pass before.
+// Each pass sums several totals of the pass before.
 ArrayPtr running_sum(ArrayPtr x, size_t axis, bool reverse, bool exclusive) {
   const Size size = x->shape[axis];
   const int64_t direction = reverse ? 1 : -1;
+  const int64_t radix = x->size().hint() <= kWorkOfAPass / 1024 ? 128 : 16;
   int64_t skip = exclusive ? 1 : 0;
-  for (int64_t reach = 1; reach == 1 || reach < size; reach *= 16, skip = 0) {
+  // A last pass that only some shapes need is made for all, which spares a program.
+  const auto is_needed = [&](int64_t reach) {
+    return reach < size.high() && (size.high() <= reach * radix || reach < size);
+  };
+  for (int64_t reach = 1; reach == 1 || is_needed(reach); reach *= radix, skip = 0) {
+    const int64_t terms = std::min(ceil_div(size.high(), reach), radix);
+    const bool is_shared = terms > 16;
     x = computed(computed_as(x->type), x->shape, {settled(x)},
                  [=](KernelWriter& writer, const Coordinates& at) {
-                   return writer.fold(
-                       Reducer::Sum, x->type, std::min<int64_t>(ceil_div(size.high(), reach), 16),
-                       [&](const Index& step) {
-                         Coordinates from = at;
-                         from[axis] = at[axis] + (step * reach + skip) * direction;
-                         return writer.at_if(writer.within(from[axis], size), x, from, 0);
-                       });
+                   const auto term = [&](const Index& step) {
+                     Coordinates from = at;
+                     from[axis] = at[axis] + (step * reach + skip) * direction;
+                     return writer.at_if(writer.within(from[axis], size), x, from, 0);
+                   };
+                   const DType type = computed_as(x->type);
+                   return is_shared ? writer.reduce(Reducer::Sum, type, terms, term)
+                                    : writer.fold(Reducer::Sum, type, terms, term);
                  });
+    if (is_shared) x->reduction = {terms, terms};
   }
   return x;
 }
@@ -110,8 +165,12 @@ ArrayPtr running_sum(ArrayPtr x, size_t axis, bool reverse, bool exclusive) {
 ArrayPtr sorted_positions(const ArrayPtr& values, const Size& k, bool largest) {
   const Size rows = values->shape[0];
   const int64_t bound = bound_on(values->shape[1]);
-  ArrayPtr runs = cast_array(positions({rows, values->shape[1], 1}, 1), DType::Int32);
-  for (int64_t length = 1; length < bound; length *= 2) {
+  int64_t length = 1;
+  while (length < bound && rows.high() <= kWorkOfAPass / bound / (2 * length)) length *= 2;
+  if (length < 8) length = 1;
+  ArrayPtr runs = length > 1 ? counted_runs(values, length, bound, k, largest)
+                             : cast_array(positions({rows, values->shape[1], 1}, 1), DType::Int32);
+  for (; length < bound; length *= 2) {
     runs = computed(DType::Int32,
                     {rows, ceil_div(values->shape[1], 2 * length), min_of(2 * length, k)},
                     {runs, values}, Merge(values, runs, largest));
