@@ -206,6 +206,8 @@ TEST(Tasks, AudioForgivesPhaseAndAShiftedFrameButNotPitch) {
                    {{"y", samples_of({length}, formula)}});
   };
   EXPECT_EQ(failure_of(against(16384, [](int64_t i) { return melody(i, 2); })), "");
+  EXPECT_EQ(failure_of(against(16384, [](int64_t i) { return melody(i, 2); }), Precision::Fp32),
+            "");
   EXPECT_EQ(failure_of(against(16384 + 256, [](int64_t i) { return melody(i - 256); })), "");
   EXPECT_THAT(failure_of(against(16384, [](int64_t i) { return melody(i, 0, 1.01); })),
               HasSubstr("spectral match"));

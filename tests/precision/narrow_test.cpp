@@ -41,6 +41,20 @@ TEST(Narrow, KeepsMaskedAttentionWhollyNarrowAndFinite) {
   }
 }
 
+TEST(Narrow, KeepsAllThatDecidesDurationsWide) {
+  for (const auto& [reader, precision] :
+       {std::pair("CumSum(k, axis)", "fp32"), {"Neg(k)", "fp16"}}) {
+    Model model = model_of(
+        std::string(
+            "(float[2,8] x, float[8,8] w) => (float[2,8] y) <int64 axis = {1}, float two = {2}> { "
+            "[first] a = MatMul(x, w) t = Tanh(a) b = MatMul(t, w) d = Ceil(b) k = Mul(d, two) y "
+            "= ") +
+        reader + " }");
+    narrow(model, {});
+    EXPECT_EQ(precision_name(node_named(model, "first")), precision);
+  }
+}
+
 TEST(Narrow, DoesNotTakeALargeFactorForAMask) {
   Model model = model_of(R"((float[2,8] x, float[8,8] w) => (float[2,8] y) <float k = {100000}> {
     a = MatMul(x, w)  [scale] b = Mul(a, k)  y = Softmax(b) })");

@@ -26,6 +26,13 @@ Shape Dimensions::values(const ShapeMap& shapes) const {
   Shape all;
   for (const Dimension& dimension : free)
     all.push_back(shapes.at(dimension.input).at(dimension.axis));
+  if (std::ranges::count(all, 0) == 0) return all;
+  for (const auto& [name, axes] : inputs) {
+    for (size_t i = 0; i < axes.size(); ++i) {
+      if (axes[i].addends.empty() || axes[i].is_derived()) continue;
+      if (int64_t& value = all[axes[i].addends[0]]; value == 0) value = shapes.at(name).at(i);
+    }
+  }
   return all;
 }
 

@@ -39,7 +39,8 @@ struct Dimensions {
   };
 
   ShapeMap shapes(const Shape& values) const;
-  /// The value of each dimension, whether or not the other axes agree with it.
+  /// The value of each dimension, whether or not the other axes agree with it. It is 0 only if all
+  /// its axes are empty.
   Shape values(const ShapeMap& shapes) const;
   /// The same, or nothing if the shapes break the relations between the axes.
   std::optional<Shape> values_if_related(const ShapeMap& given) const;

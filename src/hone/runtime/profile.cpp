@@ -49,7 +49,8 @@ void check_shapes(const std::vector<TensorSpec>& inputs, const ShapeMap& shapes)
     }
     for (size_t i = 0; input.dims && i < shape.size(); ++i) {
       const std::string& dim = (*input.dims)[i].name;
-      if (dim.empty()) continue;
+      // A merged decoder's first step is given an empty past, whatever the names of its axes.
+      if (dim.empty() || shape[i] == 0) continue;
       const auto& [size, owner] = named.try_emplace(dim, shape[i], input.name).first->second;
       if (size == shape[i]) continue;
       throw bad_input(fmt::format("the dimension '{}' is {} in the input '{}' but {} in '{}'", dim,

@@ -211,6 +211,24 @@ TEST(Staging, OneProgramServesManyCountsAndLengths) {
   EXPECT_EQ(simulated.whole_programs(), 1);
 }
 
+TEST(Staging, OneProgramServesAllLengthsBesideAnEmptyPlaceholder) {
+  const Model model =
+      model_of(R"((float[n,4] past, float[n,4] x, bool cached, float[4,4] w) => (float[] y) {
+    y = If<then_branch = a () => (float[] p) { p = Add(past, x) }, else_branch = b () => (float[] q) { q = MatMul(x, w) }>(cached) })");
+  SimulatedModel simulated(model, Profile{{"past", {{0, 4}, {9, 4}, {30, 4}}},
+                                          {"x", {{2, 4}, {9, 4}, {30, 4}}},
+                                          {"cached", {}}});
+  for (const bool cached : {false, true}) {
+    for (const int64_t length : {9, 5, 21}) {
+      const TensorMap inputs{{"past", random_tensor({cached ? length : 0, 4}, 1)},
+                             {"x", random_tensor({length, 4}, 2)},
+                             {"cached", cast(Tensor::integers({}, {cached}), DType::Bool)}};
+      EXPECT_LT(max_error(evaluate(model, inputs), simulated.run(inputs)), 1e-6);
+    }
+  }
+  EXPECT_EQ(simulated.whole_programs(), 2);
+}
+
 TEST(Staging, ABuildCoversNoResultsAndOtherCountsBesideItsExample) {
   const Model model = case_named("MatmulOfTheRowsKept");
   SimulatedModel simulated(model);

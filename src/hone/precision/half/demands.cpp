@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <unordered_set>
 
 #include "hone/graph/edit.hpp"
 #include "hone/graph/ops.hpp"
@@ -16,13 +17,31 @@ enum class Need {
   None,
   SmallValues,  // tiny values and close calls decide the result
   AllDigits,    // positions, angles and coordinates
-  SameValues,   // rounded to 8 bits, a small change comes out as large as that rounding's noise
+  SameValues,   // after a coarse rounding, a small change comes out as a whole step
 };
 
 struct Demand {
   Need need = Need::None;
   const Node* by = nullptr;
 };
+
+// Those that round the terms of a running sum, as the durations of phonemes are. One that falls the
+// other way shifts all that follows.
+std::unordered_set<const Node*> roundings_of_summed_terms(const std::vector<Node*>& nodes) {
+  std::unordered_set<const Node*> roundings;
+  std::unordered_set<const Value*> terms;
+  for (const Node* node : std::views::reverse(nodes)) {
+    if (node->is("CumSum")) terms.insert(node->input(0));
+    if (!terms.contains(node->output()) || node->is("CumSum")) continue;
+    if (node->is_any({"Floor", "Ceil", "Round"})) {
+      roundings.insert(node);
+    } else if (node->is_any({"Add", "Sub", "Mul", "Div", "Clip", "Max", "Cast", "Gather", "Slice",
+                             "Squeeze", "Unsqueeze", "Reshape", "Transpose"})) {
+      terms.insert(node->input(0));
+    }
+  }
+  return roundings;
+}
 
 Need need_of(const Node& node, size_t input) {
   if (node.is("DynamicQuantizeLinear")) return Need::SameValues;
@@ -72,6 +91,7 @@ std::unordered_map<const Node*, std::string> find_demands(const Model& model) {
     if (other.need > demand.need) demand = other;
   };
   const std::vector<Node*> nodes = model.graph->all_nodes();
+  const auto summed = roundings_of_summed_terms(nodes);
   for (const Node* node : std::views::reverse(nodes)) {
     if (centres(*node))
       reasons[node] = reasons[node->input(1)->producer()] = "it takes the mean out of a tensor";
@@ -88,7 +108,7 @@ std::unordered_map<const Node*, std::string> find_demands(const Model& model) {
     }
     for (size_t i = 0; i < node->inputs().size(); ++i) {
       if (!is_wide_activation(node->input(i))) continue;
-      const Need own = need_of(*node, i);
+      const Need own = summed.contains(node) ? Need::SameValues : need_of(*node, i);
       if (own != Need::None && !node->is("Resize"))
         reasons[node] = node->op + " magnifies the rounding of its input";
       raise(demands[node->input(i)], passed);

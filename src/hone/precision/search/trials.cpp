@@ -4,8 +4,10 @@
 #include <bit>
 #include <utility>
 
+#include "hone/base/convert.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
+#include "hone/graph/edit.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/verify/verdict.hpp"
 
@@ -19,16 +21,46 @@ size_t affordable(double flops, double work, size_t least, size_t most) {
                                         static_cast<double>(most)));
 }
 
+// Gives the operands and results of contractions the shapes that they have for one sample.
+void measure_shapes(Workload& workload, const Model& prepared, Model& sized) {
+  Model probe = prepared.clone();
+  std::map<std::string, Value*> shapes;
+  for (Node* node : probe.graph->nodes()) {
+    if (!is_contraction(*node)) continue;
+    for (Value* value : {node->input(0), node->input(1), node->output()}) {
+      if (value == nullptr || value->constant || shapes.contains(value->name())) continue;
+      Value* shape =
+          Cursor::after(*value).emit(value->name() + "/shape", "Shape", {value}, {}, DType::Int64);
+      shape->dims.reset();
+      shapes[value->name()] = shape;
+    }
+  }
+  std::vector<Value*> outputs;
+  for (const auto& [name, shape] : shapes) outputs.push_back(shape);
+  if (outputs.empty()) return;
+  probe.graph->set_outputs(outputs);
+  const TensorMap measured = runner(workload.emulator().compile(probe, {}))(workload.first_batch());
+  for (Value* value : sized.graph->values()) {
+    if (const auto shape = shapes.find(value->name()); shape != shapes.end())
+      value->dims = to_dims(to_integers(measured.at(shape->second->name())));
+  }
+}
+
 }  // namespace
 
-std::map<std::string, double> contraction_flops(const Workload& workload, const Model& prepared) {
+std::map<std::string, double> contraction_flops(Workload& workload, const Model& prepared) {
   ShapeMap shapes = shapes_at(workload.profiles().at(0), &ShapeRange::opt);
   const std::vector<TensorSpec> inputs = prepared.inputs();
   for (const TensorSpec& input : inputs) {
     if (const auto axis = batch_axis(input, inputs))
       shapes[input.name][*axis] = static_cast<int64_t>(workload.model_batching().least);
   }
-  const Model sized = specialize(prepared, {exact_profile(shapes)});
+  Model sized = specialize(prepared, {exact_profile(shapes)});
+  // Where sizes depend on data, as a vocoder's do, inference misses most of the work.
+  if (!std::ranges::all_of(sized.graph->nodes(),
+                           [](const Node* node) { return count_flops(*node).has_value(); }) &&
+      !workload.obstacle())
+    measure_shapes(workload, prepared, sized);
   std::map<std::string, double> flops;
   for (const Node* node : sized.graph->all_nodes()) {
     if (is_contraction(*node)) flops[node->name()] = count_flops(*node).value_or(0);

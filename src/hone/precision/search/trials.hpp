@@ -15,7 +15,7 @@
 namespace hone {
 
 /// The work in each contraction at the smallest shapes of the workload, by node name.
-std::map<std::string, double> contraction_flops(const Workload& workload, const Model& prepared);
+std::map<std::string, double> contraction_flops(Workload& workload, const Model& prepared);
 
 class Trials {
  public:

@@ -23,6 +23,18 @@ size_t input_dimensions(const Program& program) {
                                       : program.measurements[0].first;
 }
 
+// Axes that are empty in `given` become so, though their dimension is not. Such an input stands in
+// for one that the run's branch does not read, as the past does in a merged decoder's first step.
+template <typename Shapes>
+Shapes with_placeholders(Shapes shapes, const ShapeMap& given) {
+  for (auto& [name, shape] : shapes) {
+    for (size_t i = 0; i < shape.size(); ++i) {
+      if (given.at(name).at(i) == 0 && Size(shape[i]).hint() != 0) shape[i] = 0;
+    }
+  }
+  return shapes;
+}
+
 // The same run, up to one of its first conditions, which goes the other way.
 std::vector<Trace> other_branches(const Program& program, const Trace& trace) {
   constexpr size_t kMost = 3;
@@ -46,8 +58,10 @@ Staging::Staging(const Model& prepared, const std::optional<Profile>& profile)
 
 // Nothing for shapes that break the relations between the axes.
 std::optional<Shape> Staging::input_values(const ShapeMap& shapes) const {
-  return profile_ && holds(*profile_, shapes) ? dimensions_.values_if_related(shapes)
-                                              : std::nullopt;
+  if (!profile_ || !holds(*profile_, shapes)) return std::nullopt;
+  Shape values = dimensions_.values(shapes);
+  if (with_placeholders(dimensions_.shapes(values), shapes) != shapes) return std::nullopt;
+  return values;
 }
 
 Program Staging::compile(const Trace& trace, const Target& target) const {
@@ -61,7 +75,7 @@ Program Staging::compile(const Trace& trace, const Target& target) const {
       for (size_t i = 0; i < low.size(); ++i)
         values.push_back(
             bucket->add_dimension(dimensions_.free[i].name, {low[i], high[i]}, (*hints)[i]));
-      shapes = shapes_from(dimensions_, values);
+      shapes = with_placeholders(shapes_from(dimensions_, values), trace.shapes);
     }
     return compile_in_stages(prepared_, shapes, bucket, target, trace.measured);
   };
@@ -118,7 +132,7 @@ std::vector<Trace> Staging::variations(const Program& program, const Trace& trac
       if (!dimensions_.free[i].is_batch)
         (*values)[i] = dimensions_.free[i].nearest(scaled((*values)[i]));
     }
-    next.shapes = dimensions_.shapes(*values);
+    next.shapes = with_placeholders(dimensions_.shapes(*values), trace.shapes);
     if (input_values(next.shapes)) all.push_back(next);
   }
   return all;

@@ -233,6 +233,10 @@ struct Problem {
   /// For a rung, the most promising first. The first has no limits.
   std::function<std::vector<Candidate>(const Shape&)> candidates;
 
+  /// Whether all candidates run in clusters of one size. A node of a graph cannot go from one size
+  /// to another between rungs, so the plain kernel is then no choice.
+  bool only_clusters = false;
+
   /// Extents that are constant are their own rung.
   Shape rung_at(Point& point) const;
 };

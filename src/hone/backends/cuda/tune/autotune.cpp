@@ -131,7 +131,8 @@ std::vector<Method> time_candidates(EngineResources& resources, Bench& bench,
     const Method& method = candidates[i % candidates.size()];
     // Even one run of it would take most of the time of a large problem, and lose.
     const bool hopeless = method.is_plain() && !times.empty() && candidates[1].is_generated() &&
-                          problem.step->flops.at(point) > kPlainFlops;
+                          (problem.step->flops.at(point) > kPlainFlops ||
+                           problem.step->problem.value().only_clusters);
     if (hopeless || !timer.can_time(method)) continue;
     if (const auto time = timer.time(method, times.empty() ? 1e9 : times.begin()->first))
       times.emplace(*time, &method);

@@ -111,6 +111,16 @@ std::vector<Candidate> candidates_at(const Request& request, const Shape& rung, 
   return all;
 }
 
+// As in a decoder's steps over a long past, where one CTA for each query would leave most SMs idle.
+bool keeps_to_clusters(const Request& request, const Sizes& extents) {
+  constexpr int64_t kFewestKeys = 512;
+  return request.target.compute_capability >= 90 && !request.is_untuned() &&
+         !is_constant(extents) && !has_wide_heads(request.contraction()) &&
+         extents[1].high() <= kFewQueries &&
+         extents[0].high() <= request.target.sm_count / 2 / extents[1].high() &&
+         extents[2].hint() >= kFewestKeys;
+}
+
 // Heads go up by factors of 4, until the plain kernel would be too slow to check against.
 Shape ladder(const Sizes& extents, const Shape& values) {
   const auto length = [&](size_t i) {
@@ -135,13 +145,18 @@ std::optional<Problem> attention_problem(const Request& request) {
   const bool has_flash = suits_flash_attention(request);
   std::vector<int64_t> mask_bits;
   for (const ArrayPtr& mask : contraction.masks) mask_bits.push_back(bit_width(mask->type));
+  const bool clusters = keeps_to_clusters(request, extents);
   return Problem{
-      fmt::format("attention {} to {} plain {} biased {} masks {} map {} flash {} short {}",
+      fmt::format("attention {} to {} plain {} biased {} masks {} map {} flash {} short {}{}",
                   contraction.operands[0]->shape[3].text(), shape[3].text(), contraction.plain,
                   contraction.has_full_bias, mask_bits, contraction.tile_map != nullptr, has_flash,
-                  has_short),
+                  has_short, clusters ? " in clusters" : ""),
       extents, [=](const Shape& values) { return ladder(extents, values); },
-      [=](const Shape& rung) { return candidates_at(request, rung, has_flash, has_short); }};
+      [=](const Shape& rung) {
+        return clusters ? few_queries_in_clusters(request)
+                        : candidates_at(request, rung, has_flash, has_short);
+      },
+      clusters};
 }
 
 }  // namespace hone::compiler

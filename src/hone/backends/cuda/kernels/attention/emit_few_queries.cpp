@@ -58,7 +58,22 @@ Draft draft_few(const ArrayPtr& array, const Division& division) {
                  {"few_queries.cuh"});
 }
 
+std::vector<Candidate> candidates_of(const Request& request,
+                                     const std::vector<Division>& divisions) {
+  std::vector<Candidate> all;
+  for (const Division& division : divisions) {
+    all.push_back(request.candidate(
+        fmt::format("one query, {} warps in {} CTAs", division.warps, division.splits),
+        [array = request.array, division] { return draft_few(array, division); }));
+  }
+  return all;
+}
+
 }  // namespace
+
+std::vector<Candidate> few_queries_in_clusters(const Request& request) {
+  return candidates_of(request, {{4, 8}, {8, 8}});
+}
 
 std::vector<Candidate> few_queries_candidates(const Request& request, const Shape& rung) {
   std::vector<Division> divisions{{rung[2] > 256 ? 16 : 4, 1}};
@@ -71,13 +86,7 @@ std::vector<Candidate> few_queries_candidates(const Request& request, const Shap
     if (has_clusters && rung[2] > 128 && rung[0] * rung[1] < request.target.sm_count)
       divisions.insert(divisions.end(), {{4, 4}, {4, 8}, {8, 8}});
   }
-  std::vector<Candidate> all;
-  for (const Division& division : divisions) {
-    all.push_back(request.candidate(
-        fmt::format("one query, {} warps in {} CTAs", division.warps, division.splits),
-        [array = request.array, division] { return draft_few(array, division); }));
-  }
-  return all;
+  return candidates_of(request, divisions);
 }
 
 }  // namespace hone::compiler

@@ -24,6 +24,8 @@ void write_gain(KernelWriter& writer, const Array& array);
 
 /// Those of few_queries.cuh for a rung, which need no Hopper.
 std::vector<Candidate> few_queries_candidates(const Request& request, const Shape& rung);
+/// The same for a bucket that deals its keys out to clusters at every rung.
+std::vector<Candidate> few_queries_in_clusters(const Request& request);
 inline constexpr int64_t kFewQueries = 4;
 
 /// Keys that vary are tuned in steps of this many, up to the most that one pass holds.
