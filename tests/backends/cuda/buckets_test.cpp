@@ -47,7 +47,7 @@ constexpr const char* kEncoder =
 // Positions and the causal mask come from the shapes, and the mask's length is tied to two others.
 constexpr const char* kDecoder =
     R"((float[1,s,32] x, float[1,1,past,32] keys, bool[1,total] mask, float[32,32] wq,
-    float[32,32] wk, float[400,32] wp) => (float[] y, float[] present)
+    float[32,32] wk, float[2100,32] wp) => (float[] y, float[] present)
   <int64 first = {1}, int64 second = {2}, int64[1] a = {1}, int64 zero = {0}, float open = {0}, float shut = {-10000}> {
   dx = Shape(x) dk = Shape(keys) fresh = Gather(dx, first) old = Gather(dk, second) all = Add(old, fresh)
   places = Range(old, all, first) p = Gather(wp, places) e = Add(x, p)

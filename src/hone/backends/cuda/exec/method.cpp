@@ -87,8 +87,9 @@ std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, co
   const bool has_blas = !makers.empty();
   // cuDNN compiles each of its matmuls, and seldom wins.
   if (!has_blas || search.effort >= 2) add(Route::Cudnn, false, pipelined && !large ? 1 : 3);
-  if (has_blas) return makers;
-  // A pass of its own over the result rarely pays, but these exist where fused kernels do not.
+  // A pass of its own over the result rarely pays, but these exist where fused kernels do not. For
+  // a depthwise convolution they lose to the plain kernel, and take milliseconds to say so.
+  if (has_blas || (step.call && step.call->is_depthwise())) return makers;
   add(Route::Cublas, true, 1);
   add(Route::Cudnn, true, 0);
   return makers;

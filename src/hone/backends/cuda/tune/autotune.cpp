@@ -68,8 +68,12 @@ class CandidateTimer {
     try {
       method.record(kernels_, step_, /*strict=*/true);
       const BoundStep bound = bind(method);
-      if (!is_right(method, bound)) return std::nullopt;
-      const double once = bench_.time([&] { bound.run(bench_.native()); });
+      const auto run = [&] { return bench_.time([&] { bound.run(bench_.native()); }); };
+      for (const Result& result : results_) bench_.poison(result.actual);
+      const double first = run();
+      if (!is_right(method)) return std::nullopt;
+      // Another process on the GPU can make any one run look slow.
+      const double once = std::min(first, run());
       if (once > 3 * best + 0.05) return once;
       return bench_.time_repeated(bound, std::clamp(static_cast<int>(0.2 / once), 1, 8));
     } catch (const Error& error) {
@@ -89,9 +93,7 @@ class CandidateTimer {
     Buffer expected, actual;
   };
 
-  bool is_right(const Method& method, const BoundStep& bound) {
-    for (const Result& result : results_) bench_.poison(result.actual);
-    bound.run(bench_.native());
+  bool is_right(const Method& method) {
     return std::ranges::all_of(results_, [&](const Result& result) {
       const double error =
           bench_.error(result.buffer, result.actual.data(), result.expected.data());
