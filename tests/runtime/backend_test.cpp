@@ -124,6 +124,45 @@ TEST_P(Runtime, ReturnsALengthThatIsComputedFromTheData) {
   EXPECT_THAT(positive({1, 2, 0, 3, 4, 5}), ElementsAre(5, 4, 3, 2, 1));
 }
 
+TEST_P(Runtime, TakesSizesFromTheValuesOfAnInput) {
+  const Model model = model_of(R"((float[1,2,4,4] x, float[2] size) => (float[1,2,?,?] y)
+    <int64[2] front = {1, 2}> {
+    sides = Cast<to=7>(size)  all = Concat<axis=0>(front, sides)
+    y = Resize<mode="linear">(x, , , all) })");
+  Session session(build(model));
+  const auto inputs = [](float height, float width) {
+    return TensorMap{{"x", random_tensor({1, 2, 4, 4}, 1)},
+                     {"size", Tensor::floats({2}, {height, width})}};
+  };
+  // The repeats let a CUDA graph be recorded before the values change.
+  const auto expect_right_at = [&](float height, float width) {
+    const TensorMap wanted = evaluate(model, inputs(height, width));
+    for (int i = 0; i < 3; ++i)
+      EXPECT_LT(max_error(wanted, session.run(inputs(height, width))), tolerance()) << width;
+  };
+  expect_right_at(9, 12);
+  expect_right_at(12, 9);
+  expect_right_at(3, 2051);
+  if (GetParam() != "tensorrt") return;
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_THAT(error_of([&] { session.run(inputs(3, 5000)); }),
+                AllOf(HasSubstr("'size'"), HasSubstr("[4096, 4096]")));
+  }
+  EXPECT_THAT(error_of([&] { session.run(inputs(3, 7.5F)); }), HasSubstr("'size'"));
+  expect_right_at(3, 2051);
+}
+
+TEST_P(Runtime, TakesAnInputThatIsBothASizeAndData) {
+  const Model model = model_of(R"((int64 n) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> {
+    steps = Range(zero, n, one)  y = Add(steps, n) })");
+  Session session(build(model));
+  const auto run = [&](int64_t n) {
+    return to_integers(session.run({{"n", Tensor::integers({}, {n})}}).at("y"));
+  };
+  for (int i = 0; i < 3; ++i) EXPECT_THAT(run(3), ElementsAre(3, 4, 5));
+  for (int i = 0; i < 3; ++i) EXPECT_THAT(run(2), ElementsAre(2, 3));
+}
+
 TEST_P(Runtime, InterpolatesInGridSampleOfOpset20) {
   const Model model = model_of(R"((float[1,2,5,5] x, float[1,3,3,2] grid) => (float[1,2,3,3] y) {
     y = GridSample<mode="linear">(x, grid) })",

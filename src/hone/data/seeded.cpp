@@ -61,7 +61,7 @@ Domain infer_domain(const Value& input) {
   for (const Use& use : arrivals(input)) {
     if (const auto size = table_size(use)) rows = std::min(*size, rows.value_or(*size));
     if (use.node->is("Resize") && use.index >= 2)
-      return use.index == 3 ? Domain{Kind::Uniform, 8, 64} : Domain{Kind::Uniform, 1, 2};
+      return use.index == 3 ? Domain{Kind::Whole, 8, 64} : Domain{Kind::Uniform, 1, 2};
     const bool divisor = use.node->is_any({"Div", "Mod"}) && use.index == 1;
     const bool length =
         use.index > 0 && use.node->is_any({"TopK", "Range", "Tile", "Expand", "Col2Im"});
@@ -147,7 +147,7 @@ TensorMap seeded_inputs(const std::vector<TensorSpec>& inputs, const ShapeMap& s
         value = domain.kind == Kind::Normal
                     ? random.normal()
                     : domain.low + (domain.high - domain.low) * random.uniform();
-        if (!is_float(input.type)) value = std::floor(value);
+        if (!is_float(input.type) || domain.kind == Kind::Whole) value = std::floor(value);
       }
     }
     tensors[input.name] = cast(tensor, input.type);

@@ -17,6 +17,7 @@ struct Domain {
     Normal,   ///< Mean 0, deviation 1.
     Uniform,  ///< From `low` up to but not including `high`.
     Mask,     ///< Ones, then zeros for padding.
+    Whole,    ///< As Uniform, and whole numbers even in a type of floats.
   };
   Kind kind = Kind::Normal;
   double low = 0;

@@ -57,7 +57,7 @@ struct BuildOptions {
   Verbosity verbosity = Verbosity::Detailed;
   /// cuda: refuse a node that has no kernel, where it would else run in ONNX Runtime on the CPU.
   bool gpu_only = false;
-  /// cuda: gives typical runs. It asks only if sizes in the model depend on data, and tunes for
+  /// Gives typical runs. A back end asks only if sizes in the model depend on data, and builds for
   /// theirs.
   std::function<std::vector<TensorMap>()> examples;
 };

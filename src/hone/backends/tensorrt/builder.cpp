@@ -8,6 +8,8 @@
 #include "hone/backends/tensorrt/network.hpp"
 #include "hone/base/option.hpp"
 #include "hone/base/text.hpp"
+#include "hone/backends/tensorrt/shape_inputs.hpp"
+#include "hone/data/seeded.hpp"
 
 namespace hone::tensorrt {
 namespace {
@@ -80,25 +82,27 @@ class ProgressMonitor final : public nvinfer1::IProgressMonitor {
 };
 #endif
 
-void add_profiles(const Network& network, const std::vector<Profile>& profiles,
+std::vector<TensorMap> examples_for(const Model& model, const BuildOptions& options) {
+  if (options.examples) return options.examples();
+  const ShapeMap shapes = shapes_at(options.profiles.at(0), &ShapeRange::opt);
+  return {seeded_inputs(model.inputs(), shapes, infer_domains(model), 0)};
+}
+
+void add_profiles(const Model& model, const Network& network, const BuildOptions& options,
                   IBuilderConfig& config) {
   std::vector<const nvinfer1::ITensor*> dynamic;
+  std::vector<std::string> shape_inputs;
   for (int i = 0; i < network.definition().getNbInputs(); ++i) {
     const nvinfer1::ITensor* input = network.definition().getInput(i);
-    if (input->isShapeTensor()) {
-      throw Error(
-          ErrorCode::Unsupported,
-          {.cause = fmt::format(
-               "the values of the input '{}' decide a shape, which Hone cannot pass to TensorRT",
-               input->getName()),
-           .fix = fmt::format("make that input a constant in the model, or choose another {}",
-                              "backend"_option)});
-    }
+    if (input->isShapeTensor()) shape_inputs.emplace_back(input->getName());
     if (std::ranges::count(to_shape(input->getDimensions()), -1) > 0) dynamic.push_back(input);
   }
-  if (dynamic.empty()) return;
-  for (const Profile& profile : profiles) {
+  if (dynamic.empty() && shape_inputs.empty()) return;
+  const auto examples =
+      shape_inputs.empty() ? std::vector<TensorMap>() : examples_for(model, options);
+  for (const Profile& profile : options.profiles) {
     nvinfer1::IOptimizationProfile* native = network.builder().createOptimizationProfile();
+    for (const std::string& input : shape_inputs) set_value_range(*native, input, examples);
     for (const nvinfer1::ITensor* input : dynamic) {
       const ShapeRange& range = profile.at(input->getName());
       native->setDimensions(input->getName(), nvinfer1::OptProfileSelector::kMIN,
@@ -199,26 +203,16 @@ Error build_error(const Model& model, const std::string& errors) {
 
 std::vector<UnsupportedNode> find_unsupported(const Model& model) {
   const QuietErrors quiet;
-  const Network network(model);
-  auto found = network.refusals();
-  if (!found.empty()) return found;
-  if (!network.parsed()) throw build_error(model, take_errors());
-  const auto values = values_by_name(model);
-  for (int i = 0; i < network.definition().getNbInputs(); ++i) {
-    const nvinfer1::ITensor& input = *network.definition().getInput(i);
-    if (!input.isShapeTensor()) continue;
-    for (const Use& use : values.at(input.getName())->uses()) {
-      found.push_back(
-          {use.node->name(), use.node->op,
-           fmt::format("the values of the input '{}' decide a shape", input.getName())});
-    }
-  }
+  const auto network = parse_network(model);
+  auto found = network->refusals();
+  if (found.empty() && !network->parsed()) throw build_error(model, take_errors());
   return found;
 }
 
 Blob build_plan(const Model& model, const BuildOptions& options, const Path& timing_cache) {
   const QuietErrors quiet;
-  const Network network(model);
+  const auto parsed = parse_network(model);
+  const Network& network = *parsed;
   if (const auto nodes = network.refusals(); !nodes.empty())
     throw unsupported_error(to_string(library_version()), nodes);
   if (!network.parsed()) throw build_error(model, take_errors());
@@ -227,7 +221,7 @@ Blob build_plan(const Model& model, const BuildOptions& options, const Path& tim
 #endif
   const std::unique_ptr<IBuilderConfig> config(network.builder().createBuilderConfig());
   configure(options, *config);
-  add_profiles(network, options.profiles, *config);
+  add_profiles(model, network, options, *config);
 #if HONE_TRT_8
   match_precisions(model, network.definition(), *config);
 #else

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "hone/backends/tensorrt/engine.hpp"
+#include "hone/backends/tensorrt/shape_inputs.hpp"
 
 namespace hone::tensorrt {
 namespace {
@@ -79,15 +80,28 @@ class PlanContext final : public Context {
   void drop_worn_context() {
     constexpr size_t kMostChanges = 1024;
     ShapeMap shapes = input_shapes();
-    if (shapes == shapes_) return;
+    if (shapes == shapes_ && values_.empty()) return;
     shapes_ = std::move(shapes);
     if (++changes_ % kMostChanges == 0) context_.reset();
+  }
+
+  TensorMap read_shape_inputs(Stream& stream) const {
+    TensorMap values;
+    for (const TensorSpec& spec : owner_.shape_inputs()) {
+      const DeviceTensor& input = inputs_.at(spec.name);
+      Tensor& copy = values[spec.name] = Tensor(spec.type, input.shape);
+      stream.copy(copy.writable<char>().data(), input.data, copy.bytes().size());
+      stream.synchronize();
+    }
+    return values;
   }
 
   void bind_inputs(Stream& stream) {
     stream.synchronize();  // queued work may still use the old graph and buffers
     replay_ = nullptr;
     launches_ = 0;
+    is_bound_ = false;
+    values_ = read_shape_inputs(stream);
     const auto profile = static_cast<int32_t>(options_.profile);
     if (HONE_TRT_RTX) drop_worn_context();  // first, as the GPU may have no room for two
     if (!context_) context_ = owner_.create_native_context(profile);
@@ -95,15 +109,21 @@ class PlanContext final : public Context {
       require(context_->setOptimizationProfileAsync(profile, native(stream)));
     for (const auto& [name, input] : inputs_) {
       require(context_->setInputShape(name.c_str(), to_native(input.shape)));
+      const void* address = input.data;
+      if (const auto values = values_.find(name); values != values_.end()) {
+        check_value_range(owner_.native(), profile, name, values->second);
+        if (owner_.native().getTensorLocation(name.c_str()) == nvinfer1::TensorLocation::kHOST)
+          address = values->second.bytes().data();
+      }
       // TensorRT wants an address even for an empty tensor.
-      const bool lacks = input.data == nullptr && element_count(input.shape) == 0;
-      require(
-          context_->setInputTensorAddress(name.c_str(), lacks ? spare_.reserve(0) : input.data));
+      if (address == nullptr && element_count(input.shape) == 0) address = spare_.reserve(0);
+      require(context_->setInputTensorAddress(name.c_str(), address));
     }
     require(context_->inferShapes(0, nullptr) == 0);
   }
 
   std::optional<ShapeMap> plan_outputs(Stream& stream) override {
+    if (!owner_.shape_inputs().empty()) return std::nullopt;
     const QuietErrors quiet;
     bind_inputs(stream);
     ShapeMap shapes;
@@ -133,6 +153,7 @@ class PlanContext final : public Context {
       output.tensor.data = memory;
       require(context_->setTensorAddress(spec.name.c_str(), memory));
     }
+    is_bound_ = true;
   }
 
   // RTX's isStreamCapturable() is no guide: it denies engines that record and replay correctly.
@@ -144,6 +165,7 @@ class PlanContext final : public Context {
   // The first run after a change sets TensorRT up for the shapes; the second can be recorded.
   // As another thread can spoil a recording, later runs try again, ever rarer.
   void launch(Stream& stream) override {
+    if (!is_bound_ || read_shape_inputs(stream) != values_) rebind(stream);
     if (options_.cuda_graph && !replay_ && std::has_single_bit(launches_++)) {
       const QuietErrors quiet;
       if (capturable())
@@ -195,6 +217,8 @@ class PlanContext final : public Context {
   std::unique_ptr<nvinfer1::IExecutionContext> context_;
   Stream::Replay replay_;
   size_t launches_ = 0;
+  bool is_bound_ = false;
+  TensorMap values_;  // of the shape inputs, which TensorRT reads from here
   ShapeMap shapes_;
   size_t changes_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "hone/backends/tensorrt/engine.hpp"
 
 #include <fmt/format.h>
+#include <algorithm>
 
 #include "hone/backends/tensorrt/plugins.hpp"
 #include "hone/base/hash.hpp"
@@ -82,6 +83,7 @@ void PlanEngine::read_bindings() {
       continue;
     }
     info_.inputs.push_back(spec);
+    if (engine_->isShapeInferenceIO(name)) shape_inputs_.push_back(spec);
     for (int p = 0; p < std::ssize(info_.profiles); ++p) {
       using Point = nvinfer1::OptProfileSelector;
       const auto at = [&](Point point) {
@@ -109,12 +111,13 @@ std::unique_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context(
 #else
     const nvinfer1::TensorFormat format = engine_->getTensorFormat(name, profile);
 #endif
-    if (format != nvinfer1::TensorFormat::kLINEAR ||
-        engine_->getTensorLocation(name) != nvinfer1::TensorLocation::kDEVICE) {
+    const bool is_served = engine_->getTensorLocation(name) == nvinfer1::TensorLocation::kDEVICE ||
+                           std::ranges::count(shape_inputs_, name, &TensorSpec::name) > 0;
+    if (format != nvinfer1::TensorFormat::kLINEAR || !is_served) {
       throw Error(
           ErrorCode::Unsupported,
           {.cause = fmt::format("the plan's tensor '{}' is not row-major in device memory", name),
-           .fix = "build the engine with Hone, or with linear formats and no shape tensors"});
+           .fix = "build the engine with Hone, or with linear formats and no shape tensors as outputs"});
     }
   }
 #if HONE_TRT_RTX

@@ -9,6 +9,7 @@
 #include "hone/passes/emulate.hpp"
 #include "hone/passes/legalize.hpp"
 #include "hone/passes/pass.hpp"
+#include "hone/graph/edit.hpp"
 
 namespace hone::tensorrt {
 namespace {
@@ -56,8 +57,8 @@ void check_plain_name(const Model& model) {
 
 }  // namespace
 
-Network::Network(const Model& model)
-    : model_(model.clone()),
+Network::Network(Model model)
+    : model_(std::move(model)),
       builder_(create_builder()),
       definition_(builder_->createNetworkV2(1U << static_cast<uint32_t>(kCreationFlag))) {
   if (!definition_) throw failure("TensorRT cannot create a network: " + take_errors());
@@ -118,6 +119,25 @@ std::vector<UnsupportedNode> Network::refusals() const {
     if (reasons.contains(node)) found.push_back({node->name(), node->op, reasons[node]});
   }
   return found;
+}
+
+std::unique_ptr<Network> parse_network(const Model& model) {
+  const Model retyped = model.clone();
+  const auto values = values_by_name(retyped);
+  // The parser stops at the first such input that it meets.
+  for (;;) {
+    auto network = std::make_unique<Network>(retyped.clone());
+    bool changed = false;
+    for (int i = 0; i < network->definition().getNbInputs(); ++i) {
+      const nvinfer1::ITensor& input = *network->definition().getInput(i);
+      Value& value = *values.at(input.getName());
+      if (!is_float(value.type) || !input.isShapeTensor()) continue;
+      retype_input(value, DType::Int64);
+      changed = true;
+    }
+    if (!changed) return network;
+    take_errors();
+  }
 }
 
 }  // namespace hone::tensorrt

@@ -12,7 +12,7 @@ namespace hone::tensorrt {
 /// A model as TensorRT's parser read it.
 class Network {
  public:
-  explicit Network(const Model& model);
+  explicit Network(Model model);
 
   bool parsed() const { return parsed_; }
   /// What the parser objected to. Empty if it named no node.
@@ -31,5 +31,8 @@ class Network {
   std::unique_ptr<nvonnxparser::IParser> parser_;
   bool parsed_ = false;
 };
+
+/// TensorRT takes only integers as an input that decides a shape, so one of floats becomes INT64.
+std::unique_ptr<Network> parse_network(const Model& model);
 
 }  // namespace hone::tensorrt
