@@ -15,10 +15,12 @@ dependencies:
   - libonnx ==1.22.0
   - libpng ==1.6.59
   - libprotobuf ==7.35.1
+  - libsndfile ==1.2.2
   - libzip ==1.12.1
   - ninja ==1.13.2
   - nlohmann_json ==3.12.0
   - onnxruntime-cpp ==1.24.2 *cpu
   - rapidcheck ==2023.4.13
+  - soxr ==0.1.3
   - xxhash ==0.8.3
   - zlib ==1.3.2

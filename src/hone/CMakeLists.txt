@@ -29,11 +29,12 @@ else()
 endif()
 hone_library(hone_runtime ${sources})
 target_include_directories(hone_runtime PUBLIC ${PROJECT_SOURCE_DIR}/src)
-target_include_directories(hone_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR} ${FLATBUFFERS_INCLUDE_DIR})
+target_include_directories(hone_runtime SYSTEM PRIVATE
+  ${XXHASH_INCLUDE_DIR} ${FLATBUFFERS_INCLUDE_DIR} ${SNDFILE_INCLUDE_DIR} ${SOXR_INCLUDE_DIR})
 target_link_libraries(hone_runtime
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf libjpeg-turbo::turbojpeg PNG::PNG
-          libzip::zip ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
+          libzip::zip ${XXHASH_LIBRARY} ${SNDFILE_LIBRARY} ${SOXR_LIBRARY} ${CMAKE_DL_LIBS})
 target_compile_definitions(hone_runtime PRIVATE HONE_VERSION="${PROJECT_VERSION}")
 
 sources_of(sources metrics timing verify precision report workflows)
@@ -47,15 +48,16 @@ set_source_files_properties(
   PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3;-fno-trapping-math>"
              SKIP_PRECOMPILE_HEADERS ON)
 
-# The library carries these files, each as a string to include.
-foreach(path report/render/page.css workflows/export/triton_model.py)
+# The libraries carry these files, each as a string to include.
+foreach(path data/preprocess/encode_texts.py report/render/page.css workflows/export/triton_model.py)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   file(READ ${path} text)
   file(CONFIGURE OUTPUT made/hone/${path}.inc CONTENT "R\"text(@text@)text\"\n" @ONLY)
 endforeach()
 set(made_folder ${CMAKE_CURRENT_BINARY_DIR}/made)
-set_source_files_properties(report/render/html.cpp workflows/export/triton.cpp PROPERTIES
-  INCLUDE_DIRECTORIES ${made_folder})
+set_source_files_properties(
+  data/preprocess/tokenizer.cpp report/render/html.cpp workflows/export/triton.cpp
+  PROPERTIES INCLUDE_DIRECTORIES ${made_folder})
 
 add_subdirectory(backends)
 add_subdirectory(provider)

@@ -11,7 +11,11 @@
 #include "hone/base/os/file.hpp"
 #include "hone/base/text.hpp"
 #include "hone/data/arrays.hpp"
+#include "hone/data/formats/sound.hpp"
+#include "hone/data/preprocess/tokenizer.hpp"
 #include "hone/data/samples.hpp"
+#include "hone/data/sounds.hpp"
+#include "hone/data/texts.hpp"
 
 namespace hone {
 namespace {
@@ -241,6 +245,8 @@ std::vector<Path> list_samples(const Path& folder) {
   std::vector<std::string> unread;
   std::vector<Path> images;
   std::vector<Path> arrays;
+  std::vector<Path> sounds;
+  std::vector<Path> texts;
   for (auto entry = fs::recursive_directory_iterator(
            folder, fs::directory_options::follow_directory_symlink);
        entry != fs::recursive_directory_iterator(); ++entry) {
@@ -252,6 +258,10 @@ std::vector<Path> list_samples(const Path& folder) {
       continue;
     } else if (is_one_of(extension, {".npy", ".npz", ".bin", ".raw"})) {
       arrays.push_back(entry->path());
+    } else if (is_sound_name(entry->path())) {
+      sounds.push_back(entry->path());
+    } else if (extension == ".txt") {
+      texts.push_back(entry->path());
     } else if (const ImageFormat format = image_format(entry->path());
                format == ImageFormat::Readable) {
       images.push_back(entry->path());
@@ -265,9 +275,12 @@ std::vector<Path> list_samples(const Path& folder) {
     throw bad_input(fmt::format("the folder '{}' holds both images and arrays", folder.string()),
                     "keep one kind of sample in it");
   }
-  std::vector<Path> paths = images.empty() ? arrays : images;
-  std::ranges::sort(paths);
-  return paths;
+  // Sounds may lie beside the arrays that were made from them, and texts beside any as labels.
+  for (std::vector<Path>* paths : {&images, &arrays, &sounds, &texts}) {
+    std::ranges::sort(*paths);
+    if (!paths->empty()) return *paths;
+  }
+  return {};
 }
 
 std::vector<Item> list_items(const SampleSource& source) {
@@ -281,43 +294,63 @@ std::vector<Item> list_items(const SampleSource& source) {
   return items;
 }
 
-bool starts_with_image(const std::vector<Item>& items) {
-  return !items.empty() && items[0].memory == nullptr && is_image(items[0].path);
+enum class Kind { Arrays, Images, Sounds, Texts };
+
+Kind kind_of(const std::vector<Item>& items) {
+  if (items.empty() || items[0].memory != nullptr) return Kind::Arrays;
+  if (is_sound_name(items[0].path)) return Kind::Sounds;
+  if (is_text_name(items[0].path)) return Kind::Texts;
+  return is_image(items[0].path) ? Kind::Images : Kind::Arrays;
+}
+
+std::shared_ptr<const Dataset> open_dataset(const SampleSource& source, const Inputs& inputs,
+                                            const Preprocess& preprocess) {
+  const Path& path = source.path;
+  const std::vector<Item> items = list_items(source);
+  const Path root = !source.memory && fs::is_directory(path) ? path : path.parent_path();
+  const Kind kind = kind_of(items);
+  if (kind == Kind::Arrays) return std::make_shared<ArrayDataset>(source, items, root, inputs);
+  if (kind == Kind::Images)
+    return std::make_shared<ImageDataset>(items, root, only_input(inputs, path), preprocess);
+  std::vector<Path> files(items.size());
+  std::ranges::transform(items, files.begin(), &Item::path);
+  return kind == Kind::Sounds ? open_sounds(files, root, inputs, preprocess)
+                              : open_texts(files, path, inputs, preprocess);
 }
 
 }  // namespace
 
 Samples open_samples(const SampleSource& source, const Inputs& inputs,
                      const Preprocess& preprocess) {
-  const Path& path = source.path;
-  const std::vector<Item> items = list_items(source);
-  const Path root = !source.memory && fs::is_directory(path) ? path : path.parent_path();
-  std::shared_ptr<const Dataset> dataset;
-  if (starts_with_image(items)) {
-    dataset = std::make_shared<ImageDataset>(items, root, only_input(inputs, path), preprocess);
-  } else {
-    dataset = std::make_shared<ArrayDataset>(source, items, root, inputs);
-  }
+  const auto dataset = open_dataset(source, inputs, preprocess);
   if (dataset->size() == 0) {
-    throw bad_input(fmt::format("'{}' is empty: it holds no samples for {}", path.string(),
+    throw bad_input(fmt::format("'{}' is empty: it holds no samples for {}", source.path.string(),
                                 quoted_list(names_of(inputs))),
-                    "give JPEG or PNG images, or .npy, .npz or raw .bin arrays");
+                    "give JPEG or PNG images, sounds, texts, or .npy, .npz or raw .bin arrays");
   }
   return {dataset, inputs};
 }
 
-bool holds_images(const SampleSource& source) { return starts_with_image(list_items(source)); }
+bool holds_images(const SampleSource& source) {
+  return kind_of(list_items(source)) == Kind::Images;
+}
 
 std::map<std::string, DType> stored_types(const SampleSource& source, const Inputs& inputs) {
   const std::vector<Item> items = list_items(source);
   std::map<std::string, DType> types;
-  if (items.empty() || starts_with_image(items) || is_raw(items[0].path)) return types;
+  if (items.empty() || kind_of(items) != Kind::Arrays || is_raw(items[0].path)) return types;
   for (const auto& [name, array] : open_inputs(items[0], inputs)) types[name] = array.type();
   return types;
 }
 
 TensorMap read_run(const Path& path, const Inputs& inputs, const Preprocess& preprocess) {
-  if (is_image(path)) return open_samples(path, inputs, preprocess).read(0).inputs;
+  if (kind_of({{path}}) != Kind::Arrays) {
+    const Samples samples = open_samples(path, inputs, preprocess);
+    if (samples.size() == 1) return samples.read(0).inputs;
+    throw bad_input(
+        fmt::format("'{}' holds {} texts, and a run takes one", path.string(), samples.size()),
+        "keep one line in it");
+  }
   const StoredArrays arrays = open_inputs({path}, inputs);
   TensorMap run;
   for (const auto& [name, array] : arrays)

@@ -78,8 +78,8 @@ class Samples {
   bool real_ = false;
 };
 
-/// Opens an image, an .npy, an .npz, a raw .bin, a folder of them or arrays in memory as values for
-/// `inputs`.
+/// Opens an image, a sound, a file of texts, an .npy, an .npz, a raw .bin, a folder of them or
+/// arrays in memory as values for `inputs`.
 Samples open_samples(const SampleSource& source, const std::vector<TensorSpec>& inputs,
                      const Preprocess& preprocess = {});
 /// Runs that are in memory already. Each is one sample.
@@ -89,7 +89,8 @@ Samples samples_from(std::vector<TensorMap> runs, const std::vector<TensorSpec>&
 TensorMap read_run(const Path& path, const std::vector<TensorSpec>& inputs,
                    const Preprocess& preprocess = {});
 
-/// The type in which the first item holds each input. Images and raw files have none.
+/// The type in which the first item holds each input. Only .npy, .npz and arrays in memory have
+/// one.
 std::map<std::string, DType> stored_types(const SampleSource& source,
                                           const std::vector<TensorSpec>& inputs);
 

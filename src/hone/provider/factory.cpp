@@ -96,8 +96,12 @@ class Factory final : public OrtEpFactory {
     CreateAllocator = [](OrtEpFactory* own, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          OrtAllocator** made) noexcept {
       const Factory& factory = self(own);
-      return guarded(factory.logger_,
-                     [&] { *made = create_allocator(factory.gpus_, info, factory.logger_); });
+      return guarded(factory.logger_, [&] {
+        const auto gpu = info != nullptr ? gpu_of(factory.gpus_,
+                                                  Ort::GetEpApi().MemoryInfo_GetMemoryDevice(info))
+                                         : nullptr;
+        *made = create_allocator(gpu, info, factory.logger_);
+      });
     };
     ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept {
       quietly(nullptr, [&] { release_allocator(allocator); });
@@ -107,7 +111,8 @@ class Factory final : public OrtEpFactory {
       return guarded(nullptr, [&] { *made = gpus.empty() ? nullptr : create_transfer(gpus); });
     };
     IsStreamAware = [](const OrtEpFactory* own) noexcept {
-      return !static_cast<const Factory&>(*own).gpus_.empty();
+      return !static_cast<const Factory&>(*own).gpus_.empty() &&
+             !Sharing::is_making_shared_session();
     };
     CreateSyncStreamForDevice = [](OrtEpFactory* own, const OrtMemoryDevice* memory,
                                    const OrtKeyValuePairs* options,

@@ -27,12 +27,14 @@ bool lacks_vendor(const OrtMemoryDevice* memory) {
 }
 
 struct Allocator final : OrtAllocator {
-  Allocator(std::shared_ptr<Gpu> owner, bool pinned, const OrtLogger* log)
+  Allocator(std::shared_ptr<Gpu> owner, bool pinned, const OrtLogger* log,
+            std::shared_ptr<Sharing> session)
       : OrtAllocator(),
         gpu(std::move(owner)),
         pool(pinned ? gpu->pinned : gpu->memory),
         info(pinned ? gpu->pinned_info : gpu->memory_info),
-        logger(log) {
+        logger(log),
+        sharing(std::move(session)) {
     version = api_version();
     Alloc = Reserve = [](OrtAllocator* own, size_t size) {
       auto& self = static_cast<Allocator&>(*own);
@@ -40,8 +42,20 @@ struct Allocator final : OrtAllocator {
       quietly(self.logger, [&] { address = self.pool.allocate(size); });
       return address;
     };
+    AllocOnStream = [](OrtAllocator* own, size_t size, OrtSyncStream* stream) {
+      const auto& self = static_cast<Allocator&>(*own);
+      void* address = own->Alloc(own, size);
+      if (self.sharing && stream != nullptr)
+        self.sharing->note_allocation(address, Ort::GetApi().SyncStream_GetHandle(stream));
+      return address;
+    };
     Free = [](OrtAllocator* own, void* address) {
-      quietly(nullptr, [&] { static_cast<Allocator&>(*own).pool.release(address); });
+      const auto& self = static_cast<Allocator&>(*own);
+      quietly(nullptr, [&] {
+        if (const auto stream = self.sharing ? self.sharing->take_stream(address) : std::nullopt)
+          self.gpu->mark_uses(*self.gpu->device->borrow_stream(*stream), {address});
+        self.pool.release(address);
+      });
     };
     Info = [](const OrtAllocator* own) { return static_cast<const Allocator&>(*own).info; };
   }
@@ -50,6 +64,7 @@ struct Allocator final : OrtAllocator {
   Pool& pool;
   const OrtMemoryInfo* info;
   const OrtLogger* logger;
+  std::shared_ptr<Sharing> sharing;
 };
 
 struct Transfer final : OrtDataTransferImpl {
@@ -202,12 +217,11 @@ std::shared_ptr<Gpu> gpu_of(const Gpus& gpus, const OrtMemoryDevice* memory) {
   return ours ? gpus[index] : nullptr;
 }
 
-OrtAllocator* create_allocator(const Gpus& gpus, const OrtMemoryInfo* info,
-                               const OrtLogger* logger) {
-  if (info == nullptr) return nullptr;
-  const OrtMemoryDevice* memory = Ort::GetEpApi().MemoryInfo_GetMemoryDevice(info);
-  const auto gpu = gpu_of(gpus, memory);
-  return gpu ? new Allocator(gpu, is_pinned(memory), logger) : nullptr;
+OrtAllocator* create_allocator(const std::shared_ptr<Gpu>& gpu, const OrtMemoryInfo* info,
+                               const OrtLogger* logger, std::shared_ptr<Sharing> sharing) {
+  if (!gpu || info == nullptr) return nullptr;
+  return new Allocator(gpu, is_pinned(Ort::GetEpApi().MemoryInfo_GetMemoryDevice(info)), logger,
+                       std::move(sharing));
 }
 
 void release_allocator(OrtAllocator* allocator) {

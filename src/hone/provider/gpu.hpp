@@ -7,6 +7,7 @@
 
 #include "hone/provider/host.hpp"
 #include "hone/provider/pool.hpp"
+#include "hone/provider/sharing.hpp"
 
 namespace hone::provider {
 
@@ -31,9 +32,9 @@ using Gpus = std::vector<std::shared_ptr<Gpu>>;
 /// The one that the memory belongs to, or null.
 std::shared_ptr<Gpu> gpu_of(const Gpus& gpus, const OrtMemoryDevice* memory);
 
-/// Null for memory that is not ours.
-OrtAllocator* create_allocator(const Gpus& gpus, const OrtMemoryInfo* info,
-                               const OrtLogger* logger);
+/// Null without a GPU. `sharing` is null outside a session.
+OrtAllocator* create_allocator(const std::shared_ptr<Gpu>& gpu, const OrtMemoryInfo* info,
+                               const OrtLogger* logger, std::shared_ptr<Sharing> sharing = nullptr);
 void release_allocator(OrtAllocator* allocator);
 /// ONNX Runtime releases these two itself.
 OrtDataTransferImpl* create_transfer(const Gpus& gpus);

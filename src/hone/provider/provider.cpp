@@ -110,19 +110,7 @@ Provider::Provider(Placement placement, size_t device_count, const Config& confi
       for (size_t i = 0; i < count; ++i) delete static_cast<Part*>(infos[i]);
     });
   };
-  CreateSyncStreamForDevice = [](OrtEp* own, const OrtMemoryDevice*,
-                                 OrtSyncStreamImpl** stream) noexcept {
-    return guarded(self(own).logger_, [&] {
-      const auto& gpu = self(own).placement_.gpu;
-      *stream = gpu ? create_stream(gpu, self(own).settings_.stream) : nullptr;
-    });
-  };
-  OnRunStart = [](OrtEp*, const OrtRunOptions* options) noexcept -> OrtStatus* {
-    const char* leaves =
-        Ort::GetApi().GetRunConfigEntry(options, "disable_synchronize_execution_providers");
-    Runner::set_caller_waits(leaves == nullptr || std::string_view(leaves) != "1");
-    return nullptr;
-  };
+  serve_runs();
   GetCompiledModelCompatibilityInfo = [](OrtEp* own, const OrtGraph*) noexcept {
     return self(own).compatibility_.c_str();
   };
@@ -132,6 +120,38 @@ Provider::Provider(Placement placement, size_t device_count, const Config& confi
     problem_ = current_error();
     log_message(LogLevel::Error, problem_->summary());
   }
+}
+
+void Provider::serve_runs() {
+  CreateAllocator = [](OrtEp* own, const OrtMemoryInfo* info, OrtAllocator** made) noexcept {
+    return guarded(self(own).logger_, [&] {
+      // It may outlive the session's logger.
+      *made = create_allocator(self(own).placement_.gpu, info, nullptr, self(own).sharing_);
+    });
+  };
+  CreateSyncStreamForDevice = [](OrtEp* own, const OrtMemoryDevice*,
+                                 OrtSyncStreamImpl** stream) noexcept {
+    return guarded(self(own).logger_, [&] {
+      const auto& gpu = self(own).placement_.gpu;
+      *stream = gpu ? create_stream(gpu, self(own).settings_.stream) : nullptr;
+    });
+  };
+  OnRunStart = [](OrtEp* own, const OrtRunOptions* options) noexcept {
+    const Provider& provider = self(own);
+    return guarded(provider.logger_, [&] {
+      const char* leaves =
+          Ort::GetApi().GetRunConfigEntry(options, "disable_synchronize_execution_providers");
+      Runner::set_caller_waits(leaves == nullptr || std::string_view(leaves) != "1");
+      // A shared session runs on CUDA's stream or on none, and neither need follow the user's.
+      if (provider.sharing_->is_shared() && provider.settings_.stream != nullptr)
+        provider.placement_.gpu->device->borrow_stream(provider.settings_.stream)->synchronize();
+      provider.sharing_->start_run();
+    });
+  };
+  OnRunEnd = [](OrtEp* own, const OrtRunOptions*, bool) noexcept -> OrtStatus* {
+    self(own).sharing_->end_run();
+    return nullptr;
+  };
 }
 
 void Provider::configure(size_t device_count, const Config& config) {
@@ -200,6 +220,9 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
   }
   for (const Ort::ConstNode& node : problem_ ? graph.GetNodes() : std::vector<Ort::ConstNode>())
     groups.push_back({node});  // any one that is free leads to Compile
+  size_t claimed = 0;
+  for (const auto& group : groups) claimed += group.size();
+  if (placement_.gpu && claimed < graph.GetNodes().size()) sharing_->leave_nodes();
   const OrtNodeFusionOptions options{.ort_version_supported = api_version(),
                                      .drop_constant_initializers = true};
   for (const auto& group : groups) {

@@ -28,6 +28,7 @@ class Provider final : public OrtEp {
   Provider(Placement placement, size_t device_count, const Config& config, const OrtLogger* logger);
 
  private:
+  void serve_runs();
   void configure(size_t device_count, const Config& config);
   const std::shared_ptr<Backend>& backend();
 
@@ -44,6 +45,7 @@ class Provider final : public OrtEp {
   Placement placement_;
   const OrtLogger* logger_;
   Settings settings_;
+  std::shared_ptr<Sharing> sharing_ = std::make_shared<Sharing>();
   std::optional<Error> problem_;
   std::shared_ptr<Backend> backend_;
   /// Of the main graph, once it has been seen.

@@ -11,7 +11,8 @@ namespace {
 constexpr std::string_view kFormat = "hone-manifest";
 constexpr int kVersion = 1;
 constexpr Named<Domain::Kind> kDomains[] = {{"normal", Domain::Kind::Normal},
-                                            {"uniform", Domain::Kind::Uniform}, {"whole", Domain::Kind::Whole},
+                                            {"uniform", Domain::Kind::Uniform},
+                                            {"whole", Domain::Kind::Whole},
                                             {"mask", Domain::Kind::Mask}};
 constexpr Named<Verbosity> kVerbosities[] = {
     {"none", Verbosity::None},

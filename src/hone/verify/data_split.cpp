@@ -148,9 +148,28 @@ DataSplit seeded_split(const std::vector<TensorSpec>& inputs, const Domains& dom
           .seeded = true};
 }
 
+namespace {
+
+// Those of the first input that could hold a sequence.
+Lengths lengths_in(const std::vector<Profile>& profiles, const std::vector<TensorSpec>& inputs) {
+  for (const TensorSpec& input : inputs) {
+    std::vector<int64_t> ends;
+    for (const Profile& profile : profiles) {
+      const auto range = profile.find(input.name);
+      if (range == profile.end() || range->second.min.size() < 2) continue;
+      ends.insert(ends.end(), {range->second.min.back(), range->second.max.back()});
+    }
+    if (!ends.empty()) return {std::ranges::min(ends), std::ranges::max(ends)};
+  }
+  return {};
+}
+
+}  // namespace
+
 Samples open_data(const SampleSource& source, std::vector<TensorSpec> inputs,
                   const std::vector<Profile>& profiles, Preprocess preprocess) {
   const std::vector<TensorSpec> declared = inputs;
+  preprocess.lengths = lengths_in(profiles, inputs);
   for (TensorSpec& input : inputs) {
     const size_t batch = batch_axis(input, declared).value_or(0);
     if (profiles.empty() || !profiles[0].contains(input.name)) continue;

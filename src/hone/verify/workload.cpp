@@ -102,7 +102,7 @@ Model load_source(const Job& job) {
 Preprocess job_preprocess(const Job& job, const Model& model) {
   // What was folded has a record of its own.
   if (!folds_of(model).empty()) return job.data.preprocess;
-  return completed(job.data.preprocess, preprocess_of(model, job.subject));
+  return completed(job.data.preprocess, preprocess_of(model, job.subject), job.subject);
 }
 
 Folds job_folds(const Job& job, const Model& model) {

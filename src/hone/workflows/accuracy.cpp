@@ -137,6 +137,7 @@ Batching common_batching(const Subject& reference, const Subject& candidate) {
 
 // It is not verified first: finding out how wrong it is is the point.
 Subject open_candidate(Job job, const Path& reference) {
+  job.data.preprocess.model = reference;
   job.verify = false;
   if (is_engine_file(job.subject)) job.pins.clear();  // they are for the reference
   const SampleSource data = job.data.source();

@@ -1,6 +1,7 @@
 """Hone takes an ONNX model to the fastest GPU engine that is still accurate."""
 
 import os
+import sys
 from pathlib import Path
 
 from . import _core
@@ -31,6 +32,9 @@ __all__ = [
     "sweep",
 ]
 __version__ = _core.version()
+
+# The tokenizers library runs in a child process.
+os.environ.setdefault("HONE_PYTHON", sys.executable)
 
 
 def provider_library_path() -> str:

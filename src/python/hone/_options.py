@@ -87,6 +87,7 @@ class Options(TypedDict, total=False):
     resize: str
     restart: bool
     row_axis: int
+    sample_rate: int
     seed: int
     shape: Shapes | Sequence[Shapes]
     shard: str
@@ -103,6 +104,7 @@ class Options(TypedDict, total=False):
     timeout: float
     timing_cache: StrPath
     timing_only: bool
+    tokenizer: StrPath
     trust_engine: bool
     version_compatible: bool
     warmup: float

@@ -6,9 +6,9 @@
 #include <mutex>
 
 #include "hone/backends/tensorrt/network.hpp"
+#include "hone/backends/tensorrt/shape_inputs.hpp"
 #include "hone/base/option.hpp"
 #include "hone/base/text.hpp"
-#include "hone/backends/tensorrt/shape_inputs.hpp"
 #include "hone/data/seeded.hpp"
 
 namespace hone::tensorrt {

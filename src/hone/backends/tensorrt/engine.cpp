@@ -117,7 +117,8 @@ std::unique_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context(
       throw Error(
           ErrorCode::Unsupported,
           {.cause = fmt::format("the plan's tensor '{}' is not row-major in device memory", name),
-           .fix = "build the engine with Hone, or with linear formats and no shape tensors as outputs"});
+           .fix = "build the engine with Hone, or with linear formats and no shape tensors as "
+                  "outputs"});
     }
   }
 #if HONE_TRT_RTX

@@ -5,11 +5,11 @@
 #include "hone/backends/tensorrt/plugins.hpp"
 #include "hone/backends/tensorrt/reorder.hpp"
 #include "hone/base/text.hpp"
+#include "hone/graph/edit.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/passes/emulate.hpp"
 #include "hone/passes/legalize.hpp"
 #include "hone/passes/pass.hpp"
-#include "hone/graph/edit.hpp"
 
 namespace hone::tensorrt {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <limits>
-#include <fmt/ranges.h>
 
 #include "hone/base/convert.hpp"
 #include "hone/base/option.hpp"
@@ -37,8 +37,7 @@ Shape get_values(const nvinfer1::ICudaEngine& engine, int profile, const std::st
 #elif HONE_TRT_8
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // it has no other
-  const int32_t binding =
-      engine.getBindingIndex(input.c_str()) + profile * engine.getNbIOTensors();
+  const int32_t binding = engine.getBindingIndex(input.c_str()) + profile * engine.getNbIOTensors();
   const auto* values = engine.getProfileShapeValues(profile, binding, point);
 #pragma GCC diagnostic pop
 #else
@@ -75,7 +74,8 @@ void set_value_range(nvinfer1::IOptimizationProfile& profile, const std::string&
     least[i] = std::min<int64_t>(least[i], 1);
     if (most[i] <= kLargestDoubled) most[i] = most[i] > room / 2 ? 2 * most[i] : room;
   }
-  log_info("The input '{}' decides a shape; the plan takes its values from {} to {}", input, least, most);
+  log_info("The input '{}' decides a shape; the plan takes its values from {} to {}", input, least,
+           most);
   set_values(profile, input, Point::kMIN, least);
   set_values(profile, input, Point::kOPT, usual);
   set_values(profile, input, Point::kMAX, most);

@@ -61,6 +61,9 @@ class Interrupts {
   std::map<int, void (*)(int)> former_;
 };
 
+/// The name is without the system's prefix and ending.
+bool has_loaded_library(const std::string& name);
+
 /// Has this process end with its parent, and be the first that is killed for want of memory.
 void become_expendable();
 

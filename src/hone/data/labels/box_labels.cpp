@@ -14,14 +14,27 @@
 
 namespace hone {
 
+namespace {
+
+bool is_numeric(std::string_view text) {
+  return without_bom(text).find_first_not_of("0123456789.,+-eE \t\r\n") == std::string_view::npos;
+}
+
+}  // namespace
+
 bool holds_boxes(const LabelSource& labels) {
   if (labels.memory) return false;
   if (!std::filesystem::is_directory(labels.path))
     return lowercase_extension(labels.path) == ".json";
   size_t texts = 0;
   size_t others = 0;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(labels.path)) {
-    if (entry.is_regular_file()) ++(lowercase_extension(entry.path()) == ".txt" ? texts : others);
+  for (std::filesystem::recursive_directory_iterator entry(labels.path), end; entry != end;
+       ++entry) {
+    if (!entry->is_regular_file()) continue;
+    // Prose in a class folder is a sample itself.
+    const bool lists_boxes = lowercase_extension(entry->path()) == ".txt" &&
+                             (entry.depth() == 0 || is_numeric(map_file(entry->path()).view()));
+    ++(lists_boxes ? texts : others);
   }
   // They may lie beside the images, and class folders may have a note or two.
   return 2 * texts > others;

@@ -10,6 +10,7 @@
 #include "hone/base/os/file.hpp"
 #include "hone/base/text.hpp"
 #include "hone/data/formats/image.hpp"
+#include "hone/data/formats/sound.hpp"
 #include "hone/data/formats/table.hpp"
 
 namespace hone {
@@ -25,7 +26,8 @@ std::optional<double> number_in(std::string cell) {
 
 bool is_file_name(const std::string& cell) {
   const std::string ending = lowercase_extension(cell.substr(0, cell.rfind('[')));
-  return is_image_name(cell) || is_one_of(ending, {".npy", ".npz", ".bin", ".raw"});
+  return is_image_name(cell) || is_sound_name(cell) ||
+         is_one_of(ending, {".npy", ".npz", ".bin", ".raw", ".txt"});
 }
 
 struct Column {

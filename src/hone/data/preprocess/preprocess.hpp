@@ -1,15 +1,25 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "hone/base/os/platform.hpp"
 #include "hone/base/tensor.hpp"
 #include "hone/data/formats/image.hpp"
 
 namespace hone {
 
-/// How an image becomes an input. Fields that are set override the preset.
+/// In tokens, or in a sound's samples. What is shorter is padded, and what is longer is cut.
+struct Lengths {
+  int64_t least = 1;
+  int64_t most = std::numeric_limits<int32_t>::max();
+};
+
+inline constexpr int kHighestSampleRate = 384'000;
+
+/// How an image, a text or a sound becomes an input. Fields that are set override the preset.
 struct Preprocess {
   std::string preset;       ///< imagenet, inception, clip, yolo, unit or raw
   std::string resize;       ///< crop, letterbox, stretch, aspect, or round:N
@@ -22,6 +32,13 @@ struct Preprocess {
   std::optional<double> crop_share;
   /// Where these settings come from, for reports.
   std::string source;
+
+  /// The model or engine, beside which a tokenizer and a sound's configuration are looked for.
+  Path model;
+  Path tokenizer;
+  int sample_rate = 0;  ///< In Hz; 0 takes the configuration's.
+  /// For an input that leaves its length free.
+  Lengths lengths;
 };
 
 /// The options with the preset, the fit, three means and three deviations filled in and checked.

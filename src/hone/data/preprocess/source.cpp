@@ -72,19 +72,16 @@ Preprocess from_config(const Json& config) {
 
 // Nothing if there is no such file for images; no preset if there is one that cannot be followed.
 std::optional<Preprocess> from_config_beside(const Path& model) {
-  Path folder = absolute(model).parent_path();
-  // Repositories of models keep their ONNX files one folder down.
-  if (folder.filename() == "onnx" && !exists(folder / kConfigName)) folder = folder.parent_path();
-  const Path path = folder / kConfigName;
-  if (!is_regular_file(path)) return std::nullopt;
+  const auto path = file_beside(model, kConfigName);
+  if (!path) return std::nullopt;
   try {
-    const Json config = Json::parse(map_file(path).view());
+    const Json config = Json::parse(map_file(*path).view());
     const auto has = [&](const char* key) { return config.contains(key); };
     if (std::ranges::none_of(std::array{"image_mean", "do_rescale", "do_resize"}, has))
       return std::nullopt;
     return from_config(config);
   } catch (const Json::exception& error) {
-    log_warning("'{}' is of no use: {}", path.string(), error.what());
+    log_warning("'{}' is of no use: {}", path->string(), error.what());
     return Preprocess();
   }
 }
@@ -109,6 +106,14 @@ bool normalizes_itself(const Model& model) {
 
 }  // namespace
 
+std::optional<Path> file_beside(const Path& model, const char* name) {
+  if (model.empty()) return std::nullopt;
+  Path folder = absolute(model).parent_path();
+  // Repositories of models keep their ONNX files one folder down.
+  if (folder.filename() == "onnx" && !exists(folder / name)) folder = folder.parent_path();
+  return is_regular_file(folder / name) ? std::optional(folder / name) : std::nullopt;
+}
+
 Preprocess preprocess_of(const std::map<std::string, std::string>& metadata,
                          const std::vector<TensorSpec>& inputs,
                          const std::vector<TensorSpec>& outputs, const Path& path) {
@@ -124,7 +129,8 @@ Preprocess preprocess_of(const Model& model, const Path& path) {
                        path);
 }
 
-Preprocess completed(Preprocess given, const Preprocess& found) {
+Preprocess completed(Preprocess given, const Preprocess& found, const Path& model) {
+  if (given.model.empty()) given.model = model;
   const bool has_values = !given.mean.empty() && !given.deviation.empty();
   if (!given.preset.empty() || found.preset.empty()) {
     if (!given.preset.empty() || has_values || !given.resize.empty()) given.source = "the options";

@@ -12,6 +12,9 @@
 
 namespace hone {
 
+/// The file of that name in the model's folder or, if that is called "onnx", in the one above.
+std::optional<Path> file_beside(const Path& model, const char* name);
+
 /// From the model's metadata, else from a preprocessor_config.json beside `path`, else ImageNet's
 /// for a plain ImageNet classifier. The preset is empty if none of these tells.
 Preprocess preprocess_of(const Model& model, const Path& path);
@@ -22,7 +25,7 @@ Preprocess preprocess_of(const std::map<std::string, std::string>& metadata,
                          const std::vector<TensorSpec>& outputs, const Path& path);
 
 /// The user's options, with `found` for what they leave open. A preset that is given stands alone.
-Preprocess completed(Preprocess given, const Preprocess& found);
+Preprocess completed(Preprocess given, const Preprocess& found, const Path& model);
 
 /// The record in reports and manifests. Reading throws Json::exception if it is damaged.
 Json to_json(const Preprocess& options);

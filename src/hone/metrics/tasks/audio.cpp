@@ -3,10 +3,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <complex>
-#include <numbers>
 
 #include "hone/base/convert.hpp"
+#include "hone/base/fourier.hpp"
 #include "hone/metrics/tasks/dense.hpp"
 
 namespace hone {
@@ -19,45 +18,18 @@ constexpr size_t kBins = kWindow / 2 + 1;
 constexpr int64_t kMostShift = 8;
 
 using Spectrum = std::vector<float>;
-using Complex = std::complex<float>;
 
-// Of every `stride`-th value, by Cooley and Tukey's halving.
-void transform(const float* values, size_t stride, std::span<Complex> out) {
-  static const std::vector<Complex> turns = [] {
-    std::vector<Complex> all;
-    for (size_t i = 0; i < kWindow / 2; ++i)
-      all.emplace_back(std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(i) / kWindow));
-    return all;
-  }();
-  const size_t half = out.size() / 2;
-  if (half == 0) {
-    out[0] = *values;
-    return;
-  }
-  transform(values, 2 * stride, out.first(half));
-  transform(values + stride, 2 * stride, out.last(half));
-  for (size_t i = 0; i < half; ++i) {
-    const Complex odd = turns[i * stride] * out[half + i];
-    out[half + i] = out[i] - odd;
-    out[i] += odd;
-  }
-}
-
-// With Hann windows that are centred on every hop. Beyond its end, a waveform is silent.
+// With windows that are centred on every hop. Beyond its end, a waveform is silent.
 std::vector<Spectrum> spectra_of(const std::vector<float>& wave, size_t frames) {
-  std::vector<float> rise(kWindow);
-  for (size_t i = 0; i < kWindow; ++i)
-    rise[i] = std::sin(std::numbers::pi_v<float> * static_cast<float>(i) / kWindow);
+  const ShortTimeFourier fourier(kWindow);
   std::vector<Spectrum> all(frames);
   std::vector<float> piece(kWindow);
-  std::vector<Complex> bins(kWindow);
   for (size_t frame = 0; frame < frames; ++frame) {
     for (size_t i = 0; i < kWindow; ++i) {
       const size_t at = frame * kHop + i - kWindow / 2;  // wraps round before the start
-      piece[i] = at < wave.size() ? wave[at] * rise[i] * rise[i] : 0;
+      piece[i] = at < wave.size() ? wave[at] : 0;
     }
-    transform(piece.data(), 1, bins);
-    for (size_t i = 0; i < kBins; ++i) all[frame].push_back(std::abs(bins[i]));
+    all[frame] = fourier.magnitudes(piece);
   }
   return all;
 }

@@ -29,7 +29,7 @@ Intake intake_of(const Job& job, const EngineFile& file, const EngineInfo& info)
       manifest && manifest->preprocess
           ? *manifest->preprocess
           : preprocess_of(metadata_of(file), info.inputs, info.outputs, job.subject);
-  return {info.inputs, {}, completed(job.data.preprocess, found)};
+  return {info.inputs, {}, completed(job.data.preprocess, found, job.subject)};
 }
 
 using Loader = std::function<std::shared_ptr<Engine>()>;

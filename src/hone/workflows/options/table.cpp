@@ -81,6 +81,17 @@ Options image_options(Job& job) {
       });
 }
 
+Options sequence_options(Job& job) {
+  Preprocess& options = job.data.preprocess;
+  return group(
+      "Texts and sounds",
+      {path("tokenizer", options.tokenizer,
+            "A tokenizer.json; by default the one beside the model"),
+       integer("sample_rate", options.sample_rate, 1000, kHighestSampleRate,
+               "In Hz, as the model expects it; by default that of its preprocessor_config.json")
+           .unkeyed()});
+}
+
 }  // namespace
 
 Option precision_option(Job& job) {
@@ -169,7 +180,8 @@ Options data_options(Job& job) {
   const Options samples = group(
       "Data and budget",
       {
-          path("data", data.data, "Samples: images, .npy, .npz, raw .bin, or a folder of them")
+          path("data", data.data,
+               "Samples: images, sounds, texts, .npy, .npz, raw .bin, or a folder of them")
               .holds(Type::Samples),
           path("calibration_data", data.calibration_data,
                "Samples to calibrate with, apart from those to test on")
@@ -187,7 +199,7 @@ Options data_options(Job& job) {
                   "Judge each entry of this axis by its own size"),
           integer("seed", data.seed, 0, kMany, "For inputs that are made up"),
       });
-  return join({samples, image_options(job)});
+  return join({samples, image_options(job), sequence_options(job)});
 }
 
 Options runtime_options(Job& job) {

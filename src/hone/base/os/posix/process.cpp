@@ -1,5 +1,6 @@
 #include "hone/base/os/process.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
@@ -95,6 +96,12 @@ bool Child::End::was_killed() const { return signal == SIGKILL; }
 std::string Child::End::describe() const {
   return signal == 0 ? fmt::format("status {}", status)
                      : fmt::format("signal {} ({})", signal, strsignal(signal));
+}
+
+bool has_loaded_library(const std::string& name) {
+  void* handle = dlopen(("lib" + name + ".so").c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle != nullptr) dlclose(handle);
+  return handle != nullptr;
 }
 
 void become_expendable() {

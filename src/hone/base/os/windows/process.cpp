@@ -108,6 +108,10 @@ bool Child::End::was_killed() const { return static_cast<DWORD>(status) == STATU
 
 std::string Child::End::describe() const { return fmt::format("status {}", status); }
 
+bool has_loaded_library(const std::string& name) {
+  return GetModuleHandleA(name.c_str()) != nullptr;
+}
+
 // Windows neither kills a process for want of memory nor ends it with its parent.
 void become_expendable() {}
 

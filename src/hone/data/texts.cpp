@@ -1,0 +1,96 @@
+#include "hone/data/texts.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "hone/base/convert.hpp"
+#include "hone/base/text.hpp"
+#include "hone/data/preprocess/tokenizer.hpp"
+#include "hone/data/sequences.hpp"
+
+namespace hone {
+namespace {
+
+enum class Role { Ids, Types, Mask, Positions, Past, UsesPast };
+
+// A decoder gets each text as its first step, so with an empty past.
+std::optional<Shape> empty_past(const TensorSpec& input) {
+  if (!input.dims || input.dims->empty()) return std::nullopt;
+  Shape shape;
+  for (const Dim& dim : *input.dims) shape.push_back(dim.fixed() ? dim.size : 0);
+  shape[0] = 1;
+  return std::ranges::count(shape, 0) == 1 ? std::optional(shape) : std::nullopt;
+}
+
+Role role_of(const TensorSpec& input, bool has_ids) {
+  const std::string name = lowercase(input.name);
+  if (contains_any(name, {"past"}) && is_float(input.type) && empty_past(input)) return Role::Past;
+  if (name == "use_cache_branch") return Role::UsesPast;
+  if (contains_any(name, {"mask"})) return Role::Mask;
+  if (contains_any(name, {"type", "segment"})) return Role::Types;
+  if (contains_any(name, {"position"})) return Role::Positions;
+  if (is_integer(input.type) && !has_ids) return Role::Ids;
+  throw bad_input(fmt::format("a text gives no values for the input '{}'", input.name),
+                  "give arrays, such as those that hone.record saves from your program");
+}
+
+Tensor values_for(const TensorSpec& input, Role role, const Encoding& text) {
+  const auto sample = [&](const std::vector<int64_t>& values) {
+    return as_one_sample(Tensor::integers({std::ssize(values)}, values), input);
+  };
+  if (role == Role::Past) return {input.type, empty_past(input).value()};
+  if (role == Role::UsesPast) return as_one_sample(Tensor::integers({}, {0}), input);
+  if (role == Role::Ids) return sample(text.ids);
+  if (role == Role::Types) return sample(text.types);
+  if (role == Role::Mask) return sample(text.mask);
+  std::vector<int64_t> positions(text.ids.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  return sample(positions);
+}
+
+class TextDataset final : public Dataset {
+ public:
+  TextDataset(std::vector<Path> files, Path source, const std::vector<TensorSpec>& inputs,
+              const Preprocess& options)
+      : files_(std::move(files)), source_(std::move(source)), is_folder_(is_directory(source_)) {
+    const TensorSpec* ids = nullptr;
+    for (const TensorSpec& input : inputs) {
+      const Role role = role_of(input, ids != nullptr);
+      if (role == Role::Ids) ids = &input;
+      inputs_.emplace_back(input, role);
+    }
+    if (ids == nullptr)
+      throw bad_input("the model has no input of integers for a text's tokens", "give other data");
+    texts_ = encode_texts(files_, is_folder_, options, lengths_for(*ids, options));
+  }
+
+  size_t size() const override { return texts_.size(); }
+
+  Batch read(size_t index) const override {
+    const std::string name = is_folder_ ? files_[index].lexically_relative(source_).generic_string()
+                                        : fmt::format("{}[{}]", source_.filename().string(), index);
+    Batch batch{.rows = {{name, index}}, .filled = 1};
+    for (const auto& [input, role] : inputs_)
+      batch.inputs[input.name] = values_for(input, role, texts_[index]);
+    return batch;
+  }
+
+ private:
+  std::vector<Path> files_;
+  Path source_;
+  bool is_folder_;
+  std::vector<std::pair<TensorSpec, Role>> inputs_;
+  std::vector<Encoding> texts_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Dataset> open_texts(const std::vector<Path>& files, const Path& source,
+                                          const std::vector<TensorSpec>& inputs,
+                                          const Preprocess& options) {
+  return std::make_shared<TextDataset>(files, source, inputs, options);
+}
+
+}  // namespace hone
