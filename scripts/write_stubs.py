@@ -7,9 +7,19 @@ import json
 
 from hone import _core
 
-COMMANDS = "optimize", "convert", "build", "benchmark", "sweep", "accuracy", "inspect", "export"
+COMMANDS = (
+    "optimize",
+    "convert",
+    "build",
+    "benchmark",
+    "sweep",
+    "accuracy",
+    "inspect",
+    "export",
+    "generate",
+)
 # The functions have parameters of these names.
-PARAMETERS = "output", "triton"
+PARAMETERS = "output", "prompt", "triton"
 TYPES = {
     "switch": "bool",
     "integer": "int",

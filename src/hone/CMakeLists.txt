@@ -49,7 +49,7 @@ set_source_files_properties(
              SKIP_PRECOMPILE_HEADERS ON)
 
 # The libraries carry these files, each as a string to include.
-foreach(path data/preprocess/encode_texts.py report/render/page.css workflows/export/triton_model.py)
+foreach(path data/preprocess/run_tokenizer.py report/render/page.css workflows/export/triton_model.py)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   file(READ ${path} text)
   file(CONFIGURE OUTPUT made/hone/${path}.inc CONTENT "R\"text(@text@)text\"\n" @ONLY)

@@ -165,7 +165,9 @@ class Sounds(InputsTest):
         self.echo("float[batch,80,100] features")
         found = self.inputs_from("tone.wav")["features"][0]
         # As transformers 4.57 computes them: the bands about 1 kHz, the first frame, and silence.
-        np.testing.assert_allclose(found[24:29, 20], [1.1422, 1.3411, 1.4397, 1.2833, -0.5603], atol=1e-3)
+        np.testing.assert_allclose(
+            found[24:29, 20], [1.1422, 1.3411, 1.4397, 1.2833, -0.5603], atol=1e-3
+        )
         np.testing.assert_allclose(found[[0, 79], 0], [0.7997, 0.0989], atol=1e-3)
         np.testing.assert_allclose(found[:, 60:], found.max() - 2, atol=1e-6)
 

@@ -50,7 +50,9 @@ class BesideCuda(ProviderTest):
             w2=(16, 16),
         )
         session = self.session(model, [CUDA, NAME], effort="0")
-        self.assert_right_from_threads(session, model, [{"x": self.noise(2, 16)} for _ in range(64)])
+        self.assert_right_from_threads(
+            session, model, [{"x": self.noise(2, 16)} for _ in range(64)]
+        )
         self.assertEqual(self.builds(), 1)
 
     def test_a_session_without_cuda_still_leaves_nodes_to_the_cpu(self):

@@ -170,7 +170,10 @@ TEST(Views, ShowAMissingFigureAsMissing) {
   Result result = cell("fp16", 1, 2);
   result.drop = -0.25;
   const Report report = report_of({result});
-  EXPECT_THAT(to_terminal(report), testing::ContainsRegex("1.0 GiB +n/a +n/a"));
+  EXPECT_THAT(to_terminal(report), Not(HasSubstr("n/a")));
+  Result metered = cell("int8", 1, 2);
+  metered.power_watts = 80;
+  EXPECT_THAT(to_terminal(report_of({result, metered})), testing::ContainsRegex("1.0 GiB +n/a"));
   EXPECT_THAT(to_csv(report), HasSubstr(",1073741824,,,,,,,-0.25,"));
   EXPECT_TRUE(to_json(report)["results"][0]["power_watts"].is_null());
 }

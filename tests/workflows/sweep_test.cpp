@@ -69,7 +69,7 @@ TEST_F(Sweep, TimesEveryCellAndLetsNoTimingOnlyOneWin) {
   EXPECT_EQ(winner.manifest->options.workspace, uint64_t{2048} << 20);
   EXPECT_FALSE(found["layers"].empty());
   EXPECT_EQ(found["layer_errors"].back()["node"], "head");
-  EXPECT_THAT(contents(path("m.sweep/report.md")), HasSubstr("n/a"));
+  EXPECT_THAT(contents(path("m.sweep/report.md")), Not(HasSubstr("power")));
   EXPECT_THAT(fs::directory_iterator(path("logs"))->path().filename().string(),
               testing::MatchesRegex("benchmark_[0-9]{8}_[0-9]{6}\\.log"));
   EXPECT_THAT(only_log(), AllOf(HasSubstr("os: "), HasSubstr("ONNX Runtime"),

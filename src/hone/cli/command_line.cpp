@@ -17,6 +17,7 @@ const std::map<std::string_view, const char*>& examples() {
       {"convert", "model.onnx --precision int8 --data photos -o int8.onnx"},
       {"build", "model.onnx --precision fp16 --dim batch=1:8:16 -o model.engine"},
       {"run", "model.engine --inputs in.npz -o out.npz"},
+      {"generate", "decoder.engine --prompt 'Once upon a time'"},
       {"inspect", "model.onnx --backend tensorrt"},
       {"benchmark", "model.onnx -p fp16 --batch 8 --backend tensorrt cuda"},
       {"sweep", "model.onnx -p fp32 fp16 int8 -b 1 4 8 --max-latency 5"},

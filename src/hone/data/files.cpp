@@ -335,6 +335,8 @@ bool holds_images(const SampleSource& source) {
   return kind_of(list_items(source)) == Kind::Images;
 }
 
+bool holds_texts(const SampleSource& source) { return kind_of(list_items(source)) == Kind::Texts; }
+
 std::map<std::string, DType> stored_types(const SampleSource& source, const Inputs& inputs) {
   const std::vector<Item> items = list_items(source);
   std::map<std::string, DType> types;

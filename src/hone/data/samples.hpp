@@ -96,6 +96,7 @@ std::map<std::string, DType> stored_types(const SampleSource& source,
 
 /// Whether the file, or the folder's samples, are images.
 bool holds_images(const SampleSource& source);
+bool holds_texts(const SampleSource& source);
 
 /// The axis along which the input holds its samples, if it has one. The batch is the dimension that
 /// is named so, or else the first of the first input.

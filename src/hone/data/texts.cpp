@@ -52,9 +52,11 @@ Tensor values_for(const TensorSpec& input, Role role, const Encoding& text) {
 
 class TextDataset final : public Dataset {
  public:
-  TextDataset(std::vector<Path> files, Path source, const std::vector<TensorSpec>& inputs,
-              const Preprocess& options)
-      : files_(std::move(files)), source_(std::move(source)), is_folder_(is_directory(source_)) {
+  using Namer = std::function<std::string(size_t)>;
+
+  TextDataset(const std::vector<TensorSpec>& inputs, const Preprocess& options,
+              const std::function<std::vector<Encoding>(Lengths)>& encode, Namer name)
+      : name_(std::move(name)) {
     const TensorSpec* ids = nullptr;
     for (const TensorSpec& input : inputs) {
       const Role role = role_of(input, ids != nullptr);
@@ -63,24 +65,20 @@ class TextDataset final : public Dataset {
     }
     if (ids == nullptr)
       throw bad_input("the model has no input of integers for a text's tokens", "give other data");
-    texts_ = encode_texts(files_, is_folder_, options, lengths_for(*ids, options));
+    texts_ = encode(lengths_for(*ids, options));
   }
 
   size_t size() const override { return texts_.size(); }
 
   Batch read(size_t index) const override {
-    const std::string name = is_folder_ ? files_[index].lexically_relative(source_).generic_string()
-                                        : fmt::format("{}[{}]", source_.filename().string(), index);
-    Batch batch{.rows = {{name, index}}, .filled = 1};
+    Batch batch{.rows = {{name_(index), index}}, .filled = 1};
     for (const auto& [input, role] : inputs_)
       batch.inputs[input.name] = values_for(input, role, texts_[index]);
     return batch;
   }
 
  private:
-  std::vector<Path> files_;
-  Path source_;
-  bool is_folder_;
+  Namer name_;
   std::vector<std::pair<TensorSpec, Role>> inputs_;
   std::vector<Encoding> texts_;
 };
@@ -90,7 +88,22 @@ class TextDataset final : public Dataset {
 std::shared_ptr<const Dataset> open_texts(const std::vector<Path>& files, const Path& source,
                                           const std::vector<TensorSpec>& inputs,
                                           const Preprocess& options) {
-  return std::make_shared<TextDataset>(files, source, inputs, options);
+  const bool is_folder = is_directory(source);
+  return std::make_shared<TextDataset>(
+      inputs, options,
+      [&](Lengths lengths) { return encode_files(files, is_folder, options, lengths); },
+      [=](size_t i) {
+        return is_folder ? files[i].lexically_relative(source).generic_string()
+                         : fmt::format("{}[{}]", source.filename().string(), i);
+      });
+}
+
+std::shared_ptr<const Dataset> open_texts(const std::vector<std::string>& texts,
+                                          const std::vector<TensorSpec>& inputs,
+                                          const Preprocess& options) {
+  return std::make_shared<TextDataset>(
+      inputs, options, [&](Lengths lengths) { return encode_texts(texts, options, lengths); },
+      [=](size_t i) { return texts[i]; });
 }
 
 }  // namespace hone

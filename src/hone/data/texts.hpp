@@ -9,4 +9,9 @@ std::shared_ptr<const Dataset> open_texts(const std::vector<Path>& files, const 
                                           const std::vector<TensorSpec>& inputs,
                                           const Preprocess& options);
 
+/// One sample for each text, named by itself.
+std::shared_ptr<const Dataset> open_texts(const std::vector<std::string>& texts,
+                                          const std::vector<TensorSpec>& inputs,
+                                          const Preprocess& options);
+
 }  // namespace hone

@@ -13,6 +13,7 @@
 #include "hone/metrics/label_fit.hpp"
 #include "hone/metrics/tasks/dense.hpp"
 #include "hone/metrics/tasks/hint.hpp"
+#include "hone/metrics/tasks/labelled.hpp"
 
 namespace hone {
 namespace {
@@ -58,7 +59,7 @@ double Accuracy::worst_rms_error() const {
 }
 
 AccuracySummary summarize(const Accuracy& accuracy) {
-  AccuracySummary summary;
+  AccuracySummary summary{.worst_samples = accuracy.worst_samples};
   for (const Difference& d : accuracy.differences) {
     summary.differences.push_back(
         {d.output, d.part.empty() ? std::nullopt : std::optional(d.part), d.max_absolute,
@@ -125,6 +126,7 @@ void Comparison::add(const Batch& batch, TensorMap reference, TensorMap candidat
   if (!metric_) return;
   metric_->note_inputs(batch.inputs);
   metric_->add(batch.rows, reference, candidate);
+  if (options_.with_interval) worst_.add(*metric_, hint, batch, reference, candidate);
 }
 
 // What a language model says at a padded position is of no use to anyone.
@@ -199,9 +201,11 @@ Accuracy Comparison::result() const {
       accuracy.left_to_task = hint.output;
     }
     // The graph pointed to a task that the results do not bear out.
-    if (hint.plain && !metric->typical && options_.task == Task::Auto && is_dense(metric->task))
+    if (hint.plain && !metric->typical && options_.task == Task::Auto && is_dense(metric->task) &&
+        !metric->labelled)
       metric.reset();
   }
+  if (accuracy.metric) accuracy.worst_samples = worst_.result();
   for (const auto& [name, meter] : answers_) {
     if (const Answers answers = meter.result(); answers.count > 0)
       accuracy.answers.push_back(answers);
@@ -222,11 +226,21 @@ Accuracy Comparison::result() const {
   return accuracy;
 }
 
-void read_graph(const Model& model, AccuracyOptions& options) {
+void read_graph(const Model& model, AccuracyOptions& options, const Path& path) {
   for (const Value* output : model.graph->outputs()) {
     if (is_head(*output)) options.heads.insert(output->name());
   }
   options.hint = find_task(model, options.task);
+  if (options.hint.task == Task::Tokens || options.hint.task == Task::Text)
+    options.hint.vocabulary = std::make_shared<Vocabulary>(find_vocabulary(model, path));
+}
+
+void check_labels(const AccuracyOptions& options, const std::vector<Row>& rows) {
+  const LabelSource labels = options.label_source();
+  const Task task = options.task == Task::Auto ? options.hint.task : options.task;
+  if (labels.empty()) return;
+  if (takes_dense_labels(task)) return check_dense_labels(task, labels, rows);
+  holds_boxes(labels) ? BoxLabels(labels).check(rows) : Labels(labels).check(rows);
 }
 
 }  // namespace hone

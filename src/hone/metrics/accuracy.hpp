@@ -13,6 +13,7 @@
 #include "hone/metrics/boxes.hpp"
 #include "hone/metrics/difference.hpp"
 #include "hone/metrics/metric.hpp"
+#include "hone/metrics/worst_samples.hpp"
 #include "hone/runtime/findings.hpp"
 #include "hone/runtime/verification.hpp"
 
@@ -28,11 +29,10 @@ struct AccuracyOptions {
   std::set<std::string> heads;
   /// Labels in memory, which `labels` then only names.
   std::shared_ptr<const std::vector<double>> label_values;
-  /// Whether the drop gets a confidence interval.
+  /// Whether the drop gets a confidence interval, and the worst samples are kept.
   bool with_interval = true;
   /// Even with no task, it says how values are paired: waveforms by their spectra too, and
   /// detections in any order.
-
   TaskHint hint;
 
   LabelSource label_source() const { return {labels, label_values}; }
@@ -57,6 +57,7 @@ struct Accuracy {
   bool has_task = false;
   /// The output that is judged by its task in place of the tolerance, if the task is plain.
   std::string left_to_task;
+  std::vector<WorstSample> worst_samples;
 
   bool has_spectrum(const std::string& output) const;
   /// The largest rms error of any output or part; infinite if one has NaN. A waveform counts by its
@@ -91,6 +92,7 @@ class Comparison {
   std::vector<DifferenceMeter> meters_;
   std::map<std::string, AnswerMeter> answers_;
   std::unique_ptr<Metric> metric_;
+  WorstSamples worst_;
   std::optional<BoxDecoder> queries_;
   std::map<std::string, DifferenceMeter> detections_;
   std::optional<DifferenceMeter> spectrum_;
@@ -98,7 +100,10 @@ class Comparison {
   bool started_ = false;
 };
 
-/// Sets what the reference's graph shows: the heads and the hint.
-void read_graph(const Model& model, AccuracyOptions& options);
+/// Sets what the reference's graph and the files beside `path` show: the heads and the hint.
+void read_graph(const Model& model, AccuracyOptions& options, const Path& path = {});
+
+/// Throws unless the labels, if there are any, pair with the rows of a data set.
+void check_labels(const AccuracyOptions& options, const std::vector<Row>& rows);
 
 }  // namespace hone

@@ -98,6 +98,7 @@ class Classification final : public Metric {
 
   void add(const std::vector<Row>& rows, const TensorMap& reference,
            const TensorMap& candidate) override {
+    row_losses.clear();
     for (size_t i = 0; i < rows.size(); ++i) {
       const std::vector<float> expected = scores_of(reference.at(output_), i);
       const std::vector<float> actual = scores_of(candidate.at(output_), i);
@@ -107,7 +108,12 @@ class Classification final : public Metric {
         second = c != first && expected[c] > expected[second] ? c : second;
       margins_.push_back(double{expected[first]} - expected[second]);
       shifts_.push_back(std::abs(double{actual[first]} - actual[second] - margins_.back()));
-      flips_ += rank_of(actual, first) > 0 ? 1 : 0;
+      const bool flips = rank_of(actual, first) > 0;
+      flips_ += flips ? 1 : 0;
+      // A changed answer is worse the surer the reference was, and a kept one the nearer it came.
+      const double share =
+          shifts_.back() > 0 ? shifts_.back() / (shifts_.back() + margins_.back()) : 0;
+      row_losses.push_back(flips ? 1 + margins_.back() : share);
       if (!labels_) continue;
       labels_->check_classes(classes_ = expected.size());
       count_hits(rows[i], labels_->of(rows[i]), expected, actual);

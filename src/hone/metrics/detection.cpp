@@ -109,6 +109,7 @@ class Detection final : public Metric {
 
   void add(const std::vector<Row>& rows, const TensorMap& reference,
            const TensorMap& candidate) override {
+    row_losses.clear();
     for (int64_t i = 0; i < std::ssize(rows); ++i, ++images_) {
       const std::vector<Box> expected = decoder_.decode(reference, i, rows[i].placement);
       const std::vector<Box> actual = decoder_.decode(candidate, i, rows[i].placement);
@@ -116,6 +117,10 @@ class Detection final : public Metric {
       std::vector<Box> sure = expected;
       for (Box& box : sure) box.crowd = box.score < kConfident;
       agreement_.add(images_, actual, sure);
+      AveragePrecision alone(1);
+      alone.add(0, actual, sure);
+      const bool invents = !actual.empty() && actual[0].score >= kConfident;
+      row_losses.push_back(100 - alone.score({1}).value_or(invents ? 0 : 100));
       const std::vector<Box> truth = labels_ ? labels_->of(rows[i], decoder_.classes()) : sure;
       reference_.add(images_, expected, truth);
       candidate_.add(images_, actual, truth);

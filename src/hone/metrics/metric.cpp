@@ -11,6 +11,7 @@
 #include "hone/base/option.hpp"
 #include "hone/base/random.hpp"
 #include "hone/metrics/tasks/dense.hpp"
+#include "hone/metrics/tasks/labelled.hpp"
 
 namespace hone {
 namespace {
@@ -43,7 +44,7 @@ bool is_vector_per_row(const Tensor& tensor) {
 }
 
 // Null if the output has no such layout.
-std::unique_ptr<Metric> make_dense_metric(const TaskHint& hint, const Tensor& output) {
+std::unique_ptr<DenseMetric> make_agreement_metric(const TaskHint& hint, const Tensor& output) {
   const size_t rank = output.rank();
   switch (hint.task) {
     case Task::Tokens:
@@ -61,8 +62,17 @@ std::unique_ptr<Metric> make_dense_metric(const TaskHint& hint, const Tensor& ou
     case Task::Regression:
       return make_regression_metric(hint.output);
     default:
-      return make_embedding_metric(hint.output);
+      return nullptr;
   }
+}
+
+std::unique_ptr<Metric> make_hinted_metric(const TaskHint& hint, const Tensor& output,
+                                           const LabelSource& labels) {
+  if (!labels.empty() && !takes_dense_labels(hint.task)) return nullptr;
+  if (!is_dense(hint.task)) return make_embedding_metric(hint.output);
+  auto metric = make_agreement_metric(hint, output);
+  if (!metric || labels.empty()) return metric;
+  return make_labelled_metric(hint, labels, std::move(metric));
 }
 
 Task guess_task(const std::string& name, const Tensor& output, bool labelled) {
@@ -100,11 +110,11 @@ std::unique_ptr<Metric> make_metric(Task task, const std::vector<std::string>& o
     return is_float(tensor.type()) && tensor.rank() > 0 && tensor.size() > 0 &&
            std::cmp_equal(tensor.shape()[0], rows);
   };
-  if (is_dense(task) && !labels.empty())
+  if (is_dense(task) && !takes_dense_labels(task) && !labels.empty())
     throw bad_input(fmt::format("the task {} is judged against the model itself", to_string(task)),
                     fmt::format("leave out {}", "labels"_option));
-  if (labels.empty() && reference.contains(hint.output) && is_usable(hint.output)) {
-    if (auto metric = make_dense_metric(hint, reference.at(hint.output))) return metric;
+  if (reference.contains(hint.output) && is_usable(hint.output)) {
+    if (auto metric = make_hinted_metric(hint, reference.at(hint.output), labels)) return metric;
   }
   const auto usable = std::ranges::find_if(outputs, is_usable);
   const auto ids = std::ranges::find_if(outputs, [&](const std::string& name) {
@@ -150,7 +160,7 @@ std::unique_ptr<Metric> make_metric(Task task, const std::vector<std::string>& o
       return make_embedding_metric(*usable);
     default:
       if (!is_dense(task)) return nullptr;
-      if (auto metric = make_dense_metric({task, *usable}, output)) return metric;
+      if (auto metric = make_hinted_metric({task, *usable}, output, labels)) return metric;
       throw refuse(fmt::format("that is no layout of the task {}", to_string(task)),
                    fmt::format("choose another {}", "task"_option));
   }

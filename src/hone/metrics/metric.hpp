@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "hone/data/samples.hpp"
+#include "hone/data/vocabulary.hpp"
 
 namespace hone {
 
@@ -46,6 +47,8 @@ struct TaskHint {
   std::string ids, mask;
   /// Whether the graph sorts, so that detections may come in another order.
   bool reorders = false;
+  /// For tokens and text, if the model's files give one.
+  std::shared_ptr<const Vocabulary> vocabulary;
 };
 
 struct Interval {
@@ -96,6 +99,9 @@ class Metric {
 
   /// Whether result() gives MetricResult::drop_interval, which can cost more than all the rest.
   bool with_interval = true;
+  /// How far each row of the latest add() is from the reference: in points, or for classes and
+  /// scores in a measure that only orders them. Empty if the metric cannot tell.
+  std::vector<double> row_losses;
 };
 
 /// Whether an output's name says that it holds features, and no answer.

@@ -66,6 +66,9 @@ class Score final : public Metric {
       expected_.push_back(std::isnan(score) ? 0 : score);
     for (const float score : to_floats(candidate.at(output_)))
       actual_.push_back(std::isnan(score) ? 0 : score);
+    row_losses.clear();
+    for (size_t i = expected_.size() - rows.size(); i < expected_.size(); ++i)
+      row_losses.push_back(std::abs(expected_[i] - actual_[i]));
     for (size_t i = 0; labels_ && i < rows.size(); ++i) truth_.push_back(labels_->of(rows[i]));
   }
 
@@ -135,6 +138,8 @@ class Embedding final : public Metric {
                         cosine(std::span(expected).subspan(start, width),
                                std::span(actual).subspan(start, width));
     }
+    row_losses.assign(points_.end() - std::ssize(rows), points_.end());
+    for (double& points : row_losses) points = 100 - points;
   }
 
   std::optional<MetricResult> result() const override {

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "hone/python/commands.hpp"
+#include "hone/python/decoding.hpp"
 #include "hone/python/gil.hpp"
 #include "hone/python/loaded.hpp"
 #include "hone/report/report.hpp"
@@ -83,4 +84,5 @@ NB_MODULE(_core, module) {
              return to_numpy(released([&] { return self.run(views); }));
            })
       .def("run_on_gpu", run_on_gpu);
+  bind_decoding(module);
 }

@@ -53,6 +53,7 @@ void each_field(Row& r, const Visit& visit) {
   visit("engine", r.engine);
   visit("warnings", r.warnings);
   visit("percentiles_ms", r.percentiles_ms);
+  visit("limits", r.limits);
 }
 
 Json written(Status status) { return to_string(status); }
@@ -106,6 +107,7 @@ void Result::add(const Manifest& manifest) {
   if (verification.status == Verification::Status::Failed) status = Status::Inaccurate;
   if (verification.timing_only) status = Status::TimingOnly;
   if (status != Status::Verified) reason = verification.reason;
+  limits = verification.limits;
   const auto& found = manifest.findings.accuracy;
   if (!found) return;
   max_error = worst(found->differences, &OutputDifference::max_error, 1);

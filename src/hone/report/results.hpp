@@ -45,6 +45,8 @@ struct Result {
   Figure mean_ms, p50_ms, p99_ms, noise_percent, end_to_end_ms, samples_per_second;
   std::optional<int64_t> memory_bytes;
   Figure power_watts, energy_per_sample_joules, temperature_celsius, clock_mhz;
+  /// Those of the build's check, in words.
+  std::string limits;
   std::string metric;
   Figure score, drop, max_error, cosine;
   Figure build_seconds;

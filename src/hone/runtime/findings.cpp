@@ -17,6 +17,8 @@ BOOST_DESCRIBE_STRUCT(OutputDifference, (),
                        mismatch_percent, changed_answers_percent))
 BOOST_DESCRIBE_STRUCT(TaskScore, (),
                       (task, name, samples, reference, candidate, drop, drop_95_interval))
+BOOST_DESCRIBE_STRUCT(WorstSample, (),
+                      (sample, drop, reference, candidate, reference_jpeg, candidate_jpeg))
 BOOST_DESCRIBE_STRUCT(AccuracySummary, (), (differences, metric))
 BOOST_DESCRIBE_STRUCT(WrongNode, (),
                       (backend, node, op, tensor, precision, input_error, output_error, nan_count,
@@ -66,6 +68,7 @@ void add_accuracy(Json& sections, const AccuracySummary& accuracy) {
 }
 
 Json to_json(const WrongNode& node) { return write_value(node); }
+Json to_json(const std::vector<WorstSample>& samples) { return write_value(samples); }
 
 Json to_sections(const Findings& findings, const Verification& verification, const Folds& folds) {
   Json sections = Json::object();

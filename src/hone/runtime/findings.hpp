@@ -63,9 +63,20 @@ struct TaskScore {
   std::vector<std::pair<std::string, double>> extras;
 };
 
+/// A sample on which the two sides differ much, with each one's answer. What a task lacks is empty.
+struct WorstSample {
+  std::string sample;
+  std::optional<double> drop;
+  std::string reference, candidate;
+  /// In Base64.
+  std::string reference_jpeg, candidate_jpeg;
+};
+
 struct AccuracySummary {
   std::vector<OutputDifference> differences;
   std::optional<TaskScore> metric;
+  /// They show the user's data, so only reports have them, and no manifest or cache.
+  std::vector<WorstSample> worst_samples;
 };
 
 /// The first node of the user's model whose result is wrong.
@@ -102,5 +113,6 @@ void add_preprocessing(Json& sections, const Preprocess& options);
 /// Adds "differences" and, if there is one, "metric".
 void add_accuracy(Json& sections, const AccuracySummary& accuracy);
 Json to_json(const WrongNode& node);
+Json to_json(const std::vector<WorstSample>& samples);
 
 }  // namespace hone

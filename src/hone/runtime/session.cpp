@@ -30,15 +30,21 @@ Session::~Session() {
   }
 }
 
-void Session::stage(const TensorMap& inputs) {
+void Session::stage(const TensorMap& inputs, const std::map<std::string, DeviceTensor>& resident) {
   const EngineInfo& info = engine_->info();
-  const ShapeMap shapes = shapes_of(inputs);
+  ShapeMap shapes = shapes_of(inputs);
+  for (const auto& [name, tensor] : resident) shapes[name] = tensor.shape;
   check_shapes(info.inputs, shapes);
   options_.profile = select_profile(info.profiles, shapes);
   if (!contexts_.contains(options_.profile))
     contexts_[options_.profile] = engine_->create_context(options_);
   stream_->synchronize();
   for (const TensorSpec& input : info.inputs) {
+    if (const auto found = resident.find(input.name); found != resident.end()) {
+      inputs_.erase(input.name);
+      context().set_input(input.name, found->second);
+      continue;
+    }
     const Tensor tensor = conform(inputs.at(input.name), input);
     Slot& slot = inputs_[input.name];
     slot.size = tensor.bytes().size();

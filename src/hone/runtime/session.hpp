@@ -22,8 +22,9 @@ class Session {
   TensorMap run(const TensorMap& inputs);
 
   // The steps of run(), for timing them apart.
-  /// Copies the inputs to pinned memory and binds their places on the device.
-  void stage(const TensorMap& inputs);
+  /// Copies the inputs to pinned memory and binds their places on the device. Those that are
+  /// `resident` lie there already.
+  void stage(const TensorMap& inputs, const std::map<std::string, DeviceTensor>& resident = {});
   void upload();
   void enqueue() { context().enqueue(*stream_); }
   /// Queues the copies of the outputs to pinned memory.

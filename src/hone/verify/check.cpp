@@ -12,6 +12,7 @@
 #include "hone/metrics/tasks/hint.hpp"
 #include "hone/verify/bisect.hpp"
 #include "hone/verify/coverage.hpp"
+#include "hone/verify/decoding.hpp"
 #include "hone/verify/verdict.hpp"
 
 namespace hone {
@@ -65,6 +66,7 @@ class Checker {
     for (const TensorMap& inputs : split_.runs) check_beside(inputs, "on the inputs of a run");
     for (const ShapePoint& point : points()) check_at(point);
     check_branches();
+    check_over_time();
 
     Check check{record(), summarize(accuracy_)};
     if (!verdict_.passed()) explain(check);
@@ -103,6 +105,22 @@ class Checker {
       if (d.part.empty() && d.compared == 0 && d.shared_nan > 0)
         gaps_.push_back(fmt::format("the model itself gives only NaN for '{}'", d.output));
     }
+  }
+
+  // Errors in a decoder's past can add up from token to token.
+  void check_over_time() {
+    const Model& model = workload_.model();
+    const auto form = DecoderForm::find(model.inputs(), model.outputs(), &model);
+    if (!form || !samples_.real() || !verdict_.passed()) return;
+    const auto accuracy = compare_over_time(samples_, *form, reference_, candidate_,
+                                            target_.options.profiles, workload_.accuracy_options());
+    if (!accuracy) return;
+    // The samples as a whole have shown the task, though these may be too few to.
+    Accuracy stepped = *accuracy;
+    stepped.left_to_task = accuracy_.left_to_task;
+    if (stepped.metric && accuracy_.metric) stepped.metric->guessed = accuracy_.metric->guessed;
+    if (const Verdict verdict = judge(stepped, budget_, precision_); !verdict.passed())
+      verdict_ = {verdict.budget_used, "token by token, " + verdict.reason};
   }
 
   void check_outlier(size_t position) {

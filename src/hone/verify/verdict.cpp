@@ -103,6 +103,13 @@ class Policy {
       consider(verdict_, share_of(metric.drop(), *limit),
                fmt::format("{} drops by {:.{}f} points; the budget is {}", metric.name,
                            metric.drop(), *limit < 0.5 ? 4 : 2, *limit));
+      // Labels may excuse much that differs from the model, which only a stated drop asks for.
+      if (by_default_ && metric.labelled && is_dense(metric.task)) {
+        consider(
+            verdict_, share_of(metric.expected_disagreement, *limit),
+            fmt::format("the agreement with the model drops by {:.2f} points; the budget is {}",
+                        metric.expected_disagreement, *limit));
+      }
     }
     return verdict_;
   }

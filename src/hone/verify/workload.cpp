@@ -9,14 +9,15 @@
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
 #include "hone/base/os/file.hpp"
-#include "hone/data/labels/labels.hpp"
 #include "hone/data/preprocess/folding.hpp"
 #include "hone/data/preprocess/source.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/graph/ops.hpp"
+#include "hone/metrics/tasks/labelled.hpp"
 #include "hone/passes/expand/expand.hpp"
 #include "hone/runtime/engine_file.hpp"
 #include "hone/verify/coverage.hpp"
+#include "hone/verify/decoding.hpp"
 
 namespace hone {
 namespace {
@@ -63,7 +64,10 @@ Domains input_domains(const Model& model) {
   return infer_domains(plain);
 }
 
-void hash_labels(const LabelSource& labels, Hasher& hasher) {
+void hash_labels(const AccuracyOptions& options, Hasher& hasher) {
+  const LabelSource labels = options.label_source();
+  if (options.hint.vocabulary && !labels.empty())
+    hasher.add(fmt::format("{}", *options.hint.vocabulary));
   if (labels.memory) {
     hasher.add(fmt::format("{}", *labels.memory));
     return;
@@ -78,7 +82,10 @@ void hash_labels(const LabelSource& labels, Hasher& hasher) {
   std::ranges::sort(entries);
   for (const Path& entry : entries) {
     hasher.add(entry.lexically_relative(path).string());
-    if (entry.extension() == ".txt") hasher.add(map_file(entry).view());
+    // In class folders, the files are the samples.
+    if (entry.extension() == ".txt" ||
+        (takes_dense_labels(options.hint.task) && is_regular_file(entry)))
+      hasher.add(map_file(entry).view());
   }
 }
 
@@ -114,11 +121,6 @@ Folds job_folds(const Job& job, const Model& model) {
                                 "fold_preprocess"_option),
                     "add it");
   return folds_of(model);
-}
-
-void check_labels(const LabelSource& labels, const std::vector<Row>& rows) {
-  if (labels.empty()) return;
-  holds_boxes(labels) ? BoxLabels(labels).check(rows) : Labels(labels).check(rows);
 }
 
 std::vector<Profile> job_profiles(const Job& job, const std::vector<TensorSpec>& inputs,
@@ -164,7 +166,7 @@ Workload::Workload(const Job& job, Model model, const Profile& seen, Guess guess
       emulator_(open_emulator(job.backend.threads)),
       reference_(model_, emulator_) {
   job_.data.preprocess = job_preprocess(job, model_);
-  read_graph(model_, job_.data.accuracy);
+  read_graph(model_, job_.data.accuracy, job.subject);
   const DataOptions& data = job.data;
   if (data.data.empty() && !data.accuracy.labels.empty())
     throw bad_input(
@@ -275,16 +277,24 @@ bool Workload::opens_axes_for(const BackendInfo& backend) const {
 void Workload::read_data() {
   const DataOptions& options = job_.data;
   const auto open = [&](const SampleSource& source, bool finite) {
-    return source.empty()
-               ? DataSurvey()
-               : survey(open_data(source, model_.inputs(), profiles_, options.preprocess, folds_),
-                        finite);
+    if (source.empty()) return DataSurvey();
+    const Samples samples =
+        open_data(source, model_.inputs(), profiles_, options.preprocess, folds_);
+    const auto form = DecoderForm::find(model_.inputs(), model_.outputs(), &model_);
+    if (!form || !holds_texts(source) || reference_.obstacle()) return survey(samples, finite);
+    const auto run = [this](const TensorMap& inputs) { return reference_.run(inputs); };
+    DataSurvey found = survey(with_pasts(samples, *form, run, profiles_), finite);
+    const int64_t longest =
+        std::max(found.seen.at(form->ids).max.back(),
+                 found.seen.at(form->pairs[0].input).max.at(form->pairs[0].axis.value_or(0)));
+    found.seen = form->profile(1, longest, longest);
+    return found;
   };
   const bool strict = is_8bit(job_.convert.precision);
   calibration_ = open(options.calibration_source(), strict);
   data_ = open(options.source(), strict && calibration_.samples.empty());
   data_name_ = (options.data.empty() ? options.calibration_data : options.data).string();
-  check_labels(options.accuracy.label_source(), data_.rows);
+  check_labels(options.accuracy, data_.rows);
 }
 
 TensorMap Workload::first_batch() {
@@ -372,7 +382,7 @@ std::string Workload::fingerprint() const {
   Hasher hasher;
   hasher.add(data_.fingerprint).add(calibration_.fingerprint).add(std::to_string(job_.data.seed));
   hasher.add(is_8bit(job_.convert.precision) ? "split" : "");
-  hash_labels(job_.data.accuracy.label_source(), hasher);
+  hash_labels(job_.data.accuracy, hasher);
   for (size_t i = 0; split_ && i < split_->runs.size(); ++i)
     hasher.add(hash_tensors(split_->runs[i]));
   return hasher.hex();

@@ -126,8 +126,6 @@ Model load_source(const Job& job);
 Preprocess job_preprocess(const Job& job, const Model& model);
 /// The folded inputs of what the job makes from `model`.
 Folds job_folds(const Job& job, const Model& model);
-/// Throws unless `labels`, which may be empty, pair with the rows of a data set.
-void check_labels(const LabelSource& labels, const std::vector<Row>& rows);
 /// The job's profiles for these inputs.
 std::vector<Profile> job_profiles(const Job& job, const std::vector<TensorSpec>& inputs,
                                   Profile seen = {}, const Dimensions* dimensions = nullptr);

@@ -259,14 +259,14 @@ AccuracyResult execute(const AccuracyRequest& request) {
   const RunFunction expected = runner(truth.engine);
   const RunFunction actual = to_candidate.before(translated(truth, candidate, pairs));
   AccuracyOptions options = job.data.accuracy;
-  if (const Model* graph = truth.engine->graph()) read_graph(*graph, options);
+  if (const Model* graph = truth.engine->graph()) read_graph(*graph, options, reference);
   Comparison comparison(names_of(truth.engine->info().outputs), options);
   std::vector<Row> rows;
   samples.for_each_batch("Comparing", batching, [&](const Batch& batch) {
     rows.insert(rows.end(), batch.rows.begin(), batch.rows.end());
     comparison.add(batch, expected(batch.inputs), actual(batch.inputs));
   });
-  check_labels(options.label_source(), rows);
+  check_labels(options, rows);
   const Accuracy result = comparison.result();
 
   AccuracyResult report{.reference = describe(truth, reference),

@@ -5,7 +5,18 @@ import sys
 from pathlib import Path
 
 from . import _core
-from ._commands import accuracy, benchmark, build, convert, export, inspect, optimize, sweep
+from ._commands import (
+    accuracy,
+    benchmark,
+    build,
+    convert,
+    export,
+    generate,
+    inspect,
+    optimize,
+    sweep,
+)
+from ._decoding import Decoder, State, StatefulSession
 from ._engine import Engine, TensorSpec
 from ._errors import Error
 from ._options import Options
@@ -13,16 +24,20 @@ from ._record import record
 from ._types import Metric
 
 __all__ = [
+    "Decoder",
     "Engine",
     "Error",
     "Metric",
     "Options",
+    "State",
+    "StatefulSession",
     "TensorSpec",
     "accuracy",
     "benchmark",
     "build",
     "convert",
     "export",
+    "generate",
     "include_path",
     "inspect",
     "load_plugin",

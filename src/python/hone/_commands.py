@@ -87,3 +87,8 @@ def inspect(file: StrPath, **options: Unpack[Options]) -> Report:
 def export(file: StrPath, triton: StrPath, **options: Unpack[Options]) -> Report:
     """Writes an engine or an ONNX file into a model repository for Triton Inference Server."""
     return execute("export", {"model": file, "triton": triton}, options)
+
+
+def generate(decoder: StrPath, *prompts: str, **options: Unpack[Options]) -> Report:
+    """Continues each prompt, or decodes each of `inputs` with an encoder-decoder model."""
+    return execute("generate", {"model": decoder, "prompt": list(prompts) or None}, options)

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     dim: Dims
     duration: float
     effort: int
+    encoder: StrPath
     exact: bool
     exposure: bool
     fold_input: str | Sequence[str]
@@ -38,6 +39,7 @@ class Options(TypedDict, total=False):
     input: str | Sequence[str]
     input_name: str | Sequence[str]
     input_shape: Shape | Sequence[Shape]
+    inputs: StrPath | Sequence[StrPath]
     int8_cache: StrPath
     io_type: str
     iterations: int
@@ -57,6 +59,7 @@ class Options(TypedDict, total=False):
     max_queue_delay: int
     max_shape: Shapes | Sequence[Shapes]
     max_slowdown: float
+    max_tokens: int
     mean: float | Sequence[float]
     method: str
     min_cosine: float
@@ -98,6 +101,7 @@ class Options(TypedDict, total=False):
     target: str
     target_arch: str | Sequence[str]
     task: str
+    temperature: float
     tf32: bool
     threads: int
     time_limit: float
@@ -105,6 +109,8 @@ class Options(TypedDict, total=False):
     timing_cache: StrPath
     timing_only: bool
     tokenizer: StrPath
+    top_k: int
+    top_p: float
     trust_engine: bool
     version_compatible: bool
     warmup: float

@@ -98,6 +98,8 @@ Image decode_jpeg(std::string_view bytes, const Path& path) {
 
 struct PngState {
   std::string_view rest;
+  Palette palette;
+  std::vector<png_byte> indices;
   std::string error;
   Image image;
   int orientation = 1;
@@ -117,10 +119,16 @@ bool read_png_rows(png_structp png, png_infop info, PngState& state) {
   if (png_bytep exif = nullptr; png_get_eXIf_1(png, info, &exif_size, &exif) != 0)
     state.orientation = exif_orientation({reinterpret_cast<const char*>(exif), exif_size});
   if (png_get_bit_depth(png, info) == 16) state.image.white = 65535;
-  png_set_expand_16(png);
-  png_set_swap(png);
-  png_set_strip_alpha(png);
-  png_set_gray_to_rgb(png);
+  const bool indexed =
+      state.palette == Palette::Indices && png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE;
+  if (indexed) {
+    png_set_packing(png);
+  } else {
+    png_set_expand_16(png);
+    png_set_swap(png);
+    png_set_strip_alpha(png);
+    png_set_gray_to_rgb(png);
+  }
   const int passes = png_set_interlace_handling(png);
   png_read_update_info(png, info);
   Image& image = state.image;
@@ -129,18 +137,22 @@ bool read_png_rows(png_structp png, png_infop info, PngState& state) {
   if (image.width * image.height > kMostPixels)
     png_error(png, "it is beyond the limit of 2^28 pixels");
   image.pixels.resize(3 * image.width * image.height);
+  state.indices.resize(indexed ? image.width * image.height : 0);
   for (size_t row = 0; row < passes * image.height; ++row) {
-    png_read_row(png,
-                 reinterpret_cast<png_bytep>(&image.pixels[3 * image.width * (row % image.height)]),
-                 nullptr);
+    const size_t first = image.width * (row % image.height);
+    png_read_row(
+        png,
+        indexed ? &state.indices[first] : reinterpret_cast<png_bytep>(&image.pixels[3 * first]),
+        nullptr);
   }
+  for (size_t i = 0; i < 3 * state.indices.size(); ++i) image.pixels[i] = state.indices[i / 3];
   // Expanding has repeated each byte.
   for (uint16_t& level : image.pixels) level &= image.white;
   return true;
 }
 
-Image decode_png(std::string_view bytes, const Path& path) {
-  PngState state{.rest = bytes};
+Image decode_png(std::string_view bytes, const Path& path, Palette palette) {
+  PngState state{.rest = bytes, .palette = palette};
   const auto on_error = [](png_structp png, png_const_charp message) {
     static_cast<PngState*>(png_get_error_ptr(png))->error = message;
     png_longjmp(png, 1);
@@ -181,9 +193,25 @@ ImageFormat image_format(const Path& path) {
   return other ? ImageFormat::Other : ImageFormat::None;
 }
 
-Image read_image(const Path& path) {
+std::string encode_jpeg(const Image& image) {
+  const std::unique_ptr<void, void (*)(tjhandle)> encoder(tj3Init(TJINIT_COMPRESS), tj3Destroy);
+  tj3Set(encoder.get(), TJPARAM_QUALITY, 85);
+  tj3Set(encoder.get(), TJPARAM_SUBSAMP, TJSAMP_444);
+  tj3Set(encoder.get(), TJPARAM_NOREALLOC, 1);
+  const std::vector<unsigned char> levels(image.pixels.begin(), image.pixels.end());
+  const auto width = static_cast<int>(image.width);
+  const auto height = static_cast<int>(image.height);
+  size_t size = tj3JPEGBufSize(width, height, TJSAMP_444);
+  std::string bytes(size, '\0');
+  auto* start = reinterpret_cast<unsigned char*>(bytes.data());
+  if (tj3Compress8(encoder.get(), levels.data(), width, 0, height, TJPF_RGB, &start, &size) != 0)
+    throw failure(fmt::format("cannot encode a picture: {}", tj3GetErrorStr(encoder.get())));
+  return bytes.substr(0, size);
+}
+
+Image read_image(const Path& path, Palette palette) {
   const Blob bytes = read_file(path, "image");
-  if (bytes.view().starts_with("\x89PNG")) return decode_png(bytes.view(), path);
+  if (bytes.view().starts_with("\x89PNG")) return decode_png(bytes.view(), path, palette);
   if (bytes.view().starts_with("\xFF\xD8")) return decode_jpeg(bytes.view(), path);
   throw undecodable(path, "it is neither JPEG nor PNG");
 }

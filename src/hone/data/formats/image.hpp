@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "hone/base/os/platform.hpp"
@@ -24,8 +25,14 @@ enum class ImageFormat { None, Readable, Other };
 /// Goes by the file's first bytes, and failing those by its ending.
 ImageFormat image_format(const Path& path);
 
+/// What the pixels of a PNG with a palette become. A mask's classes are the indices, as grey
+/// levels.
+enum class Palette { Colours, Indices };
+
 /// Decodes a JPEG or PNG, upright. Alpha is dropped.
-Image read_image(const Path& path);
+Image read_image(const Path& path, Palette palette = Palette::Colours);
+/// For an image of 8 bits.
+std::string encode_jpeg(const Image& image);
 
 /// A range of rows or columns.
 struct PixelRange {

@@ -36,9 +36,25 @@ std::optional<std::string> disputed_order(const std::vector<std::string>& names)
   return fmt::format("'{}' comes before '{}' as text, and after it by number", pair[0], pair[1]);
 }
 
+}  // namespace
+
 bool is_array_row(const Row& row) { return row.name.ends_with(']') || row.name.starts_with('#'); }
 
-}  // namespace
+void check_order(const Path& labels, size_t count, const std::vector<Row>& rows) {
+  if (count != rows.size()) {
+    throw bad_input(
+        fmt::format("'{}' lists {} labels for {} samples", labels.string(), count, rows.size()),
+        "give one per sample, or labels that name their files");
+  }
+  std::vector<std::string> names;
+  for (const Row& row : rows) names.push_back(row.name);
+  if (const auto dispute = disputed_order(names)) {
+    throw bad_input(
+        fmt::format("'{}' lists labels in order, and the samples have no one order: {}",
+                    labels.string(), *dispute),
+        "give labels that name their files, as in a table with the columns 'file' and 'label'");
+  }
+}
 
 Labels::Labels(const LabelSource& source) : path_(source.path), names_(source.path) {
   const Path& path = source.path;
@@ -113,22 +129,7 @@ double Labels::of(const Row& row) const {
 }
 
 void Labels::check(const std::vector<Row>& rows) const {
-  if (!rows.empty() && goes_by_position(rows[0])) {
-    const char* fix = "give one per sample, or a table with the columns 'file' and 'label'";
-    if (in_order_.size() != rows.size()) {
-      throw bad_input(fmt::format("'{}' lists {} labels for {} samples", path_.string(),
-                                  in_order_.size(), rows.size()),
-                      fix);
-    }
-    std::vector<std::string> names;
-    for (const Row& row : rows) names.push_back(row.name);
-    if (const auto dispute = disputed_order(names)) {
-      throw bad_input(
-          fmt::format("'{}' lists labels in order, and the samples have no one order: {}",
-                      path_.string(), *dispute),
-          "give a table with the columns 'file' and 'label'");
-    }
-  }
+  if (!rows.empty() && goes_by_position(rows[0])) check_order(path_, in_order_.size(), rows);
   for (const Row& row : rows) of(row);
 }
 

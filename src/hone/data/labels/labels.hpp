@@ -10,6 +10,11 @@
 
 namespace hone {
 
+/// Whether the row is one of several in a file or in memory, and so has no name of its own.
+bool is_array_row(const Row& row);
+/// Throws unless a list of so many labels pairs with the rows by their order, and in only one way.
+void check_order(const Path& labels, size_t count, const std::vector<Row>& rows);
+
 /// One number per sample: a class counted from 0, or a score.
 class Labels {
  public:

@@ -2,6 +2,7 @@
 
 // Texts as tokens. The tokenizers library has no interface but Python's, so it runs in a child.
 
+#include <string>
 #include <vector>
 
 #include "hone/data/preprocess/preprocess.hpp"
@@ -16,9 +17,14 @@ struct Encoding {
 
 bool is_text_name(const Path& path);
 
-/// The lines or a table's rows of the files, or with `whole` each file as one text. They are cut
-/// and padded to `lengths`.
-std::vector<Encoding> encode_texts(const std::vector<Path>& files, bool whole,
+/// The lines or a table's rows of the files, or with `whole` each file as one text. They are padded
+/// and cut to `lengths` and the model's own limit, or not cut at all if the most is 0.
+std::vector<Encoding> encode_files(const std::vector<Path>& files, bool whole,
                                    const Preprocess& options, Lengths lengths);
+std::vector<Encoding> encode_texts(const std::vector<std::string>& texts, const Preprocess& options,
+                                   Lengths lengths);
+/// Without the special tokens.
+std::vector<std::string> decode_tokens(const std::vector<std::vector<int64_t>>& rows,
+                                       const Preprocess& options);
 
 }  // namespace hone

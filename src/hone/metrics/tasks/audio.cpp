@@ -119,7 +119,7 @@ std::pair<Tensor, Tensor> aligned_spectra(const Tensor& expected, const Tensor& 
   return {Tensor::floats(shape, sides[0]), Tensor::floats(shape, sides[1])};
 }
 
-std::unique_ptr<Metric> make_audio_metric(std::string output) {
+std::unique_ptr<DenseMetric> make_audio_metric(std::string output) {
   return std::make_unique<Audio>(std::move(output));
 }
 

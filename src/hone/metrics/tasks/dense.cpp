@@ -7,9 +7,12 @@ namespace hone {
 
 void DenseMetric::add(const std::vector<Row>& rows, const TensorMap& reference,
                       const TensorMap& candidate) {
-  for (int64_t row = 0; row < std::ssize(rows); ++row)
+  row_losses.clear();
+  for (int64_t row = 0; row < std::ssize(rows); ++row) {
     samples_.push_back(
         measure(reference.at(output_).rows(row, 1), candidate.at(output_).rows(row, 1), row));
+    row_losses.push_back(drop_of(samples_.back()).value_or(0));
+  }
 }
 
 std::optional<double> DenseMetric::drop(const std::vector<int>& draws) const {
@@ -21,6 +24,10 @@ std::optional<double> DenseMetric::drop(const std::vector<int>& draws) const {
       sums[i].whole += draws[sample] * samples_[sample][i].whole;
     }
   }
+  return drop_of(sums);
+}
+
+std::optional<double> DenseMetric::drop_of(const Losses& sums) const {
   double total = 0;
   size_t counted = 0;
   for (size_t i = 0; i < sums.size(); ++i) {

@@ -18,6 +18,8 @@ class DenseMetric : public Metric {
   void add(const std::vector<Row>& rows, const TensorMap& reference,
            const TensorMap& candidate) override;
   std::optional<MetricResult> result() const override;
+  /// For the samples, each counted so often. Nothing if they have nothing to lose.
+  std::optional<double> drop(const std::vector<int>& draws) const;
 
  protected:
   struct Loss {
@@ -39,7 +41,7 @@ class DenseMetric : public Metric {
   virtual bool counts(const Loss& sums, size_t /*index*/) const { return sums.whole > 0; }
 
  private:
-  std::optional<double> drop(const std::vector<int>& draws) const;
+  std::optional<double> drop_of(const Losses& sums) const;
 
   Task task_;
   std::string name_;
@@ -47,13 +49,25 @@ class DenseMetric : public Metric {
   std::vector<Losses> samples_;
 };
 
-std::unique_ptr<Metric> make_token_metric(const TaskHint& hint);
-std::unique_ptr<Metric> make_text_metric(std::string output);
-std::unique_ptr<Metric> make_mask_metric(std::string output);
-std::unique_ptr<Metric> make_picture_metric(std::string output);
-std::unique_ptr<Metric> make_depth_metric(std::string output);
-std::unique_ptr<Metric> make_regression_metric(std::string output);
-std::unique_ptr<Metric> make_audio_metric(std::string output);
+std::unique_ptr<DenseMetric> make_token_metric(const TaskHint& hint);
+std::unique_ptr<DenseMetric> make_text_metric(std::string output);
+std::unique_ptr<DenseMetric> make_mask_metric(std::string output);
+std::unique_ptr<DenseMetric> make_picture_metric(std::string output);
+std::unique_ptr<DenseMetric> make_depth_metric(std::string output);
+std::unique_ptr<DenseMetric> make_regression_metric(std::string output);
+std::unique_ptr<DenseMetric> make_audio_metric(std::string output);
+
+/// The place of the best score at each position.
+std::vector<int64_t> best_symbols(const Tensor& scores);
+/// Of CTC scores: the first symbol or the last, whichever more frames have.
+int64_t ctc_blank(const Tensor& scores);
+std::vector<int64_t> read_ctc(const Tensor& scores, int64_t blank);
+/// Levenshtein's distance.
+size_t edits_between(const std::vector<int64_t>& a, const std::vector<int64_t>& b);
+
+/// Each pixel's class in one sample's mask. One channel gives 0 or 1, and `expected` shows whether
+/// that holds probabilities or logits.
+std::vector<int64_t> mask_classes(const Tensor& mask, const Tensor& expected);
 
 /// For each position of token scores, as [batch, position, token], whether it is no padding.
 std::vector<bool> real_positions(const TaskHint& hint, const TensorMap& inputs,

@@ -102,6 +102,8 @@ TaskHint recognize(const Graph& graph, const Value& output) {
     return hint(Task::Embedding, true);
   if (alone && is_waveform(graph, output)) return hint(Task::Audio, true);
   if (!takes_one_picture(graph) || (rank_of(&output) != 3 && rank_of(&output) != 4)) return {};
+  if (size_of(output, -1) == 1 && size_of(output, -2) == 1)
+    return {};  // a classifier's, unflattened
   if (contains_any(name, {"depth", "disparity"})) return hint(Task::Depth, false);
   const bool over_channels = last->is("Softmax") && last->get<int64_t>("axis", -1) == 1;
   if (alone && rank_of(&output) == 4 && (last->is("Sigmoid") || over_channels))

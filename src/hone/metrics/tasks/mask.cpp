@@ -12,6 +12,8 @@ namespace {
 // Programs cut probabilities at more than one level, so a mask must hold at each.
 constexpr float kLevels[] = {0.3F, 0.5F, 0.7F};
 
+bool is_probability(float x) { return x >= 0 && x <= 1; }
+
 class Mask final : public DenseMetric {
  public:
   explicit Mask(std::string output) : DenseMetric(Task::Mask, "mean IoU", std::move(output)) {}
@@ -41,17 +43,12 @@ class Mask final : public DenseMetric {
       for (size_t level = 0; level < std::size(kLevels); ++level)
         count(level * classes + i / pixels, wanted[i] > kLevels[level], got[i] > kLevels[level]);
     }
-    for (size_t pixel = 0; kind_ == Kind::Exclusive && pixel < pixels; ++pixel) {
-      const auto best = [&](const std::vector<float>& scores) {
-        size_t found = 0;
-        for (size_t c = 1; c < classes; ++c)
-          found = scores[c * pixels + pixel] > scores[found * pixels + pixel] ? c : found;
-        return found;
-      };
-      const size_t a = best(wanted);
-      const size_t b = best(got);
-      count(a, true, a == b);
-      if (a != b) count(b, false, true);
+    if (kind_ != Kind::Exclusive) return losses;
+    const std::vector<int64_t> a = mask_classes(expected, expected);
+    const std::vector<int64_t> b = mask_classes(actual, expected);
+    for (size_t pixel = 0; pixel < pixels; ++pixel) {
+      count(a[pixel], true, a[pixel] == b[pixel]);
+      if (a[pixel] != b[pixel]) count(b[pixel], false, true);
     }
     return losses;
   }
@@ -63,7 +60,6 @@ class Mask final : public DenseMetric {
   enum class Kind { Probabilities, Logits, Exclusive };
 
   static Kind kind_of(const std::vector<float>& values, size_t classes) {
-    const auto is_probability = [](float x) { return x >= 0 && x <= 1; };
     if (!std::ranges::all_of(values, is_probability))
       return classes > 1 ? Kind::Exclusive : Kind::Logits;
     double sum = 0;
@@ -81,7 +77,22 @@ class Mask final : public DenseMetric {
 
 }  // namespace
 
-std::unique_ptr<Metric> make_mask_metric(std::string output) {
+std::vector<int64_t> mask_classes(const Tensor& mask, const Tensor& expected) {
+  const std::vector<float> scores = to_floats(mask);
+  const size_t pixels = scores.size() / (mask.rank() == 4 ? mask.shape()[1] : 1);
+  std::vector<int64_t> classes(pixels);
+  if (pixels == scores.size()) {
+    const float level = std::ranges::all_of(to_floats(expected), is_probability) ? 0.5F : 0;
+    std::ranges::transform(scores, classes.begin(), [&](float x) { return x > level ? 1 : 0; });
+  }
+  for (size_t i = pixels; i < scores.size(); ++i) {
+    int64_t& best = classes[i % pixels];
+    if (scores[i] > scores[best * pixels + i % pixels]) best = static_cast<int64_t>(i / pixels);
+  }
+  return classes;
+}
+
+std::unique_ptr<DenseMetric> make_mask_metric(std::string output) {
   return std::make_unique<Mask>(std::move(output));
 }
 

@@ -12,33 +12,10 @@ namespace {
 
 using Symbols = std::vector<int64_t>;
 
-Symbols best_symbols(const Tensor& scores) {
-  const std::vector<float> values = to_floats(scores);
-  const int64_t width = scores.shape().back();
-  Symbols best;
-  for (auto frame = values.begin(); frame != values.end(); frame += width)
-    best.push_back(std::max_element(frame, frame + width) - frame);
-  return best;
-}
-
 Symbols collapsed(Symbols frames, int64_t blank) {
   frames.erase(std::unique(frames.begin(), frames.end()), frames.end());
   std::erase(frames, blank);
   return frames;
-}
-
-// Levenshtein's distance.
-size_t edits_between(const Symbols& a, const Symbols& b) {
-  std::vector<size_t> costs(b.size() + 1);
-  std::iota(costs.begin(), costs.end(), 0);
-  for (const int64_t symbol : a) {
-    size_t diagonal = costs[0]++;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = diagonal + (symbol == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(costs[j], std::min({replaced, costs[j] + 1, costs[j - 1] + 1}));
-    }
-  }
-  return costs.back();
 }
 
 // The blank is the first symbol or the last, whichever more frames have. Until all are in, each
@@ -91,7 +68,39 @@ class Text final : public DenseMetric {
 
 }  // namespace
 
-std::unique_ptr<Metric> make_text_metric(std::string output) {
+Symbols best_symbols(const Tensor& scores) {
+  const std::vector<float> values = to_floats(scores);
+  const int64_t width = scores.shape().back();
+  Symbols best;
+  for (auto frame = values.begin(); frame != values.end(); frame += width)
+    best.push_back(std::max_element(frame, frame + width) - frame);
+  return best;
+}
+
+int64_t ctc_blank(const Tensor& scores) {
+  const Symbols frames = best_symbols(scores);
+  const int64_t last = scores.shape().back() - 1;
+  return std::ranges::count(frames, last) > std::ranges::count(frames, 0) ? last : 0;
+}
+
+Symbols read_ctc(const Tensor& scores, int64_t blank) {
+  return collapsed(best_symbols(scores), blank);
+}
+
+size_t edits_between(const Symbols& a, const Symbols& b) {
+  std::vector<size_t> costs(b.size() + 1);
+  std::iota(costs.begin(), costs.end(), 0);
+  for (const int64_t symbol : a) {
+    size_t diagonal = costs[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = diagonal + (symbol == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(costs[j], std::min({replaced, costs[j] + 1, costs[j - 1] + 1}));
+    }
+  }
+  return costs.back();
+}
+
+std::unique_ptr<DenseMetric> make_text_metric(std::string output) {
   return std::make_unique<Text>(std::move(output));
 }
 

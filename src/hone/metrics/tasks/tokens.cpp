@@ -123,7 +123,7 @@ std::vector<bool> real_positions(const TaskHint& hint, const TensorMap& inputs,
   return real;
 }
 
-std::unique_ptr<Metric> make_token_metric(const TaskHint& hint) {
+std::unique_ptr<DenseMetric> make_token_metric(const TaskHint& hint) {
   return std::make_unique<Tokens>(hint);
 }
 

@@ -101,15 +101,15 @@ class Regression final : public DenseMetric {
 
 }  // namespace
 
-std::unique_ptr<Metric> make_picture_metric(std::string output) {
+std::unique_ptr<DenseMetric> make_picture_metric(std::string output) {
   return std::make_unique<Picture>(std::move(output));
 }
 
-std::unique_ptr<Metric> make_depth_metric(std::string output) {
+std::unique_ptr<DenseMetric> make_depth_metric(std::string output) {
   return std::make_unique<Depth>(std::move(output));
 }
 
-std::unique_ptr<Metric> make_regression_metric(std::string output) {
+std::unique_ptr<DenseMetric> make_regression_metric(std::string output) {
   return std::make_unique<Regression>(std::move(output));
 }
 

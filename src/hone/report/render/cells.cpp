@@ -56,9 +56,10 @@ void fill_table(const Json& records, TextSection& section) {
   }
   section.rows.resize(records.size());
   for (const std::string& key : keys) {
-    if (std::ranges::all_of(records,
-                            [&](const Json& record) { return table_cell(record, key).empty(); }))
-      continue;
+    const auto is_blank = [&](const Json& record) {
+      return table_cell(record, key).empty() || record[key] == kMissing;
+    };
+    if (std::ranges::all_of(records, is_blank)) continue;
     section.header.push_back(label_of(key));
     section.numeric.push_back(std::ranges::any_of(records, [&](const Json& record) {
       return record.value(key, Json()).is_number() || record.value(key, Json()) == kMissing;
@@ -123,7 +124,7 @@ std::string label_of(std::string key) {
 }
 
 std::string cell_text(std::string_view key, const Json& value) {
-  if (value.is_null()) return "";
+  if (value.is_null() || key.ends_with("_jpeg")) return "";
   if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
   if (value.is_number()) return number_text(key, value.get<double>());
   if (value.is_string()) return printable(value.get<std::string>());

@@ -59,7 +59,9 @@ std::string to_csv(const Report& report) {
   for (const auto& [name, section] : sections.items()) {
     const Json records = section.is_array() ? section : Json::array({section});
     for (size_t row = 0; row < records.size(); ++row) {
-      for (const auto& [key, value] : records[row].items()) text += line({name, row, key, value});
+      for (const auto& [key, value] : records[row].items()) {
+        if (!key.ends_with("_jpeg")) text += line({name, row, key, value});
+      }
     }
   }
   return text;

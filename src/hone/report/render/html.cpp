@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "hone/base/text.hpp"
 #include "hone/report/render/cells.hpp"
@@ -68,7 +69,55 @@ std::string first_of(const Report& report, std::initializer_list<const char*> po
   return "";
 }
 
-std::string figures_of(const Result& result) {
+// Each sample's two answers side by side. A picture that both share is shown once.
+std::string worst_samples_of(const Json& samples) {
+  std::string cards;
+  for (const Json& sample : samples) {
+    if (!sample.is_object()) continue;
+    const auto text = [&](const std::string& key) {
+      return escape_markup(cell_text("", sample.value(key, Json())));
+    };
+    const auto picture = [&](const std::string& side) {
+      const std::string bytes = text(side + "_jpeg");
+      return bytes.empty() ? ""
+                           : fmt::format(R"(<img alt="" src="data:image/jpeg;base64,{}">)", bytes);
+    };
+    const bool shared = picture("candidate").empty();
+    const std::string drop = text("drop").empty() ? "" : " · loses " + text("drop") + " points";
+    cards += fmt::format("<h3>{}{}</h3>{}<div class=\"pair\">", text("sample"), drop,
+                         shared ? picture("reference") : "");
+    for (const std::string side : {"reference", "candidate"}) {
+      const std::string answer = (shared ? "" : picture(side)) + text(side);
+      if (!answer.empty()) cards += fmt::format("<p><b>{}</b>{}</p>", side, answer);
+    }
+    cards += "</div>\n";
+  }
+  return fmt::format("<section class=\"samples\"><h2>Worst samples</h2>\n{}</section>\n", cards);
+}
+
+// Against the fastest FP32 engine of the same back end and shapes.
+std::optional<double> speed_up_of(const Result& result, const Results& results) {
+  std::optional<double> least;
+  for (const Result& other : results) {
+    if (result.precision != "fp32" && other.precision == "fp32" && other.p50_ms && result.p50_ms &&
+        other.backend == result.backend && other.device == result.device &&
+        other.shapes == result.shapes)
+      least = std::min(*other.p50_ms / *result.p50_ms, least.value_or(INFINITY));
+  }
+  return least;
+}
+
+// What a figure holds for.
+std::string conditions_of(const Result& result) {
+  std::vector<std::string> parts;
+  if (result.batch) parts.push_back(fmt::format("Batch {}", *result.batch));
+  parts.push_back(cell_text("", result.shapes));
+  if (!result.limits.empty()) parts.push_back("budget: " + cell_text("", result.limits));
+  std::erase(parts, "");
+  return fmt::format("<p>{}</p>", escape_markup(fmt::format("{}", fmt::join(parts, " · "))));
+}
+
+std::string figures_of(const Result& result, const Report& report) {
   const Json row = to_json(result);
   const std::pair<const char*, std::string> figures[] = {
       {"p50_ms", "Median latency"},
@@ -83,7 +132,9 @@ std::string figures_of(const Result& result) {
       markup += fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", escape_markup(title),
                             cell_text(key, row[key]));
   }
-  return "<dl>" + markup + "</dl>";
+  if (const auto ratio = speed_up_of(result, results_of(report)))
+    markup += fmt::format("<div><dt>Speed-up over FP32</dt><dd>{:.2f}×</dd></div>", *ratio);
+  return conditions_of(result) + "<dl>" + markup + "</dl>";
 }
 
 std::string verdict_of(const Report& report) {
@@ -98,9 +149,10 @@ std::string verdict_of(const Report& report) {
   const Results results = results_of(report);
   const std::string summary = first_of(report, {"/verdict/summary"});
   if (const auto winner = std::ranges::find_if(results, &Result::winner); winner != results.end())
-    return miss + banner("verdict", "Winner: " + winner->name, summary, figures_of(*winner));
+    return miss +
+           banner("verdict", "Winner: " + winner->name, summary, figures_of(*winner, report));
   if (results.size() == 1 && results[0].timed())
-    return miss + banner("verdict", results[0].name, summary, figures_of(results[0]));
+    return miss + banner("verdict", results[0].name, summary, figures_of(results[0], report));
   return miss + (summary.empty() ? "" : banner("verdict", "No winner", summary, ""));
 }
 
@@ -128,14 +180,18 @@ std::string to_html(const Report& report) {
   std::string below;
   for (const TextSection& section : to_text_sections(report)) {
     const bool leads = is_one_of(section.key, {"results", "gate"});
-    if (section.key != "verdict") (leads ? above : below) += card_of(section, !leads);
+    if (section.key == "worst_samples") {
+      below += worst_samples_of(report.sections[section.key]);
+    } else if (section.key != "verdict") {
+      (leads ? above : below) += card_of(section, !leads);
+    }
   }
   return fmt::format(R"(<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <title>{0}</title>
 <style>
 {1}</style>

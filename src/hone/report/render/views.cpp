@@ -63,7 +63,7 @@ std::string markdown_row(const std::vector<std::string>& cells) {
 std::string to_terminal(const Report& report, size_t most_rows) {
   std::vector<std::string> parts;
   for (const TextSection& section : to_text_sections(report)) {
-    const bool whole = is_one_of(section.key, {"results", "gate", "ratios"});
+    const bool whole = is_one_of(section.key, {"results", "gate", "ratios", "texts"});
     if (most_rows == SIZE_MAX || !report.appendix.contains(section.key))
       parts.push_back(terminal_section(section, whole ? SIZE_MAX : most_rows));
   }

@@ -63,6 +63,7 @@ constexpr Command kCommands[] = {
     {"convert", "Rewrite a model's precision as standard ONNX", CallOf<ConvertRequest>::start},
     {"build", "Convert, build and verify one engine", CallOf<BuildRequest>::start},
     {"run", "Run one inference", CallOf<RunRequest>::start},
+    {"generate", "Generate text with a decoder", CallOf<GenerateRequest>::start},
     {"inspect", "Show what a model, an engine or a calibration cache holds",
      CallOf<InspectRequest, true>::start},
     {"benchmark", "Time a model or an engine, or compare several",

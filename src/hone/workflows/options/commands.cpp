@@ -89,8 +89,29 @@ Options options_of(RunRequest& request) {
   const Options own{
       subject_row(request.job, "A model or an engine"),
       path("inputs", request.inputs,
-           "An .npz keyed by input name, an .npy, a .bin or an image; seeded by default"),
+           "An .npz keyed by input name, an .npy, a .bin, an image, a sound or a text; seeded by "
+           "default"),
       path("output", request.output, "The .npz to write"),
+      verify_option(request.job),
+  };
+  return join({own, single_build_options(request.job)});
+}
+
+Options options_of(GenerateRequest& request) {
+  Sampling& sampling = request.sampling;
+  const Options own{
+      subject_row(request.job, "A decoder with past keys and values, as a model or an engine"),
+      text("prompt", request.prompts,
+           "A text to continue, or for the encoder; repeat it for several")
+          .repeated(),
+      path("inputs", request.inputs,
+           "A file of prompts, or for the encoder a sound, a picture or a folder of them")
+          .repeated(),
+      path("encoder", request.encoder, "By default the encoder_model beside the decoder"),
+      integer("max_tokens", request.max_tokens, 1, 1 << 24, "For each text; 128 by default"),
+      real("temperature", sampling.temperature, 0, 100, "0 (default) always takes the best token"),
+      integer("top_k", sampling.top_k, 1, 1 << 24, "Draw among this many best tokens"),
+      real("top_p", sampling.top_p, 0, 1, "Draw among the fewest that have this probability"),
       verify_option(request.job),
   };
   return join({own, single_build_options(request.job)});

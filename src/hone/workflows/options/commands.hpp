@@ -10,6 +10,7 @@ Options options_of(struct OptimizeRequest& request);
 Options options_of(struct ConvertRequest& request);
 Options options_of(struct BuildRequest& request);
 Options options_of(struct RunRequest& request);
+Options options_of(struct GenerateRequest& request);
 Options options_of(struct InspectRequest& request);
 Options options_of(struct BenchmarkRequest& request);
 Options options_of(struct SweepRequest& request);

@@ -18,6 +18,7 @@ constexpr Named<Outcome> kOutcomes[] = {
 void add_manifest(Report& report, const Manifest& manifest) {
   report["profiles"] = profile_table(manifest.options.profiles);
   report.sections.update(to_sections(manifest.findings, manifest.verification, manifest.folds));
+  if (const auto& accuracy = manifest.findings.accuracy) add_worst_samples(report, *accuracy);
 }
 
 Json candidate_row(const OptimizeCandidate& candidate, bool has_mix) {
@@ -68,17 +69,18 @@ Report to_report(const BuildResult& result) {
                       {"precision", to_string(manifest.precision)},
                       {"cached", result.cached},
                       {"build_seconds", manifest.build_seconds}};
-  add_manifest(report, manifest);
   report.miss = result.miss;
+  add_manifest(report, manifest);
   return report;
 }
 
 Report to_report(const ConvertResult& result) {
   Report report("convert");
   report.sections = to_sections(result.findings, result.verification, result.folds);
+  report.miss = result.miss;
+  if (const auto& accuracy = result.findings.accuracy) add_worst_samples(report, *accuracy);
   if (!result.path.empty())
     report["output"] = {{"path", result.path.string()}, {"size_bytes", result.size_bytes}};
-  report.miss = result.miss;
   return report;
 }
 
@@ -108,7 +110,7 @@ Report to_report(const OptimizeResult& result) {
   }
   report["results"] = to_json(result.results);
   report["system"] = to_json(result.system);
-  report.appendix = {"layers", "layer_errors", "results", "notes", "system"};
+  report.appendix.insert({"layers", "layer_errors", "results", "notes", "system"});
   report.miss = result.miss;
   return report;
 }

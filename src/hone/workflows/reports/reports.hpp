@@ -12,6 +12,7 @@
 #include "hone/workflows/convert.hpp"
 #include "hone/workflows/devices.hpp"
 #include "hone/workflows/export/triton.hpp"
+#include "hone/workflows/generate/generate.hpp"
 #include "hone/workflows/inspect.hpp"
 #include "hone/workflows/optimize.hpp"
 #include "hone/workflows/reopen.hpp"
@@ -25,6 +26,7 @@ Report to_report(const ConvertResult& result);
 Report to_report(const OptimizeResult& result);
 Report to_report(const ExportResult& result);
 Report to_report(const RunResult& result);
+Report to_report(const GenerateResult& result);
 Report to_report(const AccuracyResult& result);
 Report to_report(const SubjectTiming& result);
 Report to_report(const SpeedComparison& result);

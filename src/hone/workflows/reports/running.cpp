@@ -45,6 +45,23 @@ Report to_report(const RunResult& result) {
   return report;
 }
 
+Report to_report(const GenerateResult& result) {
+  Report report("generate");
+  report["subject"] = subject_record(result.subject);
+  report["speed"] = {{"first_token_ms", result.first_token_ms},
+                     {"tokens_per_second", or_null(result.tokens_per_second)}};
+  for (const char* table : {"texts", "tokens"}) report[table] = Json::array();
+  for (const GenerateResult::Text& text : result.texts) {
+    report["texts"].push_back({{"source", text.source},
+                               {"tokens", text.tokens.size()},
+                               {"ended", text.ended},
+                               {"text", text.text}});
+    report["tokens"].push_back({{"ids", text.tokens}});
+  }
+  report.appendix = {"tokens"};
+  return report;
+}
+
 Report to_report(const AccuracyResult& result) {
   Report report("accuracy");
   report["reference"] = subject_record(result.reference);
@@ -52,6 +69,8 @@ Report to_report(const AccuracyResult& result) {
   report["data"] = {{"source", result.data}, {"samples", result.samples}};
   if (result.preprocessing) add_preprocessing(report.sections, *result.preprocessing);
   add_accuracy(report.sections, result.accuracy);
+  report.miss = result.miss;
+  add_worst_samples(report, result.accuracy);
   if (const auto& budget = result.budget) {
     report["budget"] = {{"met", budget->met},
                         {"reason", budget->reason},
@@ -59,7 +78,6 @@ Report to_report(const AccuracyResult& result) {
                         {"uncertainty", or_null(budget->uncertainty)}};
   }
   if (result.first_wrong_node) report["first_wrong_node"] = to_json(*result.first_wrong_node);
-  report.miss = result.miss;
   return report;
 }
 

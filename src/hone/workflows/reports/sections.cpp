@@ -49,6 +49,12 @@ Json mix_record(const MixedTiming& mixed) {
           {"memory_growth_bytes", std::max<int64_t>(mixed.memory_growth, 0)}};
 }
 
+void add_worst_samples(Report& report, const AccuracySummary& accuracy) {
+  if (accuracy.worst_samples.empty()) return;
+  report["worst_samples"] = to_json(accuracy.worst_samples);
+  if (!report.miss) report.appendix.insert("worst_samples");
+}
+
 Json phase_row(const std::string& name, const Phase& phase) {
   const Distribution& t = phase.latency;
   return {{"phase", name},

@@ -1,7 +1,9 @@
-"""Prints each text of some files as a line of JSON: its token ids, token types and mask.
+"""Runs the tokenizers library for Hone.
 
-The arguments are the tokenizer's file, a list of the files, "whole" if each file is one text, and
-the least and most tokens. Any other line that it prints is an error, whose fix follows a tab.
+The arguments are the tokenizer's file, a file of items parted by NUL, their kind, and the least and
+most tokens, or 0 to cut nothing. Items are "texts", files that are one text as a "whole", files of "lines" or rows, or
+lists of "tokens". For each text it prints a JSON list of its ids, types and mask, and for tokens a
+list of their text. Any other line is an error, whose fix follows a tab.
 """
 
 import csv
@@ -24,10 +26,14 @@ COLUMNS = [
 ]
 
 
-def texts_in(path: Path, whole: bool) -> Iterator[list[str]]:
+def texts_in(item: bytes, kind: str) -> Iterator[list[str]]:
+    if kind == "texts":
+        yield [item.decode()]
+        return
+    path = Path(os.fsdecode(item))
     ending = path.suffix.lower()
     with path.open(encoding="utf-8-sig", newline=None) as file:
-        if whole:
+        if kind == "whole":
             yield [file.read().strip()]
             return
         if ending == ".txt":
@@ -63,7 +69,8 @@ def open_tokenizer(path: Path, least: int, most: int) -> Any:
         sys.exit(f"cannot read the tokenizer '{path}': {error}\tsave it again with transformers")
     # Its own limits are those of its last use before it was saved, so the model's come first.
     stored = (tokenizer.truncation or {}).get("max_length", most)
-    tokenizer.enable_truncation(max(least, int(min(most, config.get("model_max_length", stored)))))
+    longest = max(least, int(min(most, config.get("model_max_length", stored))))
+    tokenizer.enable_truncation(longest) if most > 0 else tokenizer.no_truncation()
     token = config.get("pad_token") or config.get("eos_token") or ""
     filler = tokenizer.token_to_id(token["content"] if isinstance(token, dict) else token)
     if filler is None:
@@ -76,16 +83,19 @@ def main() -> None:
     source, listing, kind, least, most = sys.argv[1:]
     tokenizer = open_tokenizer(Path(source), int(least), int(most))
     csv.field_size_limit(2**31 - 1)
-    for name in Path(listing).read_bytes().split(b"\0")[:-1]:
-        path = Path(os.fsdecode(name))
+    for item in Path(listing).read_bytes().split(b"\0"):
+        if kind == "tokens":
+            print(json.dumps([tokenizer.decode(json.loads(item))]))
+            continue
+        name = item.decode(errors="replace")
         try:
-            for texts in texts_in(path, kind == "whole"):
+            for texts in texts_in(item, kind):
                 tokens = tokenizer.encode(*texts)
                 print(json.dumps([tokens.ids, tokens.type_ids, tokens.attention_mask]))
         except UnicodeDecodeError as error:
-            sys.exit(f"'{path}' is not in UTF-8: {error.reason}\tsave it in that encoding")
+            sys.exit(f"'{name}' is not in UTF-8: {error.reason}\tsave it in that encoding")
         except (csv.Error, OSError) as error:
-            sys.exit(f"cannot read '{path}': {error}\tmend it, or save one text on each line")
+            sys.exit(f"cannot read '{name}': {error}\tmend it, or save one text on each line")
 
 
 if __name__ == "__main__":

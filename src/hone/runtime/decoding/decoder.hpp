@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+
+#include "hone/runtime/decoding/form.hpp"
+#include "hone/runtime/decoding/sampler.hpp"
+
+namespace hone {
+
+struct GenerateOptions {
+  /// For each prompt, with the token that stops it.
+  int64_t max_tokens = 128;
+  Sampling sampling;
+  std::vector<int64_t> stop_tokens;
+  /// Tokens that are never chosen, and those that are not chosen first.
+  std::vector<int64_t> suppressed, suppressed_first;
+  /// Gets each token with its prompt's place. False ends that text.
+  std::function<bool(size_t prompt, int64_t token)> on_token;
+};
+
+/// Runs an engine whose past keys and values are inputs. Use it from one thread at a time; any
+/// number of states may take turns on it.
+class Decoder {
+ public:
+  /// Throws if the engine is no such decoder.
+  explicit Decoder(const std::shared_ptr<const Engine>& engine);
+
+  /// Adds the tokens to the state, and returns the logits of the next as [batch, vocabulary], in
+  /// FP32. Rows may differ in length where the model has a mask and positions. Throws if the cache
+  /// is full, and leaves the state as it was.
+  Tensor step(State& state, const TokenRows& tokens);
+  /// The tokens that follow each prompt, with the one that stopped it. The state then holds all
+  /// but the last of each.
+  TokenRows generate(State& state, const TokenRows& prompts, const GenerateOptions& options);
+  /// The same from new states, for any number of prompts of any lengths.
+  TokenRows generate(const TokenRows& prompts, const GenerateOptions& options);
+
+  const DecoderForm& form() const { return form_; }
+  /// The most tokens that a run may come after. None if the engine sets no bound.
+  std::optional<int64_t> capacity() const;
+
+ private:
+  std::optional<int64_t> most_of(const std::string& input, size_t axis) const;
+  void run(State& state, const TokenRows& tokens, const TokenRows& visible);
+  TokenRows continue_texts(State& state, TokenRows next, const GenerateOptions& options,
+                           size_t first_prompt);
+
+  DecoderForm form_;
+  StatefulSession session_;
+};
+
+}  // namespace hone

@@ -1,0 +1,99 @@
+#include "hone/runtime/decoding/form.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "hone/base/convert.hpp"
+
+namespace hone {
+namespace {
+
+Tensor joined(const TokenRows& rows) {
+  std::vector<int64_t> all;
+  for (const auto& row : rows) all.insert(all.end(), row.begin(), row.end());
+  return Tensor::integers({std::ssize(rows), std::ssize(rows.at(0))}, all);
+}
+
+}  // namespace
+
+std::optional<DecoderForm> DecoderForm::find(const std::vector<TensorSpec>& inputs,
+                                             const std::vector<TensorSpec>& outputs,
+                                             const Model* graph) {
+  const auto named = [&](std::initializer_list<const char*> names) -> std::string {
+    for (const char* name : names) {
+      if (std::ranges::count(inputs, name, &TensorSpec::name) > 0) return name;
+    }
+    return "";
+  };
+  DecoderForm form{.inputs = inputs,
+                   .pairs = find_state_pairs(inputs, outputs, graph),
+                   .ids = named({"decoder_input_ids", "input_ids"}),
+                   .mask = named({"decoder_attention_mask", "attention_mask"}),
+                   .types = named({"token_type_ids"}),
+                   .positions = named({"position_ids"}),
+                   .cache_positions = named({"cache_position"}),
+                   .uses_past = named({"use_cache_branch"})};
+  const auto logits = std::ranges::find_if(outputs, [&](const TensorSpec& output) {
+    return is_float(output.type) && (!output.dims || output.dims->size() == 3) &&
+           std::ranges::count(form.pairs, output.name, &StatePair::output) == 0;
+  });
+  const auto grows = [](const StatePair& pair) { return pair.axis && !pair.once; };
+  if (form.ids.empty() || logits == outputs.end() || std::ranges::none_of(form.pairs, grows))
+    return std::nullopt;
+  form.logits = logits->name;
+  return form;
+}
+
+DecoderForm DecoderForm::of(const std::vector<TensorSpec>& inputs,
+                            const std::vector<TensorSpec>& outputs, const Model* graph) {
+  if (auto form = find(inputs, outputs, graph)) return *form;
+  throw bad_input(
+      "this is no decoder: it needs 'input_ids', logits, and past keys and values that grow",
+      "export it with its past; of an encoder-decoder model, give the merged decoder");
+}
+
+TensorMap DecoderForm::step_inputs(const TokenRows& tokens, const TokenRows& visible) const {
+  const int64_t count = std::ssize(tokens.at(0));
+  const int64_t past = std::ssize(visible.at(0)) - count;
+  TokenRows places;
+  for (const auto& row : visible) {
+    int64_t seen = std::accumulate(row.begin(), row.begin() + past, int64_t{0});
+    auto& own = places.emplace_back();
+    for (int64_t i = past; i < past + count; seen += row[i++]) own.push_back(seen);
+  }
+  std::vector<int64_t> slots(count);
+  std::iota(slots.begin(), slots.end(), past);
+  TensorMap values;
+  const auto give = [&](const std::string& name, const Tensor& tensor) {
+    if (!name.empty()) values[name] = cast(tensor, find_input(inputs, name).type);
+  };
+  give(ids, joined(tokens));
+  give(mask, joined(visible));
+  give(types, joined(TokenRows(tokens.size(), std::vector<int64_t>(count))));
+  give(positions, joined(places));
+  give(cache_positions, Tensor::integers({count}, slots));
+  give(uses_past, Tensor::integers({1}, {past > 0 ? 1 : 0}));
+  return values;
+}
+
+Profile DecoderForm::profile(int64_t batch, int64_t new_tokens, int64_t past) const {
+  const auto shapes_for = [&](int64_t rows, int64_t count, int64_t before) {
+    ShapeMap shapes = shapes_of(step_inputs(TokenRows(rows, std::vector<int64_t>(count)),
+                                            TokenRows(rows, std::vector<int64_t>(before + count))));
+    for (const StatePair& pair : pairs) {
+      const auto start = initial_state(find_input(inputs, pair.input), pair, inputs, rows);
+      if (!start || pair.once) continue;
+      shapes[pair.input] = start->shape();
+      if (pair.axis) shapes[pair.input][*pair.axis] = before;
+    }
+    return shapes;
+  };
+  const ShapeMap least = shapes_for(1, 1, 0);
+  const ShapeMap usual = shapes_for(batch, 1, (past + 1) / 2);
+  Profile ranges;
+  for (const auto& [name, most] : shapes_for(batch, new_tokens, past))
+    ranges[name] = {least.at(name), usual.at(name), most};
+  return ranges;
+}
+
+}  // namespace hone

@@ -1,0 +1,286 @@
+#include "hone/runtime/state.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "hone/base/text.hpp"
+#include "hone/data/samples.hpp"
+#include "hone/graph/model.hpp"
+
+namespace hone {
+namespace {
+
+// A cache grows with every token, and allocating waits for the GPU.
+void reserve(Buffer& buffer, size_t size, const Device& device) {
+  if (buffer.memory && buffer.size >= size) return;
+  buffer = {};
+  buffer = device.allocate(std::max<size_t>(size + size / 2, 256));
+}
+
+std::optional<std::string> present_name(const std::string& name,
+                                        const std::vector<std::string>& outputs) {
+  for (const std::string_view past : {"past_key_values", "past"}) {
+    const size_t at = name.find(past);
+    if (at == std::string::npos) continue;
+    const std::string present = std::string(name).replace(at, past.size(), "present");
+    if (std::ranges::count(outputs, present) > 0) return present;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> attention_output(const Model& model, const std::string& input) {
+  constexpr size_t kPastKey = 4;
+  const Graph& graph = *model.graph;
+  const auto found = std::ranges::find(graph.inputs(), input, &Value::name);
+  if (found == graph.inputs().end()) return std::nullopt;
+  for (const Use& use : (*found)->uses()) {
+    if (!use.node->is("Attention") || (use.index != kPastKey && use.index != kPastKey + 1))
+      continue;
+    const Value* present = use.node->output(use.index - kPastKey + 1);
+    if (std::ranges::count(graph.outputs(), present) > 0) return present->name();
+  }
+  return std::nullopt;
+}
+
+// Keys and values end in their positions and features. A recurrent state keeps its size.
+std::optional<size_t> growing_axis(const TensorSpec& input, const std::vector<TensorSpec>& inputs) {
+  const Dims dims = input.dims.value_or(Dims());
+  for (size_t axis = dims.size(); axis-- > 1;) {
+    if (!dims[axis].fixed() && axis != batch_axis(input, inputs) &&
+        (axis + 2 == dims.size() || dims.back().fixed()))
+      return axis;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<StatePair> find_state_pairs(const std::vector<TensorSpec>& inputs,
+                                        const std::vector<TensorSpec>& outputs,
+                                        const Model* graph) {
+  const std::vector<std::string> names = names_of(outputs);
+  std::vector<StatePair> pairs;
+  for (const TensorSpec& input : inputs) {
+    auto output = present_name(input.name, names);
+    if (!output && graph != nullptr) output = attention_output(*graph, input.name);
+    if (!output) continue;
+    pairs.push_back({input.name, *output, growing_axis(input, inputs),
+                     contains_any(input.name, {".encoder.", "cross"})});
+  }
+  return pairs;
+}
+
+std::optional<Tensor> initial_state(const TensorSpec& input, const StatePair& pair,
+                                    const std::vector<TensorSpec>& inputs, int64_t batch) {
+  if (!input.dims) return std::nullopt;
+  Shape shape;
+  size_t open = 0;
+  for (const Dim& dim : *input.dims) {
+    const bool grows = shape.size() == pair.axis;
+    open += dim.fixed() || grows ? 0 : 1;
+    shape.push_back(dim.fixed() ? dim.size : grows ? 0 : batch);
+  }
+  // Where no name shows the batch, one open axis can only be that.
+  if (open > 1 || (open == 1 && !find_batch(inputs))) return std::nullopt;
+  Tensor zeros(input.type, shape);
+  std::ranges::fill(zeros.writable<char>(), 0);
+  return zeros;
+}
+
+void State::set(const std::string& input, Tensor values) {
+  // The caller's memory may be gone by the next run.
+  pending_[input] = {values.type(), values.shape(), Blob(std::string(values.bytes()))};
+}
+
+void State::truncate(int64_t length) {
+  if (length < 0 || length > length_) {
+    throw bad_input(
+        fmt::format("the state holds {} tokens, and cannot be cut to {}", length_, length),
+        "give no more than it holds");
+  }
+  for (const auto& [name, held] : held_) {
+    if (held.pair && !held.pair->axis)
+      throw bad_input(fmt::format("the state '{}' keeps no history to go back in", name),
+                      "copy the state where you may want to return to it");
+  }
+  if (length == length_) return;
+  const Device& device = engine_->device();
+  device.activate();
+  const auto stream = device.create_stream();
+  for (auto& [name, held] : held_) {
+    if (!held.pair || (held.pair->once && length > 0)) continue;
+    const size_t axis = held.pair->axis.value();
+    const AxisView view(held.shape, static_cast<int64_t>(axis));
+    const size_t entry = byte_size(held.type, {static_cast<int64_t>(view.inner)});
+    const size_t kept = entry * length;
+    reserve(held.spare, view.outer * kept, device);
+    for (size_t i = 0; i < view.outer; ++i) {
+      stream->copy(static_cast<char*>(held.spare.data()) + i * kept,
+                   static_cast<char*>(held.memory.data()) + i * view.channels * entry, kept);
+    }
+  }
+  stream->synchronize();
+  // Nothing can fail from here on.
+  for (auto& [name, held] : held_) {
+    if (!held.pair || (held.pair->once && length > 0)) continue;
+    std::swap(held.memory, held.spare);
+    held.shape[held.pair->axis.value()] = length;
+  }
+  for (auto& row : mask_) row.resize(length);
+  length_ = length;
+  has_run_ = length > 0;
+}
+
+State State::copy() const {
+  State twin;
+  twin.engine_ = engine_;
+  twin.pending_ = pending_;
+  twin.length_ = length_;
+  twin.has_run_ = has_run_;
+  twin.mask_ = mask_;
+  if (!engine_) return twin;
+  const Device& device = engine_->device();
+  device.activate();
+  const auto stream = device.create_stream();
+  for (const auto& [name, held] : held_) {
+    Held& other = twin.held_[name] = {held.type, held.shape, {}, {}, held.pair};
+    reserve(other.memory, byte_size(held.type, held.shape), device);
+    stream->copy(other.memory.data(), held.memory.data(), byte_size(held.type, held.shape));
+  }
+  stream->synchronize();
+  return twin;
+}
+
+StatefulSession::StatefulSession(const std::shared_ptr<const Engine>& engine,
+                                 std::vector<StatePair> pairs)
+    : engine_(engine), pairs_(std::move(pairs)), session_(engine) {
+  if (pairs_.empty()) pairs_ = find_state_pairs(info().inputs, info().outputs, engine->graph());
+  if (pairs_.empty()) {
+    throw bad_input("the engine has no past keys and values with outputs that renew them",
+                    "export the model with its past, or name the pairs of its state");
+  }
+  for (const StatePair& pair : pairs_) {
+    const TensorSpec& input = find_input(info().inputs, pair.input);
+    const auto output = std::ranges::find(info().outputs, pair.output, &TensorSpec::name);
+    if (output != info().outputs.end() && output->type == input.type) continue;
+    throw bad_input(fmt::format("there is no output '{}' of {}, the type of the input '{}'",
+                                pair.output, to_string(input.type), input.name),
+                    "use one of: " + quoted_list(names_of(info().outputs), 64));
+  }
+}
+
+void StatefulSession::upload(State& state, const TensorMap& inputs) {
+  if (state.engine_ && state.engine_ != engine_)
+    throw bad_input("the state belongs to another engine", "reset it, or make a new one");
+  int64_t batch = 1;
+  for (const auto& [name, tensor] : inputs) {
+    const auto axis = batch_axis(find_input(info().inputs, name), info().inputs);
+    if (axis && *axis < tensor.rank()) batch = tensor.shape()[*axis];
+    if (state.held_.contains(name) || state.pending_.contains(name) ||
+        std::ranges::count(pairs_, name, &StatePair::input) > 0)
+      throw bad_input(fmt::format("the input '{}' is part of the state", name), "set it there");
+  }
+  const auto hold = [&](const TensorSpec& input, const Tensor& values) {
+    const Tensor tensor = conform(values, input);
+    State::Held held{tensor.type(), tensor.shape()};
+    reserve(held.memory, tensor.bytes().size(), engine_->device());
+    session_.stream().copy(held.memory.data(), tensor.bytes().data(), tensor.bytes().size());
+    session_.stream().synchronize();
+    const auto pair = std::ranges::find(pairs_, input.name, &StatePair::input);
+    if (pair != pairs_.end()) held.pair = *pair;
+    state.held_[input.name] = std::move(held);
+  };
+  state.engine_ = engine_;
+  engine_->device().activate();
+  for (const auto& [name, values] : state.pending_) hold(find_input(info().inputs, name), values);
+  for (const StatePair& pair : pairs_) {
+    if (state.has_run_ || state.pending_.contains(pair.input)) continue;
+    const TensorSpec& input = find_input(info().inputs, pair.input);
+    const auto zeros = initial_state(input, pair, info().inputs, batch);
+    if (!zeros) {
+      throw bad_input(fmt::format("the state '{}' has the shape {}, which leaves its start open",
+                                  input.name, to_string(input.dims)),
+                      "set its first values in the state");
+    }
+    hold(input, *zeros);
+  }
+}
+
+// Where only the run tells the sizes, the results are copied afterwards.
+void StatefulSession::bind_outputs(State& state, const std::vector<State::Held*>& written) {
+  Context& context = session_.context();
+  for (const StatePair& pair : pairs_) context.set_output(pair.output, nullptr, 0);
+  const auto planned = context.output_shapes(session_.stream());
+  if (!planned) return;
+  for (State::Held* held : written) {
+    const std::string& output = held->pair.value().output;
+    const size_t size = byte_size(held->type, planned->at(output));
+    reserve(held->spare, size, state.engine_->device());
+    context.set_output(output, held->spare.data(), size);
+  }
+}
+
+void StatefulSession::advance(State& state, const TensorMap& inputs) {
+  upload(state, inputs);
+  std::map<std::string, DeviceTensor> resident;
+  std::vector<State::Held*> written;
+  for (auto& [name, held] : state.held_) {
+    resident[name] = {held.shape, held.memory.data()};
+    if (held.pair && !(held.pair->once && state.has_run_)) written.push_back(&held);
+  }
+  session_.stage(inputs, resident);
+  session_.upload();
+  bind_outputs(state, written);
+  session_.enqueue();
+  Stream& stream = session_.stream();
+  session_.context().finish(stream);
+  std::vector<Shape> shapes;
+  for (State::Held* held : written) {
+    const DeviceTensor output = session_.context().output(held->pair.value().output);
+    shapes.push_back(output.shape);
+    if (output.data == held->spare.data() && held->spare.memory) continue;
+    reserve(held->spare, byte_size(held->type, output.shape), engine_->device());
+    stream.copy(held->spare.data(), output.data, byte_size(held->type, output.shape));
+  }
+  stream.synchronize();
+  for (size_t i = 0; i < written.size(); ++i) {
+    State::Held& held = *written[i];
+    std::swap(held.memory, held.spare);
+    held.shape = shapes[i];
+    const StatePair& pair = held.pair.value();
+    if (pair.axis && !pair.once) state.length_ = held.shape.at(*pair.axis);
+  }
+  state.pending_.clear();
+  state.has_run_ = true;
+}
+
+Tensor StatefulSession::fetch(const std::string& output, bool last) {
+  const DeviceTensor found = session_.context().output(output);
+  const DType type = std::ranges::find(info().outputs, output, &TensorSpec::name)->type;
+  Shape shape = found.shape;
+  const size_t rows = last ? shape.at(0) : 1;
+  if (last) shape.erase(shape.begin() + 1);
+  Tensor tensor(type, shape);
+  const size_t size = tensor.bytes().size() / std::max<size_t>(rows, 1);
+  const size_t stride = byte_size(type, found.shape) / std::max<size_t>(rows, 1);
+  for (size_t row = 0; row < rows; ++row) {
+    session_.stream().copy(tensor.writable<char>().data() + row * size,
+                           static_cast<const char*>(found.data) + (row + 1) * stride - size, size);
+  }
+  session_.stream().synchronize();
+  return tensor;
+}
+
+TensorMap StatefulSession::run(State& state, const TensorMap& inputs) {
+  advance(state, inputs);
+  TensorMap outputs;
+  for (const TensorSpec& output : info().outputs) {
+    if (std::ranges::count(pairs_, output.name, &StatePair::output) == 0)
+      outputs[output.name] = fetch(output.name);
+  }
+  return outputs;
+}
+
+}  // namespace hone

@@ -1,0 +1,99 @@
+#pragma once
+
+// Tensors that go from one run's outputs to the next run's inputs, and stay on the device.
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hone/runtime/session.hpp"
+
+namespace hone {
+
+/// An input that gets what an output held after the run before.
+struct StatePair {
+  std::string input, output;
+  /// Along which it grows by the run's tokens. None for a recurrent state.
+  std::optional<size_t> axis;
+  /// Only the first run writes it, as it does the keys of cross-attention.
+  bool once = false;
+};
+
+/// The past keys and values of a decoder: by their names, or as the standard Attention has them.
+std::vector<StatePair> find_state_pairs(const std::vector<TensorSpec>& inputs,
+                                        const std::vector<TensorSpec>& outputs,
+                                        const Model* graph = nullptr);
+/// Zeros for a batch, with an empty axis where it grows. Nothing if the input leaves more open.
+std::optional<Tensor> initial_state(const TensorSpec& input, const StatePair& pair,
+                                    const std::vector<TensorSpec>& inputs, int64_t batch);
+
+/// What one sequence of runs has left. It belongs to the engine that first runs it. Use it from one
+/// thread at a time.
+class State {
+ public:
+  State() = default;
+  State(State&&) = default;
+  State& operator=(State&&) = default;
+
+  /// The tokens that it holds, padding included.
+  int64_t length() const { return length_; }
+  /// Gives an input these values for all later runs, or for a pair's input, for the next.
+  void set(const std::string& input, Tensor values);
+  /// Makes it as new.
+  void reset() { *this = State(); }
+  /// Forgets all but the first tokens. Throws for a recurrent state, which cannot go back.
+  void truncate(int64_t length);
+  State copy() const;
+
+ private:
+  friend class StatefulSession;
+  friend class Decoder;
+
+  struct Held {
+    DType type = DType::Undefined;
+    Shape shape;
+    Buffer memory;
+    /// The next run writes here, since it still reads the other.
+    Buffer spare;
+    std::optional<StatePair> pair;
+  };
+
+  std::shared_ptr<const Engine> engine_;
+  TensorMap pending_;
+  std::map<std::string, Held> held_;
+  int64_t length_ = 0;
+  bool has_run_ = false;
+  /// For each row of a decoder's batch, 0 where a token is padding.
+  std::vector<std::vector<int64_t>> mask_;
+};
+
+/// Runs an engine on host tensors and a state. Use it from one thread at a time.
+class StatefulSession {
+ public:
+  /// With no pairs, it takes those of find_state_pairs().
+  explicit StatefulSession(const std::shared_ptr<const Engine>& engine,
+                           std::vector<StatePair> pairs = {});
+
+  /// Takes the inputs that the state lacks, and returns the outputs that are in no pair. A run that
+  /// throws leaves the state as it was.
+  TensorMap run(State& state, const TensorMap& inputs);
+  /// The same, but the outputs stay on the device until the next run.
+  void advance(State& state, const TensorMap& inputs);
+  /// An output of the latest run; with `last`, only the last entry of its axis 1.
+  Tensor fetch(const std::string& output, bool last = false);
+
+  const EngineInfo& info() const { return engine_->info(); }
+  const std::vector<StatePair>& pairs() const { return pairs_; }
+
+ private:
+  void upload(State& state, const TensorMap& inputs);
+  void bind_outputs(State& state, const std::vector<State::Held*>& written);
+
+  std::shared_ptr<const Engine> engine_;
+  std::vector<StatePair> pairs_;
+  Session session_;
+};
+
+}  // namespace hone

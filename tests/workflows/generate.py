@@ -1,0 +1,135 @@
+"""`hone generate`, the decoder in Python, and a decoder's check over time."""
+
+import json
+import sys
+import unittest
+from pathlib import Path
+
+from support.package import PackageTest, hone, np
+
+try:
+    from tokenizers import Tokenizer, models, pre_tokenizers
+except ImportError as error:
+    print(f"skipped: {error}")
+    sys.exit(77)
+
+WORDS = [f"w{i}" for i in range(11)] + ["end"]
+CPU = {"backend": "ort"}
+TABLE = f"float[12,12] table = {{{', '.join(map(str, np.eye(12, dtype=int).flat))}}}"
+
+
+def floats(name, array):
+    return f"float{list(array.shape)} {name} = {{{', '.join(map(str, array.flat))}}}"
+
+
+class GenerateTest(PackageTest):
+    def setUp(self):
+        super().setUp()
+        tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(WORDS)}, "w0"))
+        tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+        tokenizer.save("tokenizer.json")
+        self.configure()
+
+    def configure(self, **entries):
+        Path("generation_config.json").write_text(json.dumps({"eos_token_id": [11]} | entries))
+
+    def counter(self, keep="present_sum = Concat<axis=1>(past_sum, sums)"):
+        """Its next token is one above the highest so far, which only the past can tell."""
+        self.save(
+            "counter.onnx",
+            f"""(int64[batch,new] input_ids, float[batch,past,12] past_sum)
+            => (float[batch,new,12] logits, float[batch,total,12] present_sum)
+            <{TABLE}, {floats("w", np.eye(12, k=1) * 1.5 ** np.arange(12))}, int64 axis = {{1}},
+             int64[1] axes = {{1}}> {{
+              sums = Gather(table, input_ids)  {keep}
+              before = ReduceSum(past_sum, axes)  since = CumSum(sums, axis)
+              seen = Add(before, since)  once = Sign(seen)  logits = MatMul(once, w) }}""",
+        )
+
+
+class Command(GenerateTest):
+    def test_prompts_are_continued_until_the_token_that_ends_a_text(self):
+        self.counter()
+        Path("more.txt").write_text("w1\n")
+        report = hone.generate("counter.onnx", "w8 w2", inputs="more.txt", max_tokens=4, **CPU)
+        found = [(x["source"], x["text"], x["ended"]) for x in report["texts"]]
+        self.assertEqual(found, [("w8 w2", "w9 w10", True), ("more.txt[0]", "w2 w3 w4 w5", False)])
+        self.assertEqual(report["tokens"][0]["ids"], [9, 10, 11])
+
+    def test_an_encoder_runs_first_and_its_keys_are_written_once(self):
+        self.save(
+            "encoder_model.onnx",
+            f"""(int64[batch,n] input_ids) => (float[batch,n,12] last_hidden_state) <{TABLE}> {{
+              last_hidden_state = Gather(table, input_ids) }}""",
+        )
+        # It lists the encoder's words from the highest down. Later runs return no keys.
+        self.save(
+            "decoder.onnx",
+            f"""(int64[batch,new] input_ids, float[batch,n,12] encoder_hidden_states,
+            float[batch,past,12] past_self, float[batch,m,12] past_cross, bool[1] use_cache_branch)
+            => (float[batch,1,12] logits, float[batch,total,12] present_self,
+            float[batch,k,12] present_cross) <{TABLE}, int64[1] axes = {{1}}, int64[1] zero = {{0}},
+            {floats("rank", np.arange(1.0, 13))}, {floats("ends", np.eye(12)[11] / 2)}> {{
+              own = Gather(table, input_ids)  present_self = Concat<axis=1>(past_self, own)
+              keys, present_cross = If(use_cache_branch) <
+                then_branch = a () => (float[] k1, float[] p1) {{
+                  k1 = Identity(past_cross)  p1 = Slice(past_cross, zero, zero, axes) }},
+                else_branch = b () => (float[] k2, float[] p2) {{
+                  k2 = Identity(encoder_hidden_states)  p2 = Identity(encoder_hidden_states) }}>
+              heard = ReduceMax<axes=[1]>(keys)  said = ReduceMax<axes=[1]>(present_self)
+              left = Sub(heard, said)  ranked = Mul(left, rank)  logits = Add(ranked, ends) }}""",
+        )
+        self.configure(decoder_start_token_id=0, suppress_tokens=[4])
+        report = hone.generate("decoder.onnx", "w3 w7 w4 w5", "w1", **CPU)
+        self.assertEqual([x["text"] for x in report["texts"]], ["w7 w5 w3", "w1"])
+
+    def test_a_model_without_a_past_is_refused(self):
+        with self.assertRaisesRegex(hone.Error, "this is no decoder"):
+            hone.generate("m.onnx", "w1", **CPU)
+
+
+class Engines(GenerateTest):
+    def setUp(self):
+        super().setUp()
+        self.counter()
+        texts = [" ".join(self.random.choice(WORDS[:11], 12)) for _ in range(8)]
+        Path("texts.txt").write_text("\n".join(texts))
+
+    def build(self, **options):
+        return hone.build("counter.onnx", "e.engine", data="texts.txt", **CPU, **options)
+
+    def test_texts_alone_give_an_engine_with_a_past(self):
+        self.assertEqual(self.build(precision="fp16")["verification"]["status"], "verified")
+        decoder, state, heard = hone.Decoder(hone.Engine("e.engine")), hone.State(), []
+        self.assertEqual(decoder.capacity, 12)
+        self.assertEqual(decoder.step(state, [[6, 1]]).argmax(), 7)
+        twin = state.copy()
+        texts = decoder.generate([[2]], state, stop_tokens=[9], on_token=lambda *x: heard.append(x))
+        self.assertEqual((texts, heard), ([[7, 8, 9]], [(0, 7), (0, 8), (0, 9)]))
+        self.assertEqual((state.length, twin.length), (5, 2))
+        with self.assertRaisesRegex(hone.Error, "the cache is full"):
+            decoder.generate([[1]])
+        with self.assertRaisesRegex(hone.Error, "in use"):
+            decoder.generate([[1]], twin, on_token=lambda *_: twin.reset())
+
+    def test_a_decoder_whose_steps_go_wrong_over_time_fails_its_check(self):
+        # Each run's logits are right, as is the first past. Later ones lose all older tokens.
+        self.counter(
+            "none = Sub(past_sum, past_sum)  present_sum = Concat<axis=1>(none, sums)",
+        )
+        with self.assertRaisesRegex(hone.Error, "token by token"):
+            self.build()
+
+    def test_a_declared_pair_is_fed_back(self):
+        self.save(
+            "sum.onnx",
+            "(float[2] x, float[2] h) => (float[2] y, float[2] g) { g = Add(h, x) y = Neg(g) }",
+        )
+        hone.build("sum.onnx", "sum.engine", **CPU)
+        session, state = hone.StatefulSession(hone.Engine("sum.engine"), {"h": "g"}), hone.State()
+        results = [session.run(state, {"x": [1, 2]})["y"].tolist() for _ in range(2)]
+        self.assertEqual(results, [[-1, -2], [-2, -4]])
+
+
+if __name__ == "__main__":
+    unittest.main()
