@@ -18,6 +18,13 @@ if(TensorRT_FOUND)
   target_include_directories(tensorrt_plugin SYSTEM PRIVATE ${TensorRT_INCLUDE_DIR})
   target_link_libraries(tensorrt_plugin PRIVATE CUDA::cudart_static)
 endif()
+# An unpacked TensorRT SDK in small.
+set(fake_sdk ${CMAKE_CURRENT_BINARY_DIR}/fake_sdk)
+add_library(fake_builder MODULE support/fake_builder.cpp)
+add_library(fake_resource MODULE support/fake_builder.cpp)
+set_target_properties(fake_builder fake_resource PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${fake_sdk})
+set_target_properties(fake_resource PROPERTIES OUTPUT_NAME nvinfer_builder_resource SUFFIX .so.0.1
+                      LINK_OPTIONS LINKER:-soname,do_not_link EXPORT_COMPILE_COMMANDS OFF)
 add_executable(provider_host support/provider_host.cpp)
 target_include_directories(provider_host SYSTEM PRIVATE ${ORT_INCLUDE_DIR})
 target_compile_definitions(provider_host PRIVATE ORT_API_MANUAL_INIT)
@@ -43,7 +50,11 @@ endfunction()
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp backends/*/*_test.cpp)
 add_executable(hone_tests ${sources} support/simulator.cpp support/simulated_model.cpp
                ${PROJECT_SOURCE_DIR}/src/hone/provider/pool.cpp
-               ${PROJECT_SOURCE_DIR}/src/hone/backends/tensorrt/reorder.cpp)
+               ${PROJECT_SOURCE_DIR}/src/hone/backends/tensorrt/reorder.cpp
+               ${PROJECT_SOURCE_DIR}/src/hone/backends/tensorrt/resources.cpp)
+set_source_files_properties(backends/tensorrt_test.cpp PROPERTIES
+                            COMPILE_DEFINITIONS HONE_FAKE_SDK="${fake_sdk}")
+target_link_options(hone_tests PRIVATE LINKER:--enable-new-dtags LINKER:-rpath,${fake_sdk})
 target_link_libraries(hone_tests PRIVATE test_support rapidcheck ONNX::onnx_proto protobuf::libprotobuf)
 target_compile_definitions(hone_tests PRIVATE HONE_CXX="${CMAKE_CXX_COMPILER}")
 if(TARGET hone_cuda)
@@ -58,7 +69,7 @@ if(TARGET hone_cuda)
   add_tests_of(hone_plan_tests)
 endif()
 target_precompile_headers(hone_tests PRIVATE <gmock/gmock.h> <fmt/format.h> <nlohmann/json.hpp> <filesystem>)
-add_dependencies(hone_tests hone_cli idle_provider fake_nvml test_plugin)
+add_dependencies(hone_tests hone_cli idle_provider fake_builder fake_resource fake_nvml test_plugin)
 add_tests_of(hone_tests)
 
 # The parsers are compiled once more, with the sanitizers; the rest comes from the library.
@@ -101,6 +112,7 @@ python_test(Structure structure)
 python_test(OnnxNodeTests end_to_end.onnx_node_tests)
 python_test(ReportSchema report.schema)
 python_test(TritonExport workflows.triton_export)
+python_test(TritonServer workflows.triton_server)
 python_test(PythonModule python.module)
 python_test(RealFiles end_to_end.real_files)
 python_test(Generate workflows.generate)

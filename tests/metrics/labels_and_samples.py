@@ -195,7 +195,9 @@ class Values(PackageTest):
         for row, ms in zip(report["results"], [3, 2], strict=True):
             row |= {"p50_ms": ms, "winner": ms == 2}
         Path("edited.json").write_text(json.dumps(report))
-        subprocess.run([PROGRAM, "report", "edited.json", "-o", "r.html"], check=True, capture_output=True)
+        subprocess.run(
+            [PROGRAM, "report", "edited.json", "-o", "r.html"], check=True, capture_output=True
+        )
         page = Path("r.html").read_text()
         self.assertRegex(page, r"Batch 1 · 1x32 · budget: .*max error &#60;= 0.02")
         self.assertIn("Speed-up over FP32</dt><dd>1.50×", page)

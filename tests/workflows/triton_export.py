@@ -73,6 +73,14 @@ class Export(CliTest):
             self.assertEqual(config.instance_group[0].profile, ["0", "1", "2"])
             self.assertEqual((self.folder / "models/served/1/model.plan").read_bytes(), plan)
 
+    def test_a_plans_types_are_those_that_tensorrt_has(self):
+        self.save("m.onnx", "(int64[N,2] x) => (double[N,2] y) { y = Cast<to=11>(x) }")
+        for magic, integers in (b"ptrt", triton.TYPE_INT32), (b"ftrt", triton.TYPE_INT64):
+            self.plan(magic, [(1, 4)])
+            config = self.export("m.plan")
+            types = config.input[0].data_type, config.output[0].data_type
+            self.assertEqual(types, (integers, triton.TYPE_FP32))
+
     def test_no_batching_where_a_single_request_would_not_fit(self):
         for ranges, dims in [([(4, 4)], [4, 2]), ([(2, 8)], [-1, 2])]:
             self.plan(b"ftrt", ranges)

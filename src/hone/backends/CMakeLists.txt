@@ -33,6 +33,9 @@ if(TensorRT_FOUND)
   target_include_directories(hone_tensorrt SYSTEM PRIVATE
                              ${TensorRT_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(hone_tensorrt PRIVATE HONE_TENSORRT_DIR="${TensorRT_LIBRARY_DIR}")
+  # The builder's resources are found by it.
+  set_target_properties(hone_tensorrt PROPERTIES BUILD_RPATH "${TensorRT_LIBRARY_DIR}")
+  target_link_libraries(hone_tensorrt PRIVATE ${CMAKE_DL_LIBS})
   # What one family deprecates is the only way in another.
   target_compile_options(hone_tensorrt PRIVATE -Wno-deprecated-declarations)
 else()

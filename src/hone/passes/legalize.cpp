@@ -184,6 +184,40 @@ bool dequantize_offset_weights(Model& model) {
   });
 }
 
+bool add_initial_states(Model& model) {
+  constexpr size_t kHidden = 5;
+  bool changed = false;
+  for (Node* node : model.graph->all_nodes()) {
+    if (!node->is_any({"LSTM", "GRU", "RNN"}) || node->get<int64_t>("layout", 0) != 0) continue;
+    const int64_t units = fixed_size(node->input(2), 2).value_or(0);
+    const int64_t directions = fixed_size(node->input(2), 0).value_or(0);
+    for (size_t slot = kHidden; units * directions > 0 && slot <= kHidden + node->is("LSTM");
+         ++slot) {
+      if (node->input(slot) != nullptr) continue;
+      const Cursor at = Cursor::before(*node);
+      const std::string name = node->name() + "/start";
+      const auto list = [&](int64_t size) {
+        return at.constant(name, Tensor::integers({1}, {size}));
+      };
+      const auto emit = [&](const char* op, const std::vector<Value*>& inputs, DType type,
+                            Attributes attributes = {}) {
+        Value* result = at.emit(name, op, inputs, std::move(attributes), type);
+        result->dims.reset();
+        return result;
+      };
+      const DType type = node->input(0)->type;
+      Value* batch =
+          emit("Gather", {emit("Shape", {node->input(0)}, DType::Int64), list(1)}, DType::Int64);
+      Value* shape = emit("Concat", {list(directions), batch, list(units)}, DType::Int64,
+                          {{"axis", int64_t{0}}});
+      Value* zero = at.constant(name, cast(Tensor::floats({1, 1, 1}, {0}), type));
+      node->set_input(slot, emit("Expand", {zero, shape}, type));
+      changed = true;
+    }
+  }
+  return changed;
+}
+
 bool spell_out_weight_quantization(Model& model) {
   return rewrite(model, [](Node& node) {
     const auto weights = dequantized(node, DType::Int8);

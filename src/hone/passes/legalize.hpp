@@ -17,6 +17,9 @@ bool use_old_grid_sample_modes(Model& model);
 /// TensorRT takes neither. So does a table whose rows are gathered before they are dequantized.
 bool dequantize_offset_weights(Model& model);
 
+/// Gives recurrent layers the zeros that they start from, as TensorRT 10's own are always FP32.
+bool add_initial_states(Model& model);
+
 /// Stored INT8 weights become floats with a Q in front of their DQ, the only form TensorRT 8 reads.
 bool spell_out_weight_quantization(Model& model);
 

@@ -260,6 +260,13 @@ Conversion convert_model(Workload& workload, const ConvertOptions& options, cons
   recipe.keep_fp16 =
       match_patterns(options.keep_fp16, "keep_fp16"_option, workload.model(), prepared);
 
+  if (options.precision == Precision::Bf16 && target.builder != nullptr) {
+    for (const Node* node : prepared.graph->all_nodes()) {
+      if (target.builder->lacks_bf16.contains(node->op))
+        recipe.keep_fp32.emplace(node->name(), target.builder->version + " refuses it in BF16");
+    }
+  }
+
   std::optional<Trials> trials;
   if (options.precision != Precision::Fp32 && !workload.obstacle())
     trials.emplace(workload, prepared, options);

@@ -16,6 +16,8 @@ struct Target {
   const Backend* calibrator = nullptr;
   /// Whether the caller checks the result, and on a miss turns to widen_further().
   bool checked = false;
+  /// Null for a model that is only written.
+  const BackendInfo* builder = nullptr;
 };
 
 struct Conversion : ConvertedGraph {

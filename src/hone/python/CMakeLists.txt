@@ -1,7 +1,7 @@
 if(NOT SKBUILD AND EXISTS ${PROJECT_SOURCE_DIR}/.deps/python/bin/python)
   set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.deps/python/bin/python CACHE FILEPATH "Python")
 endif()
-find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 if(Python_FOUND)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
@@ -11,7 +11,7 @@ if(NOT nanobind_FOUND)
   if(SKBUILD)
     message(FATAL_ERROR "Python's headers are missing; on Debian or Ubuntu install python3-dev")
   endif()
-  message(STATUS "Hone: no Python 3.11 with headers and nanobind, so its module is NOT compiled")
+  message(STATUS "Hone: no Python 3.10 with headers and nanobind, so its module is NOT compiled")
   return()
 endif()
 

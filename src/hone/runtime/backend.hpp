@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -85,6 +86,8 @@ struct BackendInfo {
   bool serves_every_shape = false;
   /// Whether its engines heed ContextOptions::frozen_noise.
   bool freezes_noise = false;
+  /// Operators that it refuses in BF16, though ONNX allows them.
+  std::set<std::string> lacks_bf16;
 };
 
 struct UnsupportedNode {

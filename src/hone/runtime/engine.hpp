@@ -26,6 +26,8 @@ struct EngineInfo {
   Guards guards;
   /// Whether it chose kernels anew as it loaded, which no check has seen.
   bool retuned = false;
+  /// Of a TensorRT plan: the inputs whose values decide a shape.
+  std::vector<std::string> shape_inputs;
 };
 
 struct Layer {

@@ -20,7 +20,8 @@ SharedLibrary open_module(const Path& path) {
   } catch (const Error& error) {
     if (path.stem() != "cuda") throw;
     throw Error(error.code(), {.cause = error.summary(),
-                               .fix = "install CUDA 13 and cuDNN 9, or the wheel's extra 'cuda'"});
+                               .fix = "install the CUDA and cuDNN that Hone was built with, or the "
+                                      "wheel's extra 'cuda' ('cuda12' for CUDA 12)"});
   }
 }
 
@@ -30,7 +31,7 @@ const Module& load_module(const std::string& name) {
   if (!std::filesystem::exists(path)) {
     const char* need = "a CUDA toolkit";
     if (name == "tensorrt") need = "a CUDA toolkit and TENSORRT_ROOT set to the SDK";
-    if (name == "cuda") need = "CUDA 13 and cuDNN 9";
+    if (name == "cuda") need = "CUDA 12.6 or newer, and cuDNN 9";
     if (name == "shapes") need = "all its modules";
     const bool in_wheel = name == "tensorrt" && exists(library_folder() / "../tensorrt.py");
     throw Error(ErrorCode::Unavailable,

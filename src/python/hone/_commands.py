@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._errors import Error, bad_input
 from ._options import Options
 from ._types import StrPath
 from ._values import arrays_of, is_path, option_types, texts_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Report = dict[str, Any]
 

@@ -54,7 +54,9 @@ def compile_module(sdk: Path, cuda: Path | None) -> Path:
             f"-L{PACKAGE / 'lib'}",
             "-lhone_runtime",
             *needed,
+            "-ldl",
             "-Wl,-rpath,$ORIGIN/..",
+            *([f"-Wl,-rpath,{libraries.resolve()}"] if libraries else []),
         ]
         subprocess.run([compiler, *objects, *link, "-o", Path(scratch) / "module"], check=True)
         os.replace(Path(scratch) / "module", target)
@@ -75,5 +77,5 @@ def main() -> None:
     try:
         print(compile_module(args.sdk, args.cuda))
     except (OSError, subprocess.CalledProcessError) as error:
-        fix = "use GCC 12 or newer (CXX), and an environment that you may write to"
+        fix = "use GCC 11 or newer (CXX), and an environment that you may write to"
         raise SystemExit(f"error: {error}\n  fix: {fix}") from error

@@ -18,8 +18,8 @@ set_source_files_properties(ir/program.cpp PROPERTIES INCLUDE_DIRECTORIES ${made
 hone_module(shapes shapes_module.cpp)
 target_link_libraries(hone_shapes PRIVATE hone_cuda_compiler)
 
-if(NOT CuDNN_FOUND OR CUDAToolkit_VERSION VERSION_LESS 13)
-  message(STATUS "Hone: no CUDA 13 with cuDNN 9, so the cuda module is NOT compiled")
+if(NOT CuDNN_FOUND OR CUDAToolkit_VERSION VERSION_LESS 12.6)
+  message(STATUS "Hone: no CUDA 12.6 or newer with cuDNN 9, so the cuda module is NOT compiled")
   return()
 endif()
 sources_of(sources libraries tune exec)

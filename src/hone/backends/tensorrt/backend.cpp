@@ -16,7 +16,12 @@ class TensorRtBackend final : public Backend {
              .targets_gpu = true,
              .half_scales = HONE_TRT_8 == 0,
              .forces_tf32 = HONE_TRT_RTX != 0,
-             .opaque_engines = true};
+             .opaque_engines = true,
+             .lacks_bf16 = {"ConvTranspose", "GRU", "HardSwish", "LpNormalization",
+                            "MeanVarianceNormalization", "Mish"}};
+    // RTX takes these, and TensorRT 10's parser does not.
+    if (!HONE_TRT_RTX)
+      info_.lacks_bf16.insert({"GridSample", "GroupNormalization", "InstanceNormalization"});
     try {
       device_ = open_gpu(options_.device);
       info_.device = device_->info();

@@ -10,6 +10,7 @@
 #include "hone/base/option.hpp"
 #include "hone/base/text.hpp"
 #include "hone/data/seeded.hpp"
+#include "hone/graph/edit.hpp"
 
 namespace hone::tensorrt {
 namespace {
@@ -26,6 +27,13 @@ using nvinfer1::IBuilderConfig;
 }
 
 #if HONE_TRT_8
+bool stays_wide(const Value& value) {
+  const Node* node = value.producer();
+  return value.type == DType::Float32 && node != nullptr &&
+         !node->is_any({"Cast", "QuantizeLinear", "DequantizeLinear"}) &&
+         produced_by(node->input(0), "DequantizeLinear") == nullptr;
+}
+
 // With no strong typing, flags allow the graph's narrow types and constraints hold its FP32 nodes.
 void match_precisions(const Model& model, nvinfer1::INetworkDefinition& network,
                       IBuilderConfig& config) {
@@ -45,20 +53,32 @@ void match_precisions(const Model& model, nvinfer1::INetworkDefinition& network,
   config.setFlag(BuilderFlag::kFP16);
   config.setFlag(quantized ? BuilderFlag::kPREFER_PRECISION_CONSTRAINTS
                            : BuilderFlag::kOBEY_PRECISION_CONSTRAINTS);
-  std::map<std::string, const Node*> nodes;
-  for (const Node* node : model.graph->all_nodes()) nodes[node->name()] = node;
+  const auto values = values_by_name(model);
+  std::map<const nvinfer1::ITensor*, nvinfer1::ILayer*> producers;
   for (int i = 0; i < network.getNbLayers(); ++i) {
-    nvinfer1::ILayer& layer = *network.getLayer(i);
-    const auto found = nodes.find(layer.getName());
-    if (found == nodes.end() ||
-        found->second->is_any({"Cast", "QuantizeLinear", "DequantizeLinear"}))
-      continue;
-    const Node& node = *found->second;
-    const bool eight_bit = node.input(0) != nullptr && node.input(0)->producer() != nullptr &&
-                           node.input(0)->producer()->is("DequantizeLinear");
-    if (eight_bit || node.output() == nullptr || node.output()->type != DType::Float32) continue;
-    layer.setPrecision(nvinfer1::DataType::kFLOAT);
-    layer.setOutputType(0, nvinfer1::DataType::kFLOAT);
+    nvinfer1::ILayer* layer = network.getLayer(i);
+    for (int j = 0; j < layer->getNbOutputs(); ++j) producers[layer->getOutput(j)] = layer;
+  }
+  // A node may become several layers, of which only the last result has one of the model's names.
+  std::vector<nvinfer1::ILayer*> pending;
+  for (const auto& [tensor, layer] : producers) {
+    const auto value = values.find(tensor->getName());
+    if (value != values.end() && stays_wide(*value->second)) pending.push_back(layer);
+  }
+  for (std::set<const nvinfer1::ILayer*> seen; !pending.empty();) {
+    nvinfer1::ILayer& layer = *pending.back();
+    pending.pop_back();
+    if (!seen.insert(&layer).second) continue;
+    if (layer.getOutput(0)->getType() == nvinfer1::DataType::kFLOAT &&
+        layer.getType() != nvinfer1::LayerType::kCONSTANT) {
+      layer.setPrecision(nvinfer1::DataType::kFLOAT);
+      layer.setOutputType(0, nvinfer1::DataType::kFLOAT);
+    }
+    for (int i = 0; i < layer.getNbInputs(); ++i) {
+      const auto inner = producers.find(layer.getInput(i));
+      if (inner != producers.end() && !values.contains(inner->first->getName()))
+        pending.push_back(inner->second);
+    }
   }
 }
 #else
@@ -223,7 +243,7 @@ Blob build_plan(const Model& model, const BuildOptions& options, const Path& tim
   configure(options, *config);
   add_profiles(model, network, options, *config);
 #if HONE_TRT_8
-  match_precisions(model, network.definition(), *config);
+  match_precisions(network.model(), network.definition(), *config);
 #else
   config->setProgressMonitor(&monitor);
 #endif

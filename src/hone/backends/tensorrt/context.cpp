@@ -87,9 +87,10 @@ class PlanContext final : public Context {
 
   TensorMap read_shape_inputs(Stream& stream) const {
     TensorMap values;
-    for (const TensorSpec& spec : owner_.shape_inputs()) {
-      const DeviceTensor& input = inputs_.at(spec.name);
-      Tensor& copy = values[spec.name] = Tensor(spec.type, input.shape);
+    for (const std::string& name : owner_.info().shape_inputs) {
+      const DeviceTensor& input = inputs_.at(name);
+      Tensor& copy = values[name] =
+          Tensor(find_input(owner_.info().inputs, name).type, input.shape);
       stream.copy(copy.writable<char>().data(), input.data, copy.bytes().size());
       stream.synchronize();
     }
@@ -123,7 +124,7 @@ class PlanContext final : public Context {
   }
 
   std::optional<ShapeMap> plan_outputs(Stream& stream) override {
-    if (!owner_.shape_inputs().empty()) return std::nullopt;
+    if (!owner_.info().shape_inputs.empty()) return std::nullopt;
     const QuietErrors quiet;
     bind_inputs(stream);
     ShapeMap shapes;
@@ -214,7 +215,7 @@ class PlanContext final : public Context {
   const PlanEngine& owner_;
   std::map<std::string, Output> results_;
   Output spare_{owner_.device()};
-  std::unique_ptr<nvinfer1::IExecutionContext> context_;
+  std::shared_ptr<nvinfer1::IExecutionContext> context_;
   Stream::Replay replay_;
   size_t launches_ = 0;
   bool is_bound_ = false;

@@ -37,6 +37,8 @@ PlanEngine::PlanEngine(const Blob& plan, [[maybe_unused]] const BackendOptions& 
   runtime_ = create_runtime();
 #if !HONE_TRT_8_5
   runtime_->setEngineHostCodeAllowed(options.trust_engines);
+#else
+  plan_ = plan;
 #endif
   engine_.reset(runtime_->deserializeCudaEngine(plan.data(), plan.size()));
   if (!engine_) throw load_error(plan, options.trust_engines);
@@ -83,7 +85,7 @@ void PlanEngine::read_bindings() {
       continue;
     }
     info_.inputs.push_back(spec);
-    if (engine_->isShapeInferenceIO(name)) shape_inputs_.push_back(spec);
+    if (engine_->isShapeInferenceIO(name)) info_.shape_inputs.emplace_back(name);
     for (int p = 0; p < std::ssize(info_.profiles); ++p) {
       using Point = nvinfer1::OptProfileSelector;
       const auto at = [&](Point point) {
@@ -99,7 +101,7 @@ void PlanEngine::read_bindings() {
 #endif
 }
 
-std::unique_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context(
+std::shared_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context(
     [[maybe_unused]] int profile) const {
   const std::scoped_lock lock(mutex_);
   const QuietErrors quiet;
@@ -112,7 +114,7 @@ std::unique_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context(
     const nvinfer1::TensorFormat format = engine_->getTensorFormat(name, profile);
 #endif
     const bool is_served = engine_->getTensorLocation(name) == nvinfer1::TensorLocation::kDEVICE ||
-                           std::ranges::count(shape_inputs_, name, &TensorSpec::name) > 0;
+                           std::ranges::count(info_.shape_inputs, name) > 0;
     if (format != nvinfer1::TensorFormat::kLINEAR || !is_served) {
       throw Error(
           ErrorCode::Unsupported,
@@ -121,16 +123,25 @@ std::unique_ptr<nvinfer1::IExecutionContext> PlanEngine::create_native_context(
                   "outputs"});
     }
   }
-#if HONE_TRT_RTX
-  std::unique_ptr<nvinfer1::IExecutionContext> context(
-      engine_->createExecutionContext(config_.get()));
-#else
-  std::unique_ptr<nvinfer1::IExecutionContext> context(engine_->createExecutionContext());
+  std::shared_ptr<nvinfer1::ICudaEngine> engine = engine_;
+#if HONE_TRT_8_5
+  // Its contexts cannot share a profile, so each further one gets a copy of the engine.
+  const auto is_fixed = [](const TensorSpec& input) { return fixed_shape(input.dims).has_value(); };
+  const bool has_ranges =
+      !std::ranges::all_of(info_.inputs, is_fixed) || !info_.shape_inputs.empty();
+  if (has_ranges && engine_.use_count() > 2)
+    engine.reset(runtime_->deserializeCudaEngine(plan_.data(), plan_.size()));
+  if (!engine) throw load_error(plan_, true);
 #endif
-  if (!context)
+#if HONE_TRT_RTX
+  nvinfer1::IExecutionContext* context = engine->createExecutionContext(config_.get());
+#else
+  nvinfer1::IExecutionContext* context = engine->createExecutionContext();
+#endif
+  if (context == nullptr)
     throw failure("TensorRT cannot create a context: " + take_errors(),
                   fmt::format("try another {} or {}", "precision"_option, "backend"_option));
-  return context;
+  return {context, [engine](const nvinfer1::IExecutionContext* own) { delete own; }};
 }
 
 std::vector<Layer> PlanEngine::layers() const {

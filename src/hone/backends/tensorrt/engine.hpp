@@ -14,17 +14,17 @@ class PlanEngine final : public Engine {
 
   std::vector<Layer> layers() const override;
   std::unique_ptr<Context> create_context(const ContextOptions& options) const override;
-  std::unique_ptr<nvinfer1::IExecutionContext> create_native_context(int profile) const;
+  std::shared_ptr<nvinfer1::IExecutionContext> create_native_context(int profile) const;
   const nvinfer1::ICudaEngine& native() const { return *engine_; }
-  /// Those whose values decide a shape.
-  const std::vector<TensorSpec>& shape_inputs() const { return shape_inputs_; }
 
  private:
   void read_bindings();
 
   std::unique_ptr<nvinfer1::IRuntime> runtime_;
-  std::unique_ptr<nvinfer1::ICudaEngine> engine_;
-  std::vector<TensorSpec> shape_inputs_;
+  std::shared_ptr<nvinfer1::ICudaEngine> engine_;
+#if HONE_TRT_8_5
+  Blob plan_;
+#endif
   mutable std::mutex mutex_;
 #if HONE_TRT_RTX
   void open_runtime_cache();

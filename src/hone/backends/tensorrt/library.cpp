@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "hone/backends/tensorrt/resources.hpp"
 #include "hone/base/hash.hpp"
 #include "hone/base/option.hpp"
 #include "hone/base/os/file.hpp"
@@ -68,9 +69,12 @@ const Core& core() {
 template <typename T>
 std::unique_ptr<T> own(void* object, const char* what) {
   if (object == nullptr) {
+    const std::string errors = take_errors();
     throw Error(ErrorCode::Unavailable,
-                {.cause = fmt::format("TensorRT cannot create its {}: {}", what, take_errors()),
-                 .fix = "check that this TensorRT supports the GPU and its driver"});
+                {.cause = fmt::format("TensorRT cannot create its {}: {}", what, errors),
+                 .fix = contains_any(errors, {"Unable to load library"})
+                            ? "add the folder of TensorRT's libraries to LD_LIBRARY_PATH"
+                            : "check that this TensorRT supports the GPU and its driver"});
   }
   return std::unique_ptr<T>(static_cast<T*>(object));
 }
@@ -107,6 +111,8 @@ const SharedLibrary& core_library() { return core().library; }
 const TensorRtVersion& library_version() { return core().version; }
 
 std::unique_ptr<nvinfer1::IBuilder> create_builder() {
+  static std::once_flag opened;
+  std::call_once(opened, [] { open_builder_resources(library_directory()); });
   const auto create = core().library.symbol<void*(void*, int32_t)>("createInferBuilder_INTERNAL");
   return own<nvinfer1::IBuilder>(create(logger(), NV_TENSORRT_VERSION), "builder");
 }

@@ -68,6 +68,10 @@ Network::Network(Model model)
   hoist_shortcuts(model_);
   use_old_grid_sample_modes(model_);
   run_pass(model_, {"dequantize_offset_weights", dequantize_offset_weights});
+  if (!HONE_TRT_RTX) add_initial_states(model_);
+  const TensorRtVersion& version = library_version();
+  if (!HONE_TRT_RTX && std::pair(version.major, version.minor) < std::pair(10, 9))
+    spell_out_group_norms(model_);
   check_plain_name(model_);
   for (Node* node : model_.graph->all_nodes()) {
     const plugin::Operator* custom = find_operator(*node);

@@ -14,6 +14,8 @@ class Network {
  public:
   explicit Network(Model model);
 
+  /// In the form that the parser was given.
+  const Model& model() const { return model_; }
   bool parsed() const { return parsed_; }
   /// What the parser objected to. Empty if it named no node.
   std::vector<UnsupportedNode> refusals() const;

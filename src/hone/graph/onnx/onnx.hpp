@@ -44,6 +44,9 @@ std::string content_hash(const Model& model);
 void infer_shapes(Model& model);
 /// What ONNX's full checker objects to, if anything.
 std::optional<std::string> checker_complaint(const Model& model);
+/// Writes each GroupNormalization, whose scales changed their meaning in opset 21, as an
+/// InstanceNormalization of the groups.
+void spell_out_group_norms(Model& model);
 /// Rewrites the nodes so that they keep their meaning in `opset`. A newer model is left alone.
 void raise_opset(Model& model, int64_t opset);
 

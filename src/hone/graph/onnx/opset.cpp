@@ -12,6 +12,9 @@
 namespace hone {
 namespace {
 
+// Before it, a GroupNormalization has a scale for each group.
+constexpr int64_t kChannelScalesOpset = 21;
+
 // Before opset 13 these flatten all axes from `axis` on. Written out with the last axis, the
 // graph means the same in every opset.
 void spell_out_flattening(Node& node) {
@@ -80,9 +83,49 @@ Model convert_version(const Model& model, int64_t opset) {
 
 }  // namespace
 
+void spell_out_group_norms(Model& model) {
+  for (Node* node : model.graph->all_nodes()) {
+    if (!node->is("GroupNormalization")) continue;
+    const Cursor at = Cursor::before(*node);
+    const std::string name = node->name() + "/";
+    const auto list = [&](const Shape& values) {
+      return at.constant(name + "sizes", Tensor::integers({std::ssize(values)}, values));
+    };
+    const auto emit = [&](const char* op, const std::vector<Value*>& inputs,
+                          Attributes attributes = {}) {
+      Value* result = at.emit(name + op, op, inputs, std::move(attributes));
+      result->dims.reset();
+      if (result->producer()->is("Shape")) result->type = DType::Int64;
+      return result;
+    };
+    Value* x = node->input(0);
+    const int64_t groups = node->get<int64_t>("num_groups", 1);
+    const bool per_group = model.opset() < kChannelScalesOpset;
+    const auto of_groups = [&](size_t input, float neutral) {
+      const Tensor all = Tensor::floats({groups}, std::vector<float>(groups, neutral));
+      return per_group ? node->input(input) : at.constant(name + "neutral", cast(all, x->type));
+    };
+    Value* y = emit("InstanceNormalization",
+                    {emit("Reshape", {x, list({0, groups, -1})}), of_groups(1, 1), of_groups(2, 0)},
+                    {{"epsilon", node->get<float>("epsilon", 1e-5F)}});
+    if (!per_group) {
+      Value* channels = emit("Concat", {list({0}), emit("Shape", {node->input(1)}), list({-1})},
+                             {{"axis", int64_t{0}}});
+      const auto column = [&](size_t input) {
+        return emit("Reshape", {node->input(input), list({-1, 1})});
+      };
+      y = emit("Add", {emit("Mul", {emit("Reshape", {y, channels}), column(1)}), column(2)});
+    }
+    node->graph().add_node(name + "restore", "Reshape", {y, emit("Shape", {x})}, node)->set_output(0, node->output());
+  }
+  model.graph->remove_unused();
+}
+
 void raise_opset(Model& model, int64_t opset) {
   const int64_t from = model.opset();
   if (from >= opset) return;
+  // libonnx would leave them as they are.
+  if (from < kChannelScalesOpset && opset >= kChannelScalesOpset) spell_out_group_norms(model);
   if (unaffected(model, opset)) {
     model.opsets[""] = opset;
     return;

@@ -142,7 +142,8 @@ EngineFile build_fresh(Workload& workload, const Job& job, const BuildOptions& b
                     {.gpu = info.targets_gpu,
                      .half_scales = info.half_scales,
                      .calibrator = info.targets_gpu && info.device ? &backend : nullptr,
-                     .checked = job.verify && !run_obstacle(info, build)});
+                     .checked = job.verify && !run_obstacle(info, build),
+                     .builder = &info});
   Check check;
   EngineFile file;
   do {

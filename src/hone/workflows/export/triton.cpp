@@ -80,7 +80,7 @@ std::vector<TensorSpec> pinned(std::vector<TensorSpec> inputs,
 }
 
 // Triton refuses a plan if the configuration leaves a size free that the plan has fixed.
-void pin_sizes(const Job& job, Served& served) {
+void pin_sizes(Served& served) {
   TritonConfig& config = served.config;
   const std::vector<TensorSpec> declared =
       std::exchange(config.inputs, pinned(config.inputs, served.profiles));
@@ -96,16 +96,37 @@ void pin_sizes(const Job& job, Served& served) {
       if (Dim& dim = (*output.dims)[axis]; sizes.contains(dim.name)) dim = sizes[dim.name];
     }
   }
-  if (config.backend != "tensorrt") return;
-  try {
-    config.outputs =
-        load_engine(served.file, *backend_for(served.file, job.backend))->info().outputs;
-  } catch (const Error& error) {
-    log_info("The outputs' shapes are the manifest's, as {}", error.summary());
+}
+
+// TensorRT has no FP64, and before release 10 no INT64.
+void narrow_types(TritonConfig& config, const PlanHeader& header) {
+  for (auto* specs : {&config.inputs, &config.outputs}) {
+    for (TensorSpec& spec : *specs) {
+      if (spec.type == DType::Float64) spec.type = DType::Float32;
+      if (spec.type == DType::Int64 && !header.version) spec.type = DType::Int32;
+    }
   }
 }
 
-Served served_engine(const Job& job) {
+// Triton holds the configuration to the plan's own tensors, which may differ from the model's.
+void follow_plan(const Job& job, Served& served) {
+  TritonConfig& config = served.config;
+  try {
+    const auto engine = load_engine(served.file, *backend_for(served.file, job.backend));
+    const EngineInfo& info = engine->info();
+    for (TensorSpec& input : config.inputs) input.type = find_input(info.inputs, input.name).type;
+    config.outputs = info.outputs;
+    config.shape_inputs = info.shape_inputs;
+  } catch (const Error& error) {
+    log_info("The tensors' types and shapes follow from the manifest, as {}", error.summary());
+    narrow_types(config, served.file.plan.value().header);
+  }
+  if (served.file.manifest && served.file.manifest->options.version_compatible)
+    log_warning(
+        "Triton loads this plan only with the backend-config tensorrt,version-compatible=true");
+}
+
+Served served_engine(const Job& job, bool from_python) {
   if (job.states_shapes() || !job.pins.empty())
     throw bad_input("an engine's shapes are settled",
                     "leave out the options for shapes, or give an ONNX file");
@@ -121,7 +142,9 @@ Served served_engine(const Job& job) {
                               : load_engine(file, *backend_for(file, job.backend))->info();
   served.profiles = info.profiles;
   config = {.backend = "python", .inputs = info.inputs, .outputs = info.outputs};
-  if (file.plan && !file.plan->header.is_rtx()) {
+  if (from_python) {
+    config.on_gpu = file.backend() != "ort";
+  } else if (file.plan && !file.plan->header.is_rtx()) {
     config.backend = "tensorrt";
     config.plan_profiles = info.profiles.size();
   } else if (backend_family(file.backend()) == "ort") {
@@ -298,9 +321,7 @@ void write_model(const Job& job, Served& served, const Path& folder) {
     throw foreign_file(script);
   write_engine(engine, served.file);
   write_file(folder / "model.py", kPythonModel);
-  log_warning(
-      "Triton has no back end for this engine, so it is served from Python, which must have Hone's "
-      "module");
+  log_warning("this engine is served from Triton's Python, which must have Hone's package");
 }
 
 }  // namespace
@@ -319,7 +340,11 @@ std::optional<std::string> stock_triton_obstacle(const BackendInfo& backend, Pre
 
 ExportResult execute(const ExportRequest& request) {
   const auto& [job, options] = request;
-  Served served = is_engine_file(job.subject) ? served_engine(job) : served_model(job);
+  if (options.python && !is_engine_file(job.subject))
+    throw bad_input(fmt::format("{} serves engines, and this is a model", "python"_option),
+                    "build it first");
+  Served served =
+      is_engine_file(job.subject) ? served_engine(job, options.python) : served_model(job);
   refuse_custom_operators(served);
   TritonConfig& config = served.config;
   config.name = options.name.empty() ? job.subject.stem().string() : options.name;
@@ -329,7 +354,8 @@ ExportResult execute(const ExportRequest& request) {
   config.queue_microseconds = options.queue_microseconds;
   const auto unbatched = choose_batching(job, options, served);
   if (unbatched) log_warning("Triton will not batch requests, as {}", *unbatched);
-  if (served.file.bytes.size() > 0) pin_sizes(job, served);
+  if (served.file.bytes.size() > 0) pin_sizes(served);
+  if (config.backend == "tensorrt") follow_plan(job, served);
   const std::string text = to_pbtxt(config);
 
   const Path folder = options.repository / config.name;

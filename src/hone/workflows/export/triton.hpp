@@ -16,6 +16,8 @@ struct TritonOptions {
   Path sweep;
   /// How long a request may wait for others to fill a batch.
   std::optional<int64_t> queue_microseconds;
+  /// Serve an engine through Hone's Python package, even if Triton has a back end for it.
+  bool python = false;
 };
 
 struct ExportRequest {

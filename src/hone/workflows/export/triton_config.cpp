@@ -45,9 +45,11 @@ std::string tensor_entry(const char* side, const TensorSpec& spec, const TritonC
   // Triton has no tensors without axes.
   const bool reshaped = dims.empty() && config.max_batch > 0;
   if (dims.empty()) dims = {1};
-  return fmt::format("{} {{\n  name: {}\n  data_type: TYPE_{}\n  dims: [{}]\n{}}}\n", side,
+  const bool is_shape = std::ranges::count(config.shape_inputs, spec.name) > 0;
+  return fmt::format("{} {{\n  name: {}\n  data_type: TYPE_{}\n  dims: [{}]\n{}{}}}\n", side,
                      literal(spec.name), name_of(kTypes, spec.type), fmt::join(dims, ", "),
-                     reshaped ? "  reshape { shape: [] }\n" : "");
+                     reshaped ? "  reshape { shape: [] }\n" : "",
+                     is_shape ? "  is_shape_tensor: true\n" : "");
 }
 
 }  // namespace

@@ -21,6 +21,8 @@ struct TritonConfig {
   std::optional<int64_t> queue_microseconds;
   bool on_gpu = true;
   size_t plan_profiles = 0;
+  /// The inputs of a plan whose values decide a shape.
+  std::vector<std::string> shape_inputs;
 };
 
 /// Throws for a tensor that Triton cannot serve.

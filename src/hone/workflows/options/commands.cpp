@@ -215,6 +215,8 @@ Options options_of(ExportRequest& request) {
       path("sweep", triton.sweep, "A sweep's report.json, which chooses the batch sizes"),
       integer("max_queue_delay", triton.queue_microseconds, 0, 1'000'000'000,
               "Microseconds that a request may wait for a batch to fill"),
+      toggle("python", triton.python, true,
+             "Serve an engine through Hone's Python package, even if Triton has a back end for it"),
       parsed(
           "cpu", job.backend.name, [](const std::string&) { return "ort"; },
           "Serve an ONNX file on the CPU")

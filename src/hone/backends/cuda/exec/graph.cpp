@@ -41,7 +41,7 @@ StepGraph::Segment StepGraph::build(size_t first, size_t end) {
         edge.type = cudaGraphDependencyTypeProgrammatic;
       }
       for (cudaGraphNode_t other : before)
-        check(cudaGraphAddDependencies(graph, &other, &node, &edge, 1), adding);
+        check(kAddDependencies(graph, &other, &node, &edge, 1), adding);
       before = {node};
     }
   }

@@ -76,11 +76,11 @@ std::vector<std::pair<cudaGraphNode_t, bool>> nodes_in_order(cudaGraph_t graph) 
   check(cudaGraphGetNodes(graph, left.data(), &count), kDoing);
   std::vector<std::pair<cudaGraphNode_t, bool>> order;
   for (size_t i = 0; !left.empty();) {
-    check(cudaGraphNodeGetDependencies(left[i], nullptr, nullptr, &count), kDoing);
+    check(kGetDependencies(left[i], nullptr, nullptr, &count), kDoing);
     std::vector<cudaGraphNode_t> before(count);
     std::vector<cudaGraphEdgeData> edges(count);
     if (count > 0)
-      check(cudaGraphNodeGetDependencies(left[i], before.data(), edges.data(), &count), kDoing);
+      check(kGetDependencies(left[i], before.data(), edges.data(), &count), kDoing);
     if (std::ranges::find_first_of(before, left) != before.end()) {
       ++i;
       continue;
