@@ -141,10 +141,8 @@ class Export(CliTest):
         mocks = {
             "hone": SimpleNamespace(Engine=lambda path, device: engine, Error=ArithmeticError),
             "triton_python_backend_utils": SimpleNamespace(
-                get_input_tensor_by_name=lambda rows, name: SimpleNamespace(
-                    as_numpy=lambda: np.float32(rows)
-                ),
-                Tensor=lambda name, array: array.tolist(),
+                get_input_tensor_by_name=lambda rows, name: np.float32(rows),
+                Tensor=SimpleNamespace(from_dlpack=lambda name, array: array.tolist()),
                 InferenceResponse=lambda output_tensors=None, error=None: (
                     error or output_tensors[0]
                 ),

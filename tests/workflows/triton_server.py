@@ -31,9 +31,11 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 class Server(PackageTest):
     def start(self, repository):
-        # The wheel has a stub for each Python, and the back end takes the one that lies with a model.
+        # The wheel has a stub for each Python, of which one belongs beside the back end.
         stub = f"python_backend_stubs/{sysconfig.get_python_version()}/triton_python_backend_stub"
-        shutil.copy(SERVER / stub, repository / "served")
+        shutil.copy(SERVER / stub, shutil.copytree(SERVER / "backends/python", "backends/python"))
+        # The stub ignores PYTHONPATH, and imports from the model's folder.
+        (repository / "served/1/hone").symlink_to(Path(hone.__file__).parent)
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
@@ -44,7 +46,7 @@ class Server(PackageTest):
                 [
                     SERVER / "bin/tritonserver",
                     f"--model-repository={repository}",
-                    f"--backend-directory={SERVER / 'backends'}",
+                    f"--backend-directory={Path('backends').resolve()}",
                     "--http-address=127.0.0.1",
                     f"--http-port={port}",
                     "--allow-grpc=false",
@@ -52,8 +54,7 @@ class Server(PackageTest):
                 ],
                 env=os.environ
                 | {
-                    "PYTHONHOME": sys.base_prefix,
-                    "PYTHONPATH": os.pathsep.join(sys.path),
+                    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
                     "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)),
                 },
                 stdout=log,
@@ -78,6 +79,24 @@ class Server(PackageTest):
         entry = {"name": "ids", "shape": ids.shape, "datatype": "INT64", "data": ids.tolist()}
         (output,) = self.ask("infer", {"inputs": [entry]})["outputs"]
         return np.reshape(output["data"], output["shape"])
+
+    def test_flags_scalars_and_halves_pass(self):
+        self.save(
+            "kinds.onnx",
+            """(bool[2] flags, float gain) => (bool[2] other, float16 half) {
+              other = Not(flags)  half = Cast<to=10>(gain) }""",
+        )
+        hone.build("kinds.onnx", "kinds.engine", backend="ort")
+        hone.export("kinds.engine", "models", name="served", python=True)
+        self.start(Path("models").resolve())
+        inputs = [
+            {"name": "flags", "shape": [2], "datatype": "BOOL", "data": [True, False]},
+            {"name": "gain", "shape": [1], "datatype": "FP32", "data": [1.5]},
+        ]
+        body = {"inputs": inputs, "parameters": {"binary_data_output": True}}
+        with DIRECT.open(f"{self.url}/infer", json.dumps(body).encode()) as answer:
+            data = answer.read()[int(answer.headers["Inference-Header-Content-Length"]) :]
+        self.assertCountEqual([data[:2], data[2:]], [b"\0\1", np.float16(1.5).tobytes()])
 
     def test_many_clients_with_mixed_lengths_get_their_own_answers_from_shared_batches(self):
         model = self.save(
@@ -104,7 +123,7 @@ class Server(PackageTest):
 
         with self.assertRaises(urllib.error.HTTPError) as refusal:
             self.infer(np.full((1, 5), 100))
-        self.assertIn("ids", refusal.exception.read().decode())
+        self.assertIn("out of data bounds", refusal.exception.read().decode())
         np.testing.assert_allclose(self.infer(requests[0]), answers[0], atol=1e-6)
 
 

@@ -35,8 +35,10 @@ bool is_report_file(const Path& path) {
   }
   const std::string_view first = text.substr(0, text.find_first_of("\r\n"));
   if (first == "<!DOCTYPE html>")
-    return contains_any(text.substr(0, 400),
-                        {"content=\"default-src 'none'; style-src 'unsafe-inline'\">\n<title>"});
+    return contains_any(
+        text.substr(0, 400),
+        {"content=\"default-src 'none'; style-src 'unsafe-inline'\">\n<title>",
+         "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">\n<title>"});
   return (first.starts_with("# hone ") && split(first, " ").size() == 3) ||
          first == "section,row,key,value" || first.starts_with("name,backend,backend_version,");
 }

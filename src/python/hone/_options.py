@@ -85,6 +85,7 @@ class Options(TypedDict, total=False):
     profile: bool
     profiling_verbosity: str
     provider_option: Pairs
+    python: bool
     reference_backend: str
     report: StrPath | Sequence[StrPath]
     resize: str

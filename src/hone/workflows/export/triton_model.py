@@ -34,7 +34,8 @@ class TritonPythonModel:
         return [self.run_alone(feed) for feed in feeds]
 
     def read(self, request: Any, name: str) -> Any:
-        array = triton.get_input_tensor_by_name(request, name).as_numpy()
+        # Under NumPy 2, the NumPy interface of some Triton releases misreads an array's sizes.
+        array = np.from_dlpack(triton.get_input_tensor_by_name(request, name))
         return array.reshape(()) if name in self.scalars else array
 
     def run_together(self, feeds: list[dict[str, Any]]) -> list[Any]:
@@ -53,5 +54,6 @@ class TritonPythonModel:
             return triton.InferenceResponse(error=triton.TritonError(str(error)))
 
     def respond(self, results: dict[str, Any]) -> Any:
-        tensors = [triton.Tensor(name, np.atleast_1d(results[name])) for name in self.outputs]
+        arrays = {name: np.ascontiguousarray(results[name]) for name in self.outputs}
+        tensors = [triton.Tensor.from_dlpack(name, array) for name, array in arrays.items()]
         return triton.InferenceResponse(output_tensors=tensors)

@@ -30,7 +30,7 @@ Path library_folder() {
   static constexpr char kAnchor = 0;
   Dl_info info{};
   ensure(dladdr(&kAnchor, &info) != 0, "the library cannot find itself");
-  return std::filesystem::absolute(info.dli_fname).parent_path().lexically_normal();
+  return weakly_canonical(std::filesystem::absolute(info.dli_fname).parent_path());
 }
 
 void release_free_memory() {
