@@ -36,7 +36,9 @@ LEAVES = {
     "python/": "workflows/",
     "provider/": "workflows/",
 }
-SHARED_BY_LEAVES = {"backends/gpu/check.hpp", "backends/ort/custom_ops.hpp"}
+SHARED_BY_LEAVES = {f"backends/gpu/{name}.hpp" for name in ("check", "cuda12", "driver")} | {
+    "backends/ort/custom_ops.hpp"
+}
 # The parts of the cuda back end that need CUDA. Its compiler includes none of them.
 NEEDS_CUDA = tuple(f"backends/cuda/{x}" for x in ("libraries/", "tune/", "exec/", "backend.cpp"))
 

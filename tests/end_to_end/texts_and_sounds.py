@@ -71,10 +71,20 @@ class Texts(InputsTest):
         self.assertEqual(found["token_type_ids"], [0, 0, 0, 1, 1, 0, 0])
         self.assertEqual(found["attention_mask"], [1, 1, 1, 1, 1, 0, 0])
 
-    def test_a_long_text_is_cut_and_keeps_its_last_marker(self):
+    def test_a_long_sample_is_cut_and_keeps_its_last_marker_and_a_runs_text_is_whole(self):
         Path("long.txt").write_text("a " * 100)
         Path("tokenizer_config.json").write_text('{"model_max_length": 4}')
-        self.assertEqual(self.inputs_from("long.txt")["input_ids"].tolist(), [[2, 4, 4, 3]])
+        seen = []
+
+        def note(outputs, _):
+            seen.append(outputs[0]["input_ids_out"].tolist())
+            return 100
+
+        hone.accuracy("m.onnx", "m.onnx", data="long.txt", metric=note, backend="ort")
+        self.assertEqual(seen[0], [[2, 4, 4, 3]])
+        self.assertEqual(self.inputs_from("long.txt")["input_ids"].shape, (1, 102))
+        self.encoder(7)
+        self.assertIn("1x102", self.refusal("long.txt"))
 
     def test_a_decoder_gets_positions_and_an_empty_past(self):
         past = "float[batch,2,past,4] past_key"
@@ -184,6 +194,8 @@ class Sounds(InputsTest):
         self.configure(feature_extractor_type="ASTFeatureExtractor", num_mel_bins=128)
         self.assertIn("ASTFeatureExtractor", self.refusal("tone.wav"))
         self.configure()
+        self.echo("float[1,4000] audio")
+        self.assertIn("lasts 0.5 s, and the model takes 0.2 s", self.refusal("tone.wav"))
         Path("memo.m4a").write_bytes(b"\0\0\0\x18ftypM4A " * 9)
         self.assertIn("WAV or FLAC", self.refusal("memo.m4a"))
 

@@ -263,6 +263,22 @@ TEST(Tasks, QueriesThatFindNothingMayMoveOnlyBesideOnesThatDoAndHold) {
   EXPECT_THAT(failure_of(compare({}, outputs(-4, -1), outputs(-4, 9))), HasSubstr("rms error"));
 }
 
+TEST(Tasks, OneOfManyDetectionsMayMoveALittleAndAllOfThemLess) {
+  const auto outputs = [](int64_t moved, double by) {
+    return TensorMap{{"logits", samples_of({8, 3}, [](int64_t i) { return i % 3 == 0 ? 8 : -4; })},
+                     {"pred_boxes", samples_of({8, 4}, [=](int64_t i) {
+                        return 0.5 * (i < moved ? 1 + by : 1);
+                      })}};
+  };
+  const auto failure = [&](int64_t moved, double by, Precision precision = Precision::Fp16) {
+    return failure_of(compare({}, outputs(0, 0), outputs(moved, by)), precision);
+  };
+  EXPECT_EQ(failure(1, 0.03), "");
+  EXPECT_THAT(failure(1, 0.055), HasSubstr("max error"));
+  EXPECT_THAT(failure(32, 0.015), HasSubstr("rms error"));
+  EXPECT_THAT(failure(1, 0.03, Precision::Fp32), HasSubstr("max error"));
+}
+
 TEST_F(CliTest, ARandomModelIsCheckedWithTheSameNoiseOnBothSides) {
   const Model model = model_of(R"((float[4,32] x, float[32,32] w) => (float[4,32] y) {
       a = MatMul(x, w)  noise = RandomNormalLike(a)  y = Add(a, noise) })");

@@ -347,7 +347,9 @@ std::map<std::string, DType> stored_types(const SampleSource& source, const Inpu
 
 TensorMap read_run(const Path& path, const Inputs& inputs, const Preprocess& preprocess) {
   if (kind_of({{path}}) != Kind::Arrays) {
-    const Samples samples = open_samples(path, inputs, preprocess);
+    Preprocess whole = preprocess;
+    whole.may_cut = false;
+    const Samples samples = open_samples(path, inputs, whole);
     if (samples.size() == 1) return samples.read(0).inputs;
     throw bad_input(
         fmt::format("'{}' holds {} texts, and a run takes one", path.string(), samples.size()),

@@ -94,7 +94,10 @@ class SoundDataset final : public Dataset {
  public:
   SoundDataset(std::vector<Path> files, Path root, const std::vector<TensorSpec>& inputs,
                const Preprocess& options)
-      : files_(std::move(files)), root_(std::move(root)), extractor_(extractor_for(options)) {
+      : files_(std::move(files)),
+        root_(std::move(root)),
+        extractor_(extractor_for(options)),
+        may_cut_(options.may_cut) {
     for (const TensorSpec& input : inputs) {
       const Role role = role_of(input, signal_.has_value());
       if (role == Role::Signal) signal_ = input;
@@ -110,6 +113,15 @@ class SoundDataset final : public Dataset {
 
   Batch read(size_t index) const override {
     std::vector<float> wave = read_sound(files_[index], extractor_.rate);
+    if (!may_cut_ && std::ssize(wave) > lengths_.most) {
+      const auto seconds = [&](int64_t count) {
+        return static_cast<double>(count) / extractor_.rate;
+      };
+      throw bad_input(
+          fmt::format("'{}' lasts {:.1f} s, and the model takes {:.1f} s", files_[index].string(),
+                      seconds(std::ssize(wave)), seconds(lengths_.most)),
+          "cut it into pieces");
+    }
     int64_t length = std::min<int64_t>(std::ssize(wave), lengths_.most);
     wave.resize(length);
     if (extractor_.standardizes) standardize(wave);
@@ -137,6 +149,7 @@ class SoundDataset final : public Dataset {
   std::vector<Path> files_;
   Path root_;
   Extractor extractor_;
+  bool may_cut_;
   std::vector<std::pair<TensorSpec, Role>> inputs_;
   std::optional<TensorSpec> signal_;
   Lengths lengths_;

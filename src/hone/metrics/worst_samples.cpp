@@ -62,8 +62,9 @@ struct Answer {
 
   void show_boxes(const std::vector<std::string>& outputs) {
     const Placement& placement = row.placement;
-    std::vector<Box> boxes =
-        BoxDecoder::recognize(outputs, reference).value().decode(own, 0, placement);
+    const auto decoder = BoxDecoder::recognize(outputs, reference);
+    if (!decoder) return;
+    std::vector<Box> boxes = decoder->decode(own, 0, placement);
     std::erase_if(boxes, [](const Box& box) { return box.score < kConfident; });
     std::vector<std::string> names;
     for (Box& box : boxes) {
@@ -100,8 +101,7 @@ struct Answer {
     if (task == Task::Text) words = spelled(read_ctc(values, ctc_blank(expected)), vocabulary);
     if (task == Task::Picture || task == Task::Depth) picture = thumbnail_of(values, expected);
     if (task == Task::Mask && picture)
-      draw_mask(*picture, mask_classes(values, expected),
-                mask_classes(&own == &reference ? values : expected, expected),
+      draw_mask(*picture, mask_classes(values, expected), mask_classes(expected, expected),
                 values.shape().back());
     if (task == Task::Score || task == Task::Regression) {
       std::vector<std::string> numbers;
@@ -124,7 +124,10 @@ WorstSample depict(const Metric& metric, const TaskHint& hint, Row row, const Te
                    const TensorMap& reference, const TensorMap& candidate) {
   std::optional<Image> picture;
   for (const auto& [name, input] : inputs) {
-    if (picture || input.rank() != 4 || !(picture = thumbnail_of(input, input))) continue;
+    // A past with three heads has a picture's form.
+    if (picture || input.rank() != 4 || metric.task() == Task::Tokens) continue;
+    picture = thumbnail_of(input, input);
+    if (!picture) continue;
     const size_t height = input.shape()[1] > 3 ? 1 : 2;
     row.placement.input_height = static_cast<float>(input.shape()[height]);
     row.placement.input_width = static_cast<float>(input.shape()[height + 1]);

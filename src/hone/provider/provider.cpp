@@ -171,6 +171,7 @@ const std::shared_ptr<Backend>& Provider::backend() {
   if (backend_) return backend_;
   BackendOptions options = settings_.job.backend;
   options.cache_folder = settings_.timing_cache_folder;
+  options.open_values = true;
   backend_ = placement_.open(options);
   compatibility_ = compatibility_of(backend_->info());
   return backend_;

@@ -28,6 +28,9 @@ struct BackendOptions {
   std::map<std::string, std::string> provider_options;
   /// ort on the CPU: compute Q/DQ nodes as written instead of fusing them into integer kernels.
   bool emulate = false;
+  /// Nothing bounds the values of inputs, as between the parts of a partitioned model. TensorRT
+  /// then counts a node whose shape they decide as unsupported.
+  bool open_values = false;
   /// TensorRT's timing cache, RTX's runtime cache or cuda's tuning cache. By default a file in
   /// `cache_folder`.
   Path kernel_cache;

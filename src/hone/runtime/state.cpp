@@ -79,11 +79,12 @@ std::optional<Tensor> initial_state(const TensorSpec& input, const StatePair& pa
   size_t open = 0;
   for (const Dim& dim : *input.dims) {
     const bool grows = shape.size() == pair.axis;
-    open += dim.fixed() || grows ? 0 : 1;
-    shape.push_back(dim.fixed() ? dim.size : grows ? 0 : batch);
+    const bool is_open = !dim.fixed() && !grows;
+    // One open axis is the batch, unless its name says otherwise.
+    if (is_open && (++open > 1 || (!dim.name.empty() && shape.size() != batch_axis(input, inputs))))
+      return std::nullopt;
+    shape.push_back(is_open ? batch : std::max<int64_t>(dim.size, 0));
   }
-  // Where no name shows the batch, one open axis can only be that.
-  if (open > 1 || (open == 1 && !find_batch(inputs))) return std::nullopt;
   Tensor zeros(input.type, shape);
   std::ranges::fill(zeros.writable<char>(), 0);
   return zeros;
@@ -250,7 +251,7 @@ void StatefulSession::advance(State& state, const TensorMap& inputs) {
     std::swap(held.memory, held.spare);
     held.shape = shapes[i];
     const StatePair& pair = held.pair.value();
-    if (pair.axis && !pair.once) state.length_ = held.shape.at(*pair.axis);
+    if (pair.grows()) state.length_ = held.shape.at(pair.axis.value());
   }
   state.pending_.clear();
   state.has_run_ = true;

@@ -19,6 +19,8 @@ struct StatePair {
   std::optional<size_t> axis;
   /// Only the first run writes it, as it does the keys of cross-attention.
   bool once = false;
+
+  bool grows() const { return axis && !once; }
 };
 
 /// The past keys and values of a decoder: by their names, or as the standard Attention has them.

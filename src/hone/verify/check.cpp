@@ -112,15 +112,18 @@ class Checker {
     const Model& model = workload_.model();
     const auto form = DecoderForm::find(model.inputs(), model.outputs(), &model);
     if (!form || !samples_.real() || !verdict_.passed()) return;
-    const auto accuracy = compare_over_time(samples_, *form, reference_, candidate_,
-                                            target_.options.profiles, workload_.accuracy_options());
-    if (!accuracy) return;
+    const AccuracyOptions& options = workload_.accuracy_options();
+    const bool by_task = accuracy_.metric && accuracy_.metric->task == Task::Tokens;
+    auto stepped =
+        compare_over_time(samples_, *form, reference_, candidate_, target_.options.profiles,
+                          by_task ? options.for_trials() : options.values_only());
+    if (!stepped) return;
     // The samples as a whole have shown the task, though these may be too few to.
-    Accuracy stepped = *accuracy;
-    stepped.left_to_task = accuracy_.left_to_task;
-    if (stepped.metric && accuracy_.metric) stepped.metric->guessed = accuracy_.metric->guessed;
-    if (const Verdict verdict = judge(stepped, budget_, precision_); !verdict.passed())
-      verdict_ = {verdict.budget_used, "token by token, " + verdict.reason};
+    stepped->left_to_task = accuracy_.left_to_task;
+    if (by_task && stepped->metric) stepped->metric->guessed = accuracy_.metric->guessed;
+    const Verdict verdict = by_task ? judge(*stepped, budget_, precision_)
+                                    : judge_beside(*stepped, accuracy_, budget_, precision_);
+    if (!verdict.passed()) verdict_ = {verdict.budget_used, "token by token, " + verdict.reason};
   }
 
   void check_outlier(size_t position) {

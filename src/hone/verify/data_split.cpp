@@ -150,9 +150,10 @@ DataSplit seeded_split(const std::vector<TensorSpec>& inputs, const Domains& dom
 
 namespace {
 
-// Those of the first input that could hold a sequence.
+// Those of the first input whose last axis is a free length.
 Lengths lengths_in(const std::vector<Profile>& profiles, const std::vector<TensorSpec>& inputs) {
   for (const TensorSpec& input : inputs) {
+    if (input.dims && !input.dims->empty() && input.dims->back().fixed()) continue;
     std::vector<int64_t> ends;
     for (const Profile& profile : profiles) {
       const auto range = profile.find(input.name);

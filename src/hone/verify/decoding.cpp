@@ -75,12 +75,21 @@ Samples with_pasts(const Samples& texts, const DecoderForm& form, RunFunction re
   return {std::make_shared<WithPasts>(texts, form, std::move(reference), profiles), form.inputs};
 }
 
+Profile decoding_profile(const DecoderForm& form, const Profile& seen) {
+  int64_t longest = seen.at(form.ids).max.back();
+  for (const StatePair& pair : form.pairs) {
+    if (pair.grows())
+      longest = std::max(longest, seen.at(pair.input).max.at(pair.axis.value()) + 1);
+  }
+  return form.profile(1, longest, longest);
+}
+
 std::optional<Accuracy> compare_over_time(const Samples& samples, const DecoderForm& form,
                                           const RunFunction& reference,
                                           const RunFunction& candidate,
                                           const std::vector<Profile>& profiles,
                                           const AccuracyOptions& options) {
-  Comparison comparison({form.logits}, options.for_trials());
+  Comparison comparison({form.logits}, options);
   int64_t steps = 0;
   for (size_t i = 0; i < samples.size() && steps < kMostSteps; ++i) {
     Batch sample = samples.read(i);

@@ -12,6 +12,9 @@ namespace hone {
 Samples with_pasts(const Samples& texts, const DecoderForm& form, RunFunction reference,
                    const std::vector<Profile>& profiles);
 
+/// For steps after a past as long as the longest of such samples, whose shapes are `seen`.
+Profile decoding_profile(const DecoderForm& form, const Profile& seen);
+
 /// Feeds texts to the candidate token by token, each time with the past that it has made itself,
 /// and compares every position with the reference's run on the whole text. Nothing if no sample is
 /// such a text, or the profiles take no steps.

@@ -168,6 +168,9 @@ class Policy {
                                           ? kRmsErrorBesideTask
                                           : 0,
                                       *limits.max_error)};
+    // Among many detections, one whose edge is unsure moves far under any rounding.
+    if (d.part == "detections" && precision_ == Precision::Fp16 && has_detections(d.output))
+      limits = {.max_error = 0.05, .rms_error = 0.01};
     if (task_stands_for(d.output) && limits.max_error)
       limits = {.rms_error = std::max(kRmsErrorBesideTask, *limits.max_error)};
     if (d.integer || budget_.min_cosine || budget_.max_error || drop_stands_for(d.output))

@@ -284,10 +284,7 @@ void Workload::read_data() {
     if (!form || !holds_texts(source) || reference_.obstacle()) return survey(samples, finite);
     const auto run = [this](const TensorMap& inputs) { return reference_.run(inputs); };
     DataSurvey found = survey(with_pasts(samples, *form, run, profiles_), finite);
-    const int64_t longest =
-        std::max(found.seen.at(form->ids).max.back(),
-                 found.seen.at(form->pairs[0].input).max.at(form->pairs[0].axis.value_or(0)));
-    found.seen = form->profile(1, longest, longest);
+    found.seen = decoding_profile(*form, found.seen);
     return found;
   };
   const bool strict = is_8bit(job_.convert.precision);

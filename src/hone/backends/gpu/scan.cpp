@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "hone/backends/gpu/check.hpp"
+#include "hone/backends/gpu/cuda12.hpp"
 
 namespace hone {
 namespace {
@@ -80,11 +80,8 @@ cudaKernel_t kernel_for(DType type) {
   const std::scoped_lock lock(mutex);
   cudaKernel_t& kernel = kernels[type];
   if (kernel != nullptr) return kernel;
-  cudaLibrary_t library = nullptr;
-  check(cudaLibraryLoadData(&library, source_for(type).c_str(), nullptr, nullptr, 0, nullptr,
-                            nullptr, 0),
-        "loading the kernel that checks a run");
-  check(cudaLibraryGetKernel(&kernel, library, "scan"), "loading the kernel that checks a run");
+  constexpr const char* kDoing = "loading the kernel that checks a run";
+  kernel = cuda::find_kernel(cuda::load_library(source_for(type).c_str(), kDoing), "scan", kDoing);
   return kernel;
 }
 
@@ -101,10 +98,9 @@ void launch_scan(cudaStream_t stream, const void* data, DType type, size_t count
   uint32_t infinity = bounds.infinity ? 1 : 0;
   std::array<void*, 7> arguments = {static_cast<void*>(&data), &count, &low, &high, &nan, &infinity,
                                     static_cast<void*>(&flag)};
-  const dim3 blocks(std::min((count + kThreads - 1) / kThreads, kMostBlocks));
-  check(cudaLaunchKernel(static_cast<const void*>(kernel_for(type)), blocks, dim3(kThreads),
-                         arguments.data(), 0, stream),
-        "checking a run");
+  const size_t blocks = std::min((count + kThreads - 1) / kThreads, kMostBlocks);
+  cuda::launch_kernel(kernel_for(type), blocks, kThreads, arguments.data(), stream,
+                      "checking a run");
 }
 
 }  // namespace hone

@@ -46,7 +46,7 @@ class TensorRtBackend final : public Backend {
   std::vector<UnsupportedNode> unsupported_nodes(const Model& model) const override {
     if (device_) device_->activate();
     const Model plain = expanded_for_gpu(model);
-    return trace_to_source(find_unsupported(plain), plain, model);
+    return trace_to_source(find_unsupported(plain, options_.open_values), plain, model);
   }
 
   Blob build(const Model& model, const BuildOptions& options) const override {

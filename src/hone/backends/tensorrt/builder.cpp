@@ -221,11 +221,22 @@ Error build_error(const Model& model, const std::string& errors) {
 
 }  // namespace
 
-std::vector<UnsupportedNode> find_unsupported(const Model& model) {
+std::vector<UnsupportedNode> find_unsupported(const Model& model, bool open_values) {
   const QuietErrors quiet;
   const auto network = parse_network(model);
   auto found = network->refusals();
-  if (found.empty() && !network->parsed()) throw build_error(model, take_errors());
+  if (!found.empty()) return found;
+  if (!network->parsed()) throw build_error(model, take_errors());
+  const auto values = values_by_name(model);
+  for (int i = 0; open_values && i < network->definition().getNbInputs(); ++i) {
+    const nvinfer1::ITensor& input = *network->definition().getInput(i);
+    if (!input.isShapeTensor()) continue;
+    for (const Use& use : values.at(input.getName())->uses()) {
+      found.push_back(
+          {use.node->name(), use.node->op,
+           fmt::format("the values of the input '{}' decide a shape", input.getName())});
+    }
+  }
   return found;
 }
 

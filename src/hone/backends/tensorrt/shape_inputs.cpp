@@ -8,7 +8,6 @@
 
 #include "hone/base/convert.hpp"
 #include "hone/base/option.hpp"
-#include "hone/data/samples.hpp"
 
 #define HONE_TRT_WIDE_VALUES (HONE_TRT_RTX || NV_TENSORRT_MAJOR * 100 + NV_TENSORRT_MINOR >= 1011)
 
@@ -53,7 +52,14 @@ Shape get_values(const nvinfer1::ICudaEngine& engine, int profile, const std::st
 void set_value_range(nvinfer1::IOptimizationProfile& profile, const std::string& input,
                      const std::vector<TensorMap>& examples) {
   const auto values_in = [&](const TensorMap& run) {
-    return to_integers(conform(run.at(input), {input, DType::Int64}));
+    const Tensor& given = run.at(input);
+    if (cast(cast(given, DType::Int64), given.type()) == given) return to_integers(given);
+    throw Error(
+        ErrorCode::Unsupported,
+        {.cause = fmt::format(
+             "the input '{}' decides a shape and holds fractions, which TensorRT does not take",
+             input),
+         .fix = fmt::format("{} it, or choose another {}", "pin"_option, "backend"_option)});
   };
   const Shape usual = values_in(examples.front());
   Shape least = usual;
@@ -87,10 +93,11 @@ void check_value_range(const nvinfer1::ICudaEngine& engine, int profile, const s
   const Shape least = get_values(engine, profile, input, Point::kMIN, given.size());
   const Shape most = get_values(engine, profile, input, Point::kMAX, given.size());
   if (ShapeRange{least, least, most}.holds(given)) return;
-  throw bad_input(fmt::format("the input '{}' decides a shape and holds {}, and the plan takes "
-                              "from {} to {}",
-                              input, given, least, most),
-                  fmt::format("build again with such values in {}", "data"_option));
+  throw Error(ErrorCode::Unsupported,
+              {.cause = fmt::format(
+                   "the input '{}' decides a shape and holds {}, and the plan takes from {} to {}",
+                   input, given, least, most),
+               .fix = fmt::format("build again with such values in {}", "data"_option)});
 }
 
 }  // namespace hone::tensorrt

@@ -39,6 +39,9 @@ struct Preprocess {
   int sample_rate = 0;  ///< In Hz; 0 takes the configuration's.
   /// For an input that leaves its length free.
   Lengths lengths;
+  /// Off, a text or sound that is too long is an error. Samples to judge by may be cut, and what a
+  /// user wants the result of may not.
+  bool may_cut = true;
 };
 
 /// The options with the preset, the fit, three means and three deviations filled in and checked.

@@ -53,7 +53,8 @@ void run_tokenizer(const char* kind, const std::vector<std::string>& items,
   const Path script = folder.path() / "run_tokenizer.py";
   write_file(script, kScript);
   const auto python = start_python({script.string(), tokenizer.string(), list.string(), kind,
-                                    std::to_string(lengths.least), std::to_string(lengths.most)});
+                                    std::to_string(lengths.least),
+                                    std::to_string(options.may_cut ? lengths.most : 0)});
   std::string complaint;
   for (bool ended = false;;) {
     const auto line = python->read_line(0.1);

@@ -18,7 +18,7 @@ struct Encoding {
 bool is_text_name(const Path& path);
 
 /// The lines or a table's rows of the files, or with `whole` each file as one text. They are padded
-/// and cut to `lengths` and the model's own limit, or not cut at all if the most is 0.
+/// to `lengths`, and where the options allow it cut to those and to the model's own limit.
 std::vector<Encoding> encode_files(const std::vector<Path>& files, bool whole,
                                    const Preprocess& options, Lengths lengths);
 std::vector<Encoding> encode_texts(const std::vector<std::string>& texts, const Preprocess& options,

@@ -42,8 +42,7 @@ std::optional<int64_t> Decoder::most_of(const std::string& input, size_t axis) c
 }
 
 std::optional<int64_t> Decoder::capacity() const {
-  const auto grows = [](const StatePair& pair) { return pair.axis && !pair.once; };
-  const StatePair& pair = *std::ranges::find_if(form_.pairs, grows);
+  const StatePair& pair = *std::ranges::find_if(form_.pairs, &StatePair::grows);
   return most_of(pair.input, pair.axis.value());
 }
 
@@ -55,7 +54,7 @@ void Decoder::run(State& state, const TokenRows& tokens, const TokenRows& visibl
                                     "dim"_option)});
   }
   TokenRows mask = state.mask_;
-  mask.resize(visible.size(), std::vector<int64_t>(state.length(), 1));
+  mask.resize(visible.size());
   for (size_t i = 0; i < mask.size(); ++i)
     mask[i].insert(mask[i].end(), visible[i].begin(), visible[i].end());
   session_.advance(state, form_.step_inputs(tokens, mask));
@@ -70,6 +69,12 @@ Tensor Decoder::step(State& state, const TokenRows& tokens) {
     throw bad_input(
         fmt::format("the state has {} rows, and the step {}", state.mask_.size(), tokens.size()),
         "give a row of tokens for each");
+  }
+  for (const StatePair& pair : form_.pairs) {
+    if (state.pending_.contains(pair.input))
+      throw bad_input(
+          fmt::format("the past '{}' was set, and a decoder keeps that itself", pair.input),
+          "give its tokens in a step, or use a StatefulSession");
   }
   if (state.length() == 0) state.mask_.clear();
   // Padding goes in front, so that the last position is every row's own.

@@ -37,8 +37,9 @@ std::optional<DecoderForm> DecoderForm::find(const std::vector<TensorSpec>& inpu
     return is_float(output.type) && (!output.dims || output.dims->size() == 3) &&
            std::ranges::count(form.pairs, output.name, &StatePair::output) == 0;
   });
-  const auto grows = [](const StatePair& pair) { return pair.axis && !pair.once; };
-  if (form.ids.empty() || logits == outputs.end() || std::ranges::none_of(form.pairs, grows))
+
+  if (form.ids.empty() || logits == outputs.end() ||
+      std::ranges::none_of(form.pairs, &StatePair::grows))
     return std::nullopt;
   form.logits = logits->name;
   return form;

@@ -91,10 +91,10 @@ void check_not_read(const Job& job, const Path& path, const std::vector<Path>& a
   const auto file_of = [](const auto& source) { return source.memory ? Path() : source.path; };
   std::vector<Path> inputs = weights_of(job.subject);
   inputs.insert(inputs.end(), also_read.begin(), also_read.end());
-  inputs.insert(inputs.end(),
-                {file_of(job.data.source()), file_of(job.data.calibration_source()),
-                 file_of(job.data.accuracy.label_source()), job.name_map,
-                 with_suffix(job.subject, ".json"), companion_path(job.convert.int8_cache)});
+  inputs.insert(inputs.end(), {file_of(job.data.source()), file_of(job.data.calibration_source()),
+                               file_of(job.data.accuracy.label_source()), job.name_map,
+                               job.data.preprocess.tokenizer, with_suffix(job.subject, ".json"),
+                               companion_path(job.convert.int8_cache)});
   const auto holds_it = [&](const Path& input) {
     const bool sample = is_one_of(lowercase_extension(path), {".npy", ".npz", ".bin", ".raw"}) ||
                         image_format(path) != ImageFormat::None;

@@ -18,7 +18,6 @@
 namespace hone {
 namespace {
 
-constexpr Lengths kUncut{0, 0};
 constexpr const char* kEncoded = "encoder_hidden_states";
 constexpr const char* kEncoderMask = "encoder_attention_mask";
 
@@ -34,6 +33,7 @@ class Generation {
         config_(read_generation_config(job_.subject)),
         options_{request.max_tokens, request.sampling, config_.stop_tokens, config_.suppressed,
                  config_.suppressed_first} {
+    intake_.preprocess.may_cut = false;
     options_.sampling.seed = job_.data.seed;
     options_.on_token = [this](size_t prompt, int64_t) {
       note_token(prompt);
@@ -84,13 +84,15 @@ class Generation {
   }
 
   TokenRows continue_prompts() {
-    std::vector<Encoding> encodings = encode_texts(request_.prompts, intake_.preprocess, kUncut);
+    std::vector<Encoding> encodings =
+        encode_texts(request_.prompts, intake_.preprocess, {.least = 0});
     for (const std::string& prompt : request_.prompts) result_.texts.push_back({prompt});
     for (const Path& path : request_.inputs) {
       if (!is_text_name(path))
         throw bad_input(fmt::format("'{}' holds no prompts", path.string()),
                         "give a .txt with one on each line, or a table");
-      const std::vector<Encoding> more = encode_files({path}, false, intake_.preprocess, kUncut);
+      const std::vector<Encoding> more =
+          encode_files({path}, false, intake_.preprocess, {.least = 0});
       encodings.insert(encodings.end(), more.begin(), more.end());
       for (size_t i = 0; i < more.size(); ++i)
         result_.texts.push_back({fmt::format("{}[{}]", path.filename().string(), i)});
@@ -127,7 +129,8 @@ class Generation {
 
   // The encoder's inputs for each prompt, and for each sample of the files.
   std::vector<TensorMap> read_sources(const Job& job) {
-    const Intake intake = subject_intake(job);
+    Intake intake = subject_intake(job);
+    intake.preprocess.may_cut = false;
     std::vector<TensorMap> runs;
     const auto read = [&](const Samples& samples) {
       for (size_t i = 0; i < samples.size(); ++i) {

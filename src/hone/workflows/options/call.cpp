@@ -36,6 +36,7 @@ class CallOf final : public Call {
     if constexpr (requires { request_.output; }) files.output = request_.output;
     if constexpr (requires { output_folder(request_); }) files.output = output_folder(request_);
     if constexpr (requires { request_.subjects; }) files.read = request_.subjects;
+    if constexpr (requires { request_.prompts; }) files.read = request_.inputs;
     if constexpr (requires { request_.reference; }) files.read = {request_.reference};
     if constexpr (requires { request_.gate; }) files.read.push_back(request_.gate.baseline);
     if constexpr (requires { request_.options.gate; })

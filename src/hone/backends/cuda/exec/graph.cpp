@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "hone/backends/gpu/cuda12.hpp"
+
 namespace hone::cuda {
 namespace {
 

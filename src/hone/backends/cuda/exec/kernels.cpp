@@ -4,6 +4,7 @@
 
 #include "hone/backends/cuda/libraries/nvrtc.hpp"
 #include "hone/backends/cuda/libraries/tensor_map.hpp"
+#include "hone/backends/gpu/cuda12.hpp"
 #include "hone/base/bytes.hpp"
 #include "hone/base/counters.hpp"
 #include "hone/base/hash.hpp"
@@ -25,21 +26,13 @@ std::string key_of(const Kernel& kernel) {
 }  // namespace
 
 Function::Function(const std::string& cubin, const std::string& name, int device) {
-  cudaLibrary_t library = nullptr;
-  check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-        "loading a kernel");
-  library_.reset(library, cudaLibraryUnload);
-  cudaKernel_t kernel = nullptr;
-  check(cudaLibraryGetKernel(&kernel, library, name.c_str()), "loading a kernel");
-  cudaFuncAttributes attributes{};
+  CUlibrary library = load_library(cubin.data(), "loading a kernel");
+  library_.reset(library, unload_library);
+  CUkernel kernel = find_kernel(library, name.c_str(), "loading a kernel");
   int most = 0;
-  check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
   check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
         "describing the GPU");
-  check(
-      cudaKernelSetAttributeForDevice(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      most - static_cast<int>(attributes.sharedSizeBytes), device),
-      "allowing a kernel its shared memory");
+  raise_shared_limit(kernel, most, device, "allowing a kernel its shared memory");
   check(HONE_DRIVER(cuKernelGetFunction)(&entry_.function, kernel), "loading a kernel");
 }
 

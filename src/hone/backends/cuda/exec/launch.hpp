@@ -6,7 +6,7 @@
 #include <array>
 
 #include "hone/backends/cuda/ir/program.hpp"
-#include "hone/backends/cuda/libraries/driver.hpp"
+#include "hone/backends/gpu/driver.hpp"
 #include "hone/runtime/device.hpp"
 
 namespace hone::cuda {

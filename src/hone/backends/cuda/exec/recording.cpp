@@ -4,6 +4,7 @@
 #include <cstring>
 #include <thread>
 
+#include "hone/backends/gpu/cuda12.hpp"
 #include "hone/base/bytes.hpp"
 #include "hone/base/counters.hpp"
 
@@ -79,8 +80,7 @@ std::vector<std::pair<cudaGraphNode_t, bool>> nodes_in_order(cudaGraph_t graph) 
     check(kGetDependencies(left[i], nullptr, nullptr, &count), kDoing);
     std::vector<cudaGraphNode_t> before(count);
     std::vector<cudaGraphEdgeData> edges(count);
-    if (count > 0)
-      check(kGetDependencies(left[i], before.data(), edges.data(), &count), kDoing);
+    if (count > 0) check(kGetDependencies(left[i], before.data(), edges.data(), &count), kDoing);
     if (std::ranges::find_first_of(before, left) != before.end()) {
       ++i;
       continue;

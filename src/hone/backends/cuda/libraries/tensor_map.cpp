@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include "hone/backends/cuda/libraries/driver.hpp"
+#include "hone/backends/gpu/driver.hpp"
 #include "hone/base/bytes.hpp"
 
 namespace hone::cuda {

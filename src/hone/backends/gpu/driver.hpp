@@ -15,15 +15,6 @@ inline void check(CUresult status, std::string_view doing) {
   check(static_cast<cudaError_t>(status), doing);  // the two share their numbers
 }
 
-// CUDA 13 gave the plain names to the forms that have edge data.
-#if CUDART_VERSION < 13000
-inline constexpr auto kAddDependencies = cudaGraphAddDependencies_v2;
-inline constexpr auto kGetDependencies = cudaGraphNodeGetDependencies_v2;
-#else
-inline constexpr auto kAddDependencies = cudaGraphAddDependencies;
-inline constexpr auto kGetDependencies = cudaGraphNodeGetDependencies;
-#endif
-
 template <typename Function>
 Function* from_driver(const char* name) {
   constexpr unsigned kVersion = 12040;  // the first that tells where a kernel's parameters lie
