@@ -75,8 +75,8 @@ class Examples(PackageTest):
             (ROOT / "src/hone/workflows/export/triton_model.py").read_text()
         )
         server = SimpleNamespace(
-            get_input_tensor_by_name=lambda x, name: SimpleNamespace(as_numpy=lambda: x),
-            Tensor=lambda name, array: array,
+            get_input_tensor_by_name=lambda x, name: x,
+            Tensor=SimpleNamespace(from_dlpack=lambda name, array: array),
             TritonError=str,
             InferenceResponse=dict,
         )

@@ -20,7 +20,8 @@ std::string example_for(const Option& option) {
       {"task", "embedding"},   {"provider_option", "a=b"},
       {"target_arch", "sm89"}, {"profiling_verbosity", "none"},
       {"shard", "2/3"},        {"streams", "2"},
-      {"duration", "2"},       {"pin", "a=1"}};
+      {"duration", "2"},       {"pin", "a=1"},
+      {"sample_rate", "16000"}};
   return special.contains(option.name) ? special.at(option.name) : "1";
 }
 
