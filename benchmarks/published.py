@@ -20,10 +20,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import hone
 import numpy as np
 import onnxruntime
 import torch
+
+import hone
 
 Arrays = dict[str, Any]
 WARMUP_ROUNDS = 3

@@ -102,7 +102,8 @@ class Server(PackageTest):
         model = self.save(
             "text.onnx",
             """(int64[batch,length] ids) => (float[batch,4] y) {
-              e = Gather(table, ids)  m = ReduceMean<axes=[1], keepdims=0>(e)  y = MatMul(m, w) }""",
+              e = Gather(table, ids)  m = ReduceMean<axes=[1], keepdims=0>(e)
+              y = MatMul(m, w) }""",
             table=(100, 8),
             w=(8, 4),
         )

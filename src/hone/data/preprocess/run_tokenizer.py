@@ -1,9 +1,9 @@
 """Runs the tokenizers library for Hone.
 
 The arguments are the tokenizer's file, a file of items parted by NUL, their kind, and the least and
-most tokens, or 0 to cut nothing. Items are "texts", files that are one text as a "whole", files of "lines" or rows, or
-lists of "tokens". For each text it prints a JSON list of its ids, types and mask, and for tokens a
-list of their text. Any other line is an error, whose fix follows a tab.
+most tokens, or 0 to cut nothing. Items are "texts", files that are one text as a "whole", files of
+"lines" or rows, or lists of "tokens". For each text it prints a JSON list of its ids, types and
+mask, and for tokens a list of their text. Any other line is an error, whose fix follows a tab.
 """
 
 import csv

@@ -116,7 +116,9 @@ void spell_out_group_norms(Model& model) {
       };
       y = emit("Add", {emit("Mul", {emit("Reshape", {y, channels}), column(1)}), column(2)});
     }
-    node->graph().add_node(name + "restore", "Reshape", {y, emit("Shape", {x})}, node)->set_output(0, node->output());
+    node->graph()
+        .add_node(name + "restore", "Reshape", {y, emit("Shape", {x})}, node)
+        ->set_output(0, node->output());
   }
   model.graph->remove_unused();
 }
