@@ -56,6 +56,13 @@ class Command(GenerateTest):
         self.assertEqual(found, [("w8 w2", "w9 w10", True), ("more.txt[0]", "w2 w3 w4 w5", False)])
         self.assertEqual(report["tokens"][0]["ids"], [9, 10, 11])
 
+    def test_the_configuration_of_onnxruntime_genai_names_the_end_too(self):
+        self.counter()
+        Path("generation_config.json").unlink()
+        Path("genai_config.json").write_text(json.dumps({"model": {"eos_token_id": 11}}))
+        (text,) = hone.generate("counter.onnx", "w8", max_tokens=6, **CPU)["texts"]
+        self.assertEqual((text["text"], text["ended"]), ("w9 w10", True))
+
     def test_an_encoder_runs_first_and_its_keys_are_written_once(self):
         self.save(
             "encoder_model.onnx",

@@ -24,7 +24,7 @@ std::optional<std::string> present_name(const std::string& name,
   for (const std::string_view past : {"past_key_values", "past"}) {
     const size_t at = name.find(past);
     if (at == std::string::npos) continue;
-    const std::string present = std::string(name).replace(at, past.size(), "present");
+    std::string present = std::string(name).replace(at, past.size(), "present");
     if (std::ranges::count(outputs, present) > 0) return present;
   }
   return std::nullopt;
@@ -90,7 +90,7 @@ std::optional<Tensor> initial_state(const TensorSpec& input, const StatePair& pa
   return zeros;
 }
 
-void State::set(const std::string& input, Tensor values) {
+void State::set(const std::string& input, const Tensor& values) {
   // The caller's memory may be gone by the next run.
   pending_[input] = {values.type(), values.shape(), Blob(std::string(values.bytes()))};
 }

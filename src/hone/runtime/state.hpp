@@ -42,7 +42,7 @@ class State {
   /// The tokens that it holds, padding included.
   int64_t length() const { return length_; }
   /// Gives an input these values for all later runs, or for a pair's input, for the next.
-  void set(const std::string& input, Tensor values);
+  void set(const std::string& input, const Tensor& values);
   /// Makes it as new.
   void reset() { *this = State(); }
   /// Forgets all but the first tokens. Throws for a recurrent state, which cannot go back.

@@ -40,15 +40,21 @@ GenerationConfig from_json(const Json& config) {
 }  // namespace
 
 GenerationConfig read_generation_config(const Path& model) {
-  auto path = file_beside(model, "generation_config.json");
-  if (!path) path = file_beside(model, "config.json");
-  if (!path) return {};
-  try {
-    return from_json(Json::parse(read_file(*path, "configuration").view()));
-  } catch (const Json::exception& error) {
-    throw bad_input(fmt::format("'{}' is damaged: {}", path->string(), error.what()),
-                    "save it again with transformers");
+  // Each file, and where in it the tokens stand.
+  for (const auto& [name, place] : {std::pair{"generation_config.json", ""},
+                                    std::pair{"genai_config.json", "/model"},
+                                    std::pair{"config.json", ""}}) {
+    const auto path = file_beside(model, name);
+    if (!path) continue;
+    try {
+      const Json config = Json::parse(read_file(*path, "configuration").view());
+      return from_json(config.at(Json::json_pointer(place)));
+    } catch (const Json::exception& error) {
+      throw bad_input(fmt::format("'{}' is damaged: {}", path->string(), error.what()),
+                      "save it again with the tool that exported the model");
+    }
   }
+  return {};
 }
 
 }  // namespace hone

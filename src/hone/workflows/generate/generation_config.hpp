@@ -13,7 +13,7 @@ struct GenerationConfig {
   TokenRows start;
 };
 
-/// From the file beside the model, or else its config.json. Empty if there is neither.
+/// From the file beside the model, or else its genai_config.json or config.json. Empty without any.
 GenerationConfig read_generation_config(const Path& model);
 
 }  // namespace hone
