@@ -165,8 +165,8 @@ TEST(Sampling, DrawsEachTokenThatIsLeftByItsProbability) {
     for (int i = 0; i < kDraws; ++i) counts[sample_token(logits, sampling, random)] += 1.0 / kDraws;
     return counts;
   };
-  const auto near = [](std::vector<double> all) {
-    return testing::Pointwise(testing::DoubleNear(0.015), std::move(all));
+  const auto near = [](const std::vector<double>& all) {
+    return testing::Pointwise(testing::DoubleNear(0.015), all);
   };
   EXPECT_THAT(shares({}), near({0, 1, 0, 0}));
   EXPECT_THAT(shares({.temperature = 1}), near({0.1, 0.4, 0.2, 0.3}));

@@ -64,8 +64,8 @@ nb::dict to_numpy(const TensorMap& tensors) {
   for (const auto& [name, tensor] : tensors) {
     const bool foreign = tensor.type() == DType::BFloat16 || tensor.type() == DType::Float8E4M3;
     const Tensor plain = cast(tensor, foreign ? DType::Float32 : tensor.type());
-    arrays[name.c_str()] =
-        wrap<nb::numpy>({plain.type(), plain.shape(), plain.bytes().data()}, plain);
+    const void* data = plain.bytes().data();
+    arrays[name.c_str()] = wrap<nb::numpy>({plain.type(), plain.shape(), data}, plain);
   }
   return arrays;
 }
