@@ -70,6 +70,18 @@ TEST(Dimensions, ANameCanSayThatOneIsASum) {
   EXPECT_EQ(dimensions.shapes({2, 5, 7}).at("mask"), (Shape{2, 12, 1}));
 }
 
+TEST(Dimensions, TheTotalOfOnnxRuntimesAttentionIsASumUnlessTheCallerShowsOtherwise) {
+  const Model model = model_of(R"(
+      (float[sequence_length] x, float[past_sequence_length] past, float[total_sequence_length] mask)
+      => (float[] y) { y = Concat<axis=0>(x, past, mask) })");
+  const auto free_with = [&](const ShapeMap& example) {
+    return find_dimensions(model.inputs(), shape_check(model), example).free.size();
+  };
+  EXPECT_EQ(free_with({}), 2U);
+  EXPECT_EQ(free_with({{"x", {1}}, {"past", {8}}, {"mask", {9}}}), 2U);
+  EXPECT_EQ(free_with({{"x", {1}}, {"past", {64}}, {"mask", {9}}}), 3U);
+}
+
 TEST_F(Shapes, ADerivedAxisNeedsNoSize) {
   save("m.onnx", decoder());
   const Json result =

@@ -5,7 +5,7 @@ import sys
 import unittest
 from pathlib import Path
 
-from support.package import PackageTest, hone, np
+from support.package import PackageTest, hone, np, onnx
 
 try:
     from tokenizers import Tokenizer, models, pre_tokenizers
@@ -90,7 +90,45 @@ class Command(GenerateTest):
         report = hone.generate("decoder.onnx", "w3 w7 w4 w5", "w1", **CPU)
         self.assertEqual([x["text"] for x in report["texts"]], ["w7 w5 w3", "w1"])
 
-    def test_a_model_without_a_past_is_refused(self):
+    def test_a_head_size_that_is_only_named_is_read_from_the_queries(self):
+        # The scores are equal, so it attends to all words so far, and says one above the highest.
+        model = onnx.parser.parse_model(
+            f"""<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+            g (int64[batch,sequence_length] input_ids,
+            int64[batch,total_sequence_length] attention_mask,
+            float[batch,1,past_sequence_length,head] past_key,
+            float[batch,1,past_sequence_length,head] past_value)
+            => (float[batch,?,12] logits, float[batch,1,?,head] present_key,
+            float[batch,1,?,head] present_value) <int64[1] axes = {{1}}, int32 one = {{1}},
+            {floats("table", np.eye(12, 24, k=16))},
+            {floats("w", np.eye(8, 12, k=1) * 1.5 ** np.arange(12))}> {{
+              packed = Gather(table, input_ids)  seen = ReduceSum<keepdims=0>(attention_mask, axes)
+              lengths = Cast<to=6>(seen)  last = Sub(lengths, one)
+              total = ReduceMax<keepdims=0>(lengths)
+              mixed, present_key, present_value = com.microsoft.GroupQueryAttention
+                <num_heads=1, kv_num_heads=1>(packed, "", "", past_key, past_value, last, total)
+              once = Sign(mixed)  logits = MatMul(once, w) }}"""
+        )
+        onnx.save(model, "grouped.onnx")
+        Path("texts.txt").write_text("w1 w2 w3 w4 w5 w6\nw3 w1\nw2 w5 w1\nw4 w2\n")
+        hone.build("grouped.onnx", output="g.engine", precision="fp16", data="texts.txt", **CPU)
+        for subject in ("grouped.onnx", "g.engine"):
+            report = hone.generate(subject, "w3 w1", max_tokens=3, **CPU)
+            self.assertEqual(report["texts"][0]["text"], "w4 w5 w6")
+
+    def test_half_of_a_split_decoder_is_refused(self):
+        self.save(
+            "half.onnx",
+            f"""(int64[batch,new] input_ids, float[batch,past,12] past_self,
+            float[batch,m,12] past_cross) => (float[batch,new,12] logits,
+            float[batch,total,12] present_self, float[batch,m,12] present_cross) <{TABLE}> {{
+              logits = Gather(table, input_ids)  present_self = Concat<axis=1>(past_self, logits)
+              present_cross = Identity(past_cross) }}""",
+        )
+        with self.assertRaisesRegex(hone.Error, "half of a decoder"):
+            hone.generate("half.onnx", "w1", **CPU)
+
+def test_a_model_without_a_past_is_refused(self):
         with self.assertRaisesRegex(hone.Error, "this is no decoder"):
             hone.generate("m.onnx", "w1", **CPU)
 

@@ -26,6 +26,19 @@ bool is_batch(const TensorSpec& input, size_t axis, const std::vector<TensorSpec
          (batch_axis(input, inputs) == axis && input.dims->size() > 1);
 }
 
+// ONNX Runtime's attention operators read the total as a value, so no shape arithmetic shows that
+// it is a sum. A caller who keeps the past in a longer buffer does not hold to it.
+bool total_is_sum(const std::vector<TensorSpec>& inputs, const ShapeMap& example) {
+  std::map<std::string, int64_t> sizes;
+  for (const TensorSpec& input : inputs) {
+    const auto shape = example.find(input.name);
+    if (!input.dims || shape == example.end()) continue;
+    for (size_t i = 0; i < std::min(input.dims->size(), shape->second.size()); ++i)
+      sizes[(*input.dims)[i].name] = shape->second[i];
+  }
+  return sizes["total_sequence_length"] == sizes["past_sequence_length"] + sizes["sequence_length"];
+}
+
 // What the names alone say.
 Dimensions declared(const std::vector<TensorSpec>& inputs, const ShapeMap& example) {
   std::map<std::string, size_t> named;
@@ -35,7 +48,9 @@ Dimensions declared(const std::vector<TensorSpec>& inputs, const ShapeMap& examp
     });
   };
   const auto addends_of = [&](const std::string& name) {
-    const auto parts = split(name, "+");
+    const bool is_total = name == "total_sequence_length" && total_is_sum(inputs, example);
+    const auto parts =
+        split(is_total ? "past_sequence_length + sequence_length" : std::string_view(name), "+");
     return parts.size() == 2 && std::ranges::all_of(parts, is_named) && !trim(parts[0]).empty() &&
                    !trim(parts[1]).empty()
                ? std::vector{std::string(trim(parts[0])), std::string(trim(parts[1]))}

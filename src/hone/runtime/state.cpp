@@ -30,16 +30,33 @@ std::optional<std::string> present_name(const std::string& name,
   return std::nullopt;
 }
 
+std::vector<Use> uses_of(const Model& model, const std::string& input) {
+  const auto found = std::ranges::find(model.graph->inputs(), input, &Value::name);
+  return found == model.graph->inputs().end() ? std::vector<Use>() : (*found)->uses();
+}
+
 std::optional<std::string> attention_output(const Model& model, const std::string& input) {
   constexpr size_t kPastKey = 4;
   const Graph& graph = *model.graph;
-  const auto found = std::ranges::find(graph.inputs(), input, &Value::name);
-  if (found == graph.inputs().end()) return std::nullopt;
-  for (const Use& use : (*found)->uses()) {
+  for (const Use& use : uses_of(model, input)) {
     if (!use.node->is("Attention") || (use.index != kPastKey && use.index != kPastKey + 1))
       continue;
     const Value* present = use.node->output(use.index - kPastKey + 1);
     if (std::ranges::count(graph.outputs(), present) > 0) return present->name();
+  }
+  return std::nullopt;
+}
+
+// onnxruntime-genai declares a name in its place, and the queries tell it.
+std::optional<int64_t> grouped_head_size(const Model& model, const std::string& input) {
+  for (const Use& use : uses_of(model, input)) {
+    const Node& node = *use.node;
+    if (node.op != "GroupQueryAttention" || node.input(0) == nullptr) continue;
+    const bool packed = node.input(1) == nullptr;
+    const int64_t heads =
+        node.get<int64_t>("num_heads", 0) + (packed ? 2 * node.get<int64_t>("kv_num_heads", 0) : 0);
+    const Dims queries = node.input(0)->dims.value_or(Dims());
+    if (heads > 0 && queries.size() == 3 && queries[2].fixed()) return queries[2].size / heads;
   }
   return std::nullopt;
 }
@@ -67,9 +84,16 @@ std::vector<StatePair> find_state_pairs(const std::vector<TensorSpec>& inputs,
     if (!output && graph != nullptr) output = attention_output(*graph, input.name);
     if (!output) continue;
     pairs.push_back({input.name, *output, growing_axis(input, inputs),
-                     contains_any(input.name, {".encoder.", "cross"})});
+                     contains_any(input.name, {".encoder.", "cross"}),
+                     graph != nullptr ? grouped_head_size(*graph, input.name) : std::nullopt});
   }
   return pairs;
+}
+
+TensorSpec with_head_size(TensorSpec input, const StatePair& pair) {
+  if (pair.head_size && input.dims && !input.dims->empty() && !input.dims->back().fixed())
+    input.dims->back() = {*pair.head_size};
+  return input;
 }
 
 std::optional<Tensor> initial_state(const TensorSpec& input, const StatePair& pair,
@@ -77,7 +101,8 @@ std::optional<Tensor> initial_state(const TensorSpec& input, const StatePair& pa
   if (!input.dims) return std::nullopt;
   Shape shape;
   size_t open = 0;
-  for (const Dim& dim : *input.dims) {
+  const Dims dims = with_head_size(input, pair).dims.value();
+  for (const Dim& dim : dims) {
     const bool grows = shape.size() == pair.axis;
     const bool is_open = !dim.fixed() && !grows;
     // One open axis is the batch, unless its name says otherwise.
@@ -162,8 +187,13 @@ StatefulSession::StatefulSession(const std::shared_ptr<const Engine>& engine,
     throw bad_input("the engine has no past keys and values with outputs that renew them",
                     "export the model with its past, or name the pairs of its state");
   }
-  for (const StatePair& pair : pairs_) {
+  for (StatePair& pair : pairs_) {
     const TensorSpec& input = find_input(info().inputs, pair.input);
+    // An engine's graph may have lost the operator that told the size, but it was built for it.
+    if (!pair.head_size && pair.axis == 2 && !info().profiles.empty()) {
+      const Shape& built = info().profiles[0].at(pair.input).opt;
+      if (built.size() == 4) pair.head_size = built.back();
+    }
     const auto output = std::ranges::find(info().outputs, pair.output, &TensorSpec::name);
     if (output != info().outputs.end() && output->type == input.type) continue;
     throw bad_input(fmt::format("there is no output '{}' of {}, the type of the input '{}'",

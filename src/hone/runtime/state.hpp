@@ -19,6 +19,8 @@ struct StatePair {
   std::optional<size_t> axis;
   /// Only the first run writes it, as it does the keys of cross-attention.
   bool once = false;
+  /// The size of its last axis, where the input leaves that open.
+  std::optional<int64_t> head_size;
 
   bool grows() const { return axis && !once; }
 };
@@ -27,6 +29,8 @@ struct StatePair {
 std::vector<StatePair> find_state_pairs(const std::vector<TensorSpec>& inputs,
                                         const std::vector<TensorSpec>& outputs,
                                         const Model* graph = nullptr);
+/// The pair's input, with its last axis fixed where the pair knows the size.
+TensorSpec with_head_size(TensorSpec input, const StatePair& pair);
 /// Zeros for a batch, with an empty axis where it grows. Nothing if the input leaves more open.
 std::optional<Tensor> initial_state(const TensorSpec& input, const StatePair& pair,
                                     const std::vector<TensorSpec>& inputs, int64_t batch);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "hone/base/convert.hpp"
+#include "hone/base/text.hpp"
 
 namespace hone {
 namespace {
@@ -14,7 +15,22 @@ Tensor joined(const TokenRows& rows) {
   return Tensor::integers({std::ssize(rows), std::ssize(rows.at(0))}, all);
 }
 
+// It reads keys of cross-attention, and has no branch that makes them.
+bool is_split(const std::vector<TensorSpec>& inputs) {
+  const auto is_cross_past = [](const TensorSpec& input) {
+    return input.name.starts_with("past") && contains_any(input.name, {".encoder.", "cross"});
+  };
+  return std::ranges::any_of(inputs, is_cross_past) &&
+         std::ranges::count(inputs, "use_cache_branch", &TensorSpec::name) == 0;
+}
+
 }  // namespace
+
+void refuse_split_decoder(const std::vector<TensorSpec>& inputs) {
+  if (!is_split(inputs)) return;
+  throw bad_input("this half of a decoder needs keys of cross-attention that the other half makes",
+                  "give the merged decoder, which optimum saves as decoder_model_merged.onnx");
+}
 
 std::optional<DecoderForm> DecoderForm::find(const std::vector<TensorSpec>& inputs,
                                              const std::vector<TensorSpec>& outputs,
@@ -38,16 +54,21 @@ std::optional<DecoderForm> DecoderForm::find(const std::vector<TensorSpec>& inpu
            std::ranges::count(form.pairs, output.name, &StatePair::output) == 0;
   });
 
-  if (form.ids.empty() || logits == outputs.end() ||
+  if (form.ids.empty() || logits == outputs.end() || is_split(inputs) ||
       std::ranges::none_of(form.pairs, &StatePair::grows))
     return std::nullopt;
   form.logits = logits->name;
+  for (TensorSpec& input : form.inputs) {
+    const auto pair = std::ranges::find(form.pairs, input.name, &StatePair::input);
+    if (pair != form.pairs.end()) input = with_head_size(input, *pair);
+  }
   return form;
 }
 
 DecoderForm DecoderForm::of(const std::vector<TensorSpec>& inputs,
                             const std::vector<TensorSpec>& outputs, const Model* graph) {
   if (auto form = find(inputs, outputs, graph)) return *form;
+  refuse_split_decoder(inputs);
   throw bad_input(
       "this is no decoder: it needs 'input_ids', logits, and past keys and values that grow",
       "export it with its past; of an encoder-decoder model, give the merged decoder");

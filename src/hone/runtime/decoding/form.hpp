@@ -9,7 +9,7 @@ using TokenRows = std::vector<std::vector<int64_t>>;
 
 /// What a decoder's inputs and outputs are for. The name of one that it lacks is empty.
 struct DecoderForm {
-  /// Nothing unless there are token ids, logits, and a past that grows.
+  /// Nothing unless there are token ids, logits, and a past that grows from nothing.
   static std::optional<DecoderForm> find(const std::vector<TensorSpec>& inputs,
                                          const std::vector<TensorSpec>& outputs,
                                          const Model* graph = nullptr);
@@ -36,5 +36,8 @@ struct DecoderForm {
   /// Chooses the branch of a merged decoder.
   std::string uses_past;
 };
+
+/// Throws for the half of an encoder-decoder model's decoder that cannot take the first step.
+void refuse_split_decoder(const std::vector<TensorSpec>& inputs);
 
 }  // namespace hone

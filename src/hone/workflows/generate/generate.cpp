@@ -44,6 +44,7 @@ class Generation {
   }
 
   GenerateResult run() {
+    refuse_split_decoder(intake_.inputs);
     const bool encodes = std::ranges::count(intake_.inputs, kEncoded, &TensorSpec::name) > 0;
     if (!encodes && !request_.encoder.empty())
       throw bad_input("the decoder reads no encoder's results",
