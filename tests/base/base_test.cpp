@@ -42,6 +42,12 @@ TEST(Cast, KeepsLargeIntegersAndSaturatesFloats) {
               ElementsAre(0, 255, 7));
 }
 
+TEST(Shape, ManyInputsOfOneShapeAreCountedInMessages) {
+  ShapeMap shapes{{"ids", {1, 2}}, {"mask", {1, 2}}};
+  for (const char* name : {"p0", "p1", "p2", "p3", "p4"}) shapes[name] = {1, 8};
+  EXPECT_EQ(shapes_text(shapes), "1x2, 1x2, 1x8 (5 inputs)");
+}
+
 TEST(Shape, IsReadAsPeopleTypeIt) {
   for (const char* text : {"1x3x224", "1,3,224", "[1, 3, 224]", "(1, 3, 224)", " 1X3X224 "}) {
     EXPECT_THAT(parse_shape(text), ElementsAre(1, 3, 224)) << text;

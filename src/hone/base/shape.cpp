@@ -59,7 +59,19 @@ std::string to_string(const std::optional<Dims>& dims) {
 
 std::string shapes_text(const ShapeMap& shapes) {
   std::vector<std::string> texts;
-  for (const auto& [name, shape] : shapes) texts.push_back(to_string(shape));
+  for (auto first = shapes.begin(); first != shapes.end();) {
+    const auto end = std::find_if(first, shapes.end(),
+                                  [&](const auto& input) { return input.second != first->second; });
+    const auto count = std::distance(first, end);
+    const std::string text = to_string(first->second);
+    // A decoder has two inputs of one shape for each layer.
+    if (count > 4) {
+      texts.push_back(fmt::format("{} ({} inputs)", text, count));
+    } else {
+      texts.insert(texts.end(), count, text);
+    }
+    first = end;
+  }
   return fmt::format("{}", fmt::join(texts, ", "));
 }
 
