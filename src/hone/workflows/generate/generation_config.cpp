@@ -41,9 +41,9 @@ GenerationConfig from_json(const Json& config) {
 
 GenerationConfig read_generation_config(const Path& model) {
   // Each file, and where in it the tokens stand.
-  for (const auto& [name, place] : {std::pair{"generation_config.json", ""},
-                                    std::pair{"genai_config.json", "/model"},
-                                    std::pair{"config.json", ""}}) {
+  for (const auto& [name, place] :
+       {std::pair{"generation_config.json", ""}, std::pair{"genai_config.json", "/model"},
+        std::pair{"config.json", ""}}) {
     const auto path = file_beside(model, name);
     if (!path) continue;
     try {
