@@ -128,10 +128,9 @@ class Command(GenerateTest):
         with self.assertRaisesRegex(hone.Error, "half of a decoder"):
             hone.generate("half.onnx", "w1", **CPU)
 
-
-def test_a_model_without_a_past_is_refused(self):
-    with self.assertRaisesRegex(hone.Error, "this is no decoder"):
-        hone.generate("m.onnx", "w1", **CPU)
+    def test_a_model_without_a_past_is_refused(self):
+        with self.assertRaisesRegex(hone.Error, "this is no decoder"):
+            hone.generate("m.onnx", "w1", **CPU)
 
 
 class Engines(GenerateTest):
