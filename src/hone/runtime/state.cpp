@@ -7,6 +7,7 @@
 
 #include "hone/base/text.hpp"
 #include "hone/data/samples.hpp"
+#include "hone/graph/edit.hpp"
 #include "hone/graph/model.hpp"
 
 namespace hone {
@@ -55,8 +56,8 @@ std::optional<int64_t> grouped_head_size(const Model& model, const std::string& 
     const bool packed = node.input(1) == nullptr;
     const int64_t heads =
         node.get<int64_t>("num_heads", 0) + (packed ? 2 * node.get<int64_t>("kv_num_heads", 0) : 0);
-    const Dims queries = node.input(0)->dims.value_or(Dims());
-    if (heads > 0 && queries.size() == 3 && queries[2].fixed()) return queries[2].size / heads;
+    const auto width = fixed_size(node.input(0), 2);
+    if (heads > 0 && rank_of(node.input(0)) == 3 && width) return *width / heads;
   }
   return std::nullopt;
 }
@@ -74,6 +75,10 @@ std::optional<size_t> growing_axis(const TensorSpec& input, const std::vector<Te
 
 }  // namespace
 
+bool is_cross_attention(std::string_view name) {
+  return contains_any(name, {".encoder.", "cross"});
+}
+
 std::vector<StatePair> find_state_pairs(const std::vector<TensorSpec>& inputs,
                                         const std::vector<TensorSpec>& outputs,
                                         const Model* graph) {
@@ -84,7 +89,7 @@ std::vector<StatePair> find_state_pairs(const std::vector<TensorSpec>& inputs,
     if (!output && graph != nullptr) output = attention_output(*graph, input.name);
     if (!output) continue;
     pairs.push_back({input.name, *output, growing_axis(input, inputs),
-                     contains_any(input.name, {".encoder.", "cross"}),
+                     is_cross_attention(input.name),
                      graph != nullptr ? grouped_head_size(*graph, input.name) : std::nullopt});
   }
   return pairs;

@@ -25,6 +25,8 @@ struct StatePair {
   bool grows() const { return axis && !once; }
 };
 
+/// Whether a past of this name holds keys or values of cross-attention.
+bool is_cross_attention(std::string_view name);
 /// The past keys and values of a decoder: by their names, or as the standard Attention has them.
 std::vector<StatePair> find_state_pairs(const std::vector<TensorSpec>& inputs,
                                         const std::vector<TensorSpec>& outputs,
@@ -91,7 +93,6 @@ class StatefulSession {
   Tensor fetch(const std::string& output, bool last = false);
 
   const EngineInfo& info() const { return engine_->info(); }
-  const std::vector<StatePair>& pairs() const { return pairs_; }
 
  private:
   void upload(State& state, const TensorMap& inputs);

@@ -117,7 +117,7 @@ std::string conditions_of(const Result& result) {
   return fmt::format("<p>{}</p>", escape_markup(fmt::format("{}", fmt::join(parts, " · "))));
 }
 
-std::string figures_of(const Result& result, const Report& report) {
+std::string figures_of(const Result& result, const Results& results) {
   const Json row = to_json(result);
   const std::pair<const char*, std::string> figures[] = {
       {"p50_ms", "Median latency"},
@@ -132,7 +132,7 @@ std::string figures_of(const Result& result, const Report& report) {
       markup += fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", escape_markup(title),
                             cell_text(key, row[key]));
   }
-  if (const auto ratio = speed_up_of(result, results_of(report)))
+  if (const auto ratio = speed_up_of(result, results))
     markup += fmt::format("<div><dt>Speed-up over FP32</dt><dd>{:.2f}×</dd></div>", *ratio);
   return conditions_of(result) + "<dl>" + markup + "</dl>";
 }
@@ -150,9 +150,9 @@ std::string verdict_of(const Report& report) {
   const std::string summary = first_of(report, {"/verdict/summary"});
   if (const auto winner = std::ranges::find_if(results, &Result::winner); winner != results.end())
     return miss +
-           banner("verdict", "Winner: " + winner->name, summary, figures_of(*winner, report));
+           banner("verdict", "Winner: " + winner->name, summary, figures_of(*winner, results));
   if (results.size() == 1 && results[0].timed())
-    return miss + banner("verdict", results[0].name, summary, figures_of(results[0], report));
+    return miss + banner("verdict", results[0].name, summary, figures_of(results[0], results));
   return miss + (summary.empty() ? "" : banner("verdict", "No winner", summary, ""));
 }
 

@@ -35,7 +35,6 @@ class Decoder {
   /// The same from new states, for any number of prompts of any lengths.
   TokenRows generate(const TokenRows& prompts, const GenerateOptions& options);
 
-  const DecoderForm& form() const { return form_; }
   /// The most tokens that a run may come after. None if the engine sets no bound.
   std::optional<int64_t> capacity() const;
 

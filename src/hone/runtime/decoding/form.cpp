@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "hone/base/convert.hpp"
-#include "hone/base/text.hpp"
 
 namespace hone {
 namespace {
@@ -18,7 +17,7 @@ Tensor joined(const TokenRows& rows) {
 // It reads keys of cross-attention, and has no branch that makes them.
 bool is_split(const std::vector<TensorSpec>& inputs) {
   const auto is_cross_past = [](const TensorSpec& input) {
-    return input.name.starts_with("past") && contains_any(input.name, {".encoder.", "cross"});
+    return input.name.starts_with("past") && is_cross_attention(input.name);
   };
   return std::ranges::any_of(inputs, is_cross_past) &&
          std::ranges::count(inputs, "use_cache_branch", &TensorSpec::name) == 0;
