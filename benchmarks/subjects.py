@@ -10,6 +10,7 @@ from typing import Any
 from common import hone
 
 KEPT_WIDE = json.loads((Path(__file__).parent / "kept_wide.json").read_text())
+SAMPLES = 40  # enough for a build to take GELU's tanh form
 
 
 @dataclass
@@ -31,7 +32,7 @@ def export_for_hone(name: str, folder: Path, batches: list[int]) -> Exported:
     subject = subject_of(name)
     path, samples = folder / f"{name}.onnx", folder / f"{name}.npz"
     export(subject, path)
-    np.savez(samples, **{key: x.numpy() for key, x in sample_inputs(subject, 4).items()})
+    np.savez(samples, **{key: x.numpy() for key, x in sample_inputs(subject, SAMPLES).items()})
     shapes = subject.dim_flags(f"{batches[0]}:{batches[len(batches) // 2]}:{batches[-1]}")
     return Exported(name, path, shapes, samples)
 
@@ -40,7 +41,7 @@ def convert(model: Exported, precision: str) -> Exported:
     """Random weights say nothing of which nodes need FP16, so the pretrained model's list holds."""
     flags = ["-p", precision, "--io-type", "fp16"]
     if precision == "fp16":
-        return replace(model, build_flags=flags)
+        return replace(model, build_flags=[*flags, "--data", str(model.samples)])
     if (kept := KEPT_WIDE.get(model.name, {}).get(precision)) is None:
         raise RuntimeError(f"kept_wide.json has no list for {model.name} in {precision}")
     path = model.path.with_suffix(f".{precision}.onnx")

@@ -17,12 +17,11 @@ class BesideCuda(ProviderTest):
     def session(self, model, order, **options):
         settings = ort.SessionOptions()
         settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        cuda = [device for device in ort.get_ep_devices() if device.ep_name == CUDA]
         for name in order:
             if name == NAME:
                 settings.add_provider_for_devices(devices()[:1], {"backend": BACKEND} | options)
             else:
-                settings.add_provider_for_devices(cuda[:1], {"use_tf32": "0"})
+                settings.add_provider(CUDA, {"use_tf32": "0"})
         with captured(self.log):
             session = ort.InferenceSession(model, settings)
         self.assertEqual(session.get_providers()[:2], order)

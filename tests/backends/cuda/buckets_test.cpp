@@ -3,6 +3,7 @@
 
 #include "hone/backends/cuda/buckets/cover.hpp"
 #include "hone/backends/cuda/ir/print.hpp"
+#include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/base/random.hpp"
 #include "hone/data/seeded.hpp"
 #include "hone/runtime/session.hpp"
@@ -363,6 +364,14 @@ TEST(Cover, KeepsPositionsInIntsUntilTheyDoNotFit) {
   };
   EXPECT_THAT(source_at({4000, 4000}), Not(HasSubstr("i64")));
   EXPECT_THAT(source_at({30000, 30000}), HasSubstr("i64("));
+}
+
+TEST(Cover, CastsAWidePositionThatFitsAnInt) {
+  // The last block's threads count past 2^31, though no element does.
+  const compiler::Program program = compiler::compile(
+      model_of("(bool[s,3] x) => (bool[] y) { y = Transpose(x) }"), {{"x", {715827881, 3}}}, {});
+  EXPECT_THAT(program.steps.at(0).kernel.source,
+              AllOf(HasSubstr("i64 slot"), HasSubstr("quotient(int(slot), ")));
 }
 
 TEST(Cover, TakesSoManyOpenAxesThatTheirProductOverflows) {

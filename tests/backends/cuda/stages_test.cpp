@@ -27,6 +27,8 @@ constexpr float kLevels[] = {0.1F, 0.4F, 9, -9, 0.1F};
 const GraphCase kCases[] = {
     {"NonZero", "stages", R"((float[3,5,70] x, float level) => (int64[] y, float[] z) {
        m = Greater(x, level) y = NonZero(m) t = Transpose(y) g = GatherND(x, t) z = Exp(g) })"},
+    {"NonZeroOfALongArray", "stages",
+     "(float[3,11000] x, float level) => (int64[] y) { m = Greater(x, level) y = NonZero(m) }"},
     {"ScatterToWhatWasFound", "stages", R"((float[40] x, float level) => (float[] y) {
        m = Less(x, level) a = NonZero(m) t = Transpose(a) g = GatherND(x, t) n = Neg(g) y = ScatterND(x, t, n) })"},
     {"MatmulOfTheRowsKept", "stages",
@@ -254,6 +256,43 @@ TEST(Staging, ABuildCoversTheBranchThatItsExampleDoesNotTake) {
     EXPECT_FALSE(simulated.staging().match(programs[0].program, simulated.trace()));
     EXPECT_TRUE(simulated.staging().match(programs[1].program, simulated.trace()));
   }
+}
+
+TEST(Staging, TheRankOfAScalarFromTheHostIsNoBranch) {
+  const Model model = model_of("(float[3,3] x) => (float y) { r = Relu(x) [det] y = Det(r) }");
+  SimulatedModel simulated(model);
+  simulated.allow_host();
+  simulated.run(inputs_for(model));
+  EXPECT_THAT(simulated.staging().cover({simulated.trace()}, {.on_host = {"det"}}),
+              testing::SizeIs(1));
+}
+
+// A run that outgrows its program starts again, and so takes twice as long.
+TEST(Staging, OneProgramServesADetectorFromOneCandidateToThousands) {
+  const Model model = model_of(R"((float[1,3000,4] b, float[3000] s, float level) => (int64[] y)
+      <int64[3] row = {1,1,-1}, int64[1] all = {9999}, float[1] overlap = {0.9}, int64[1] zero = {0}, int64[1] cap = {300}> {
+    m = Greater(s, level) c = Compress<axis=1>(b, m) k = Compress(s, m) r = Reshape(k, row)
+    n = NonMaxSuppression(c, r, all, overlap) y = Slice(n, zero, cap, zero) })");
+  std::vector<float> scores(3000);
+  std::iota(scores.begin(), scores.end(), 1.F);
+  SimulatedModel simulated(model);
+  for (const float count : {400.F, 1.F, 40.F, 1100.F}) {
+    const TensorMap inputs{{"b", random_tensor({1, 3000, 4}, 1)},
+                           {"s", Tensor::floats({3000}, scores)},
+                           {"level", Tensor::floats({}, {3000 - count})}};
+    const Tensor found = simulated.run(inputs).at("y");
+    EXPECT_EQ(found.shape()[0], std::min(count, 300.F));
+    EXPECT_EQ(to_floats(found)[2], count - 1);
+  }
+  EXPECT_EQ(simulated.whole_programs(), 1);
+}
+
+TEST(Staging, AMaskThatSelectsNothingIsCountedOnce) {
+  const Model model = model_of(R"((float[40] x, float level) => (int64[] y, int64[] z) {
+    m = Greater(x, level) y = NonZero(m) z = NonZero(m) })");
+  SimulatedModel simulated(model);
+  simulated.run(with_level(model, 9));
+  EXPECT_THAT(simulated.program().measurements, testing::SizeIs(1));
 }
 
 TEST(Staging, AProgramHoldsOnlyTheBranchThatIsTaken) {

@@ -169,8 +169,7 @@ class PlanContext final : public Context {
     if (!is_bound_ || read_shape_inputs(stream) != values_) rebind(stream);
     if (options_.cuda_graph && !replay_ && std::has_single_bit(launches_++)) {
       const QuietErrors quiet;
-      if (capturable())
-        replay_ = stream.capture([&] { return context_->enqueueV3(native(stream)); });
+      if (capturable()) replay_ = stream.capture([&] { return start(stream); });
       if (!replay_)
         log_debug(
             "this engine cannot be replayed as a CUDA graph, so its kernels are launched one by "
@@ -193,10 +192,14 @@ class PlanContext final : public Context {
     }
   }
 
+  bool start(Stream& stream) {
+    const auto turn = owner_.take_turn();
+    return context_->enqueueV3(native(stream));
+  }
+
   void run_directly(Stream& stream) {
     const QuietErrors quiet;
-    if (!context_->enqueueV3(native(stream)))
-      throw failure("TensorRT cannot run the engine: " + take_errors());
+    if (!start(stream)) throw failure("TensorRT cannot run the engine: " + take_errors());
   }
 
   // A profiler cannot be taken off a context again, so it gets one of its own.

@@ -16,6 +16,11 @@ class PlanEngine final : public Engine {
   std::unique_ptr<Context> create_context(const ContextOptions& options) const override;
   std::shared_ptr<nvinfer1::IExecutionContext> create_native_context(int profile) const;
   const nvinfer1::ICudaEngine& native() const { return *engine_; }
+  /// To hold while a context launches. RTX compiles then, into a cache that all contexts share, and
+  /// one may find a kernel there that another has not finished.
+  std::unique_lock<std::mutex> take_turn() const {
+    return HONE_TRT_RTX ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
+  }
 
  private:
   void read_bindings();

@@ -42,7 +42,8 @@ std::vector<Trace> other_branches(const Program& program, const Trace& trace) {
   Trace so_far{trace.shapes, {}};
   for (const Measurement& measurement : program.measurements) {
     const Shape values = hints(measurement.values);
-    if (all.size() < kMost && measurement.are_sizes && (values == Shape{0} || values == Shape{1}))
+    if (all.size() < kMost && measurement.buffer && measurement.are_sizes &&
+        (values == Shape{0} || values == Shape{1}))
       all.emplace_back(so_far).measured[measurement.key] = {1 - values[0]};
     so_far.measured[measurement.key] = values;
   }

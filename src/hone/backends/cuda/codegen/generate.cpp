@@ -123,20 +123,20 @@ Index open_kernel(KernelWriter& writer, const Division& division, Kernel& kernel
                             : (division.items.hint() * members < kManyThreads ? 64 : 256);
   kernel.threads = static_cast<int>(block);
   kernel.blocks = ceil_div(division.items, block / members);
-  const char* type = fits_int32(division.items + block) ? "int" : "i64";
+  const DType type = fits_int32(division.items + block) ? DType::Int32 : DType::Int64;
   writer.line(fmt::format("constexpr int L = {};", lanes));
-  writer.line(fmt::format("const {0} slot = slot_of<{0}, {1}, {2}, {3}>();", type, block, members,
-                          spacing));
+  writer.line(fmt::format("const {0} slot = slot_of<{0}, {1}, {2}, {3}>();", type_name(type), block,
+                          members, spacing));
   writer.line("follow();");
   if (members == 1) {
     writer.line(fmt::format("if (slot >= {}) return;", marked(division.items)));
-    return Index::variable("slot", division.items);
+    return writer.variable("slot", division.items, type);
   }
   // Every thread stays, as the thread group's shuffles need them all.
   writer.line(fmt::format("const int member = threadIdx.x / {} % {};", spacing, members));
   writer.line(fmt::format("const bool busy = slot < {};", marked(division.items)));
-  writer.line(fmt::format("const {} item = busy ? slot : 0;", type));
-  return Index::variable("item", division.items);
+  writer.line(fmt::format("const {} item = busy ? slot : 0;", type_name(type)));
+  return writer.variable("item", division.items, type);
 }
 
 Coordinates coordinates_at(const Index& position, const Array& array) {

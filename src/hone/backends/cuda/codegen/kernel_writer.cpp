@@ -116,6 +116,11 @@ std::string KernelWriter::alarms() const {
   return text;
 }
 
+Index KernelWriter::variable(const std::string& name, const Size& count, DType type) {
+  if (type == DType::Int64) wide_variables_.insert(name);
+  return Index::variable(name, count);
+}
+
 Scalar KernelWriter::value(const Index& index) {
   if (index.terms().empty())
     return {index.offset(), fits_int32(index.offset()) ? DType::Int32 : DType::Int64};
@@ -126,8 +131,8 @@ Scalar KernelWriter::value(const Index& index) {
 
   std::optional<Scalar> sum;
   for (const auto& [atom, factor] : index.terms()) {
-    // A variable may be an i64 too, which the cast to `type` then leaves as it is.
-    Scalar term(atom->key, DType::Int32, atom->varies);
+    Scalar term(atom->key, wide_variables_.contains(atom->key) ? DType::Int64 : DType::Int32,
+                atom->varies);
     if (atom->kind != Atom::Kind::Variable) {
       const Scalar dividend = value(atom->dividend);
       const DType both = fits_int32(atom->divisor) ? dividend.type : DType::Int64;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "hone/backends/cuda/ir/array.hpp"
@@ -47,6 +48,8 @@ class KernelWriter {
   /// From here on, every element of `array` is `value`.
   void substitute(const ArrayPtr& array, const Scalar& value) { substitutes_[array.get()] = value; }
 
+  /// A variable below `count` that the kernel has declared with this type.
+  Index variable(const std::string& name, const Size& count, DType type);
   Scalar value(const Index& index);
   /// `position` as an index below `size`. One that lies outside is clamped.
   Index index(const Scalar& position, const Size& size);
@@ -106,6 +109,7 @@ class KernelWriter {
   size_t unrolled_lines_ = 0;
   std::vector<std::unordered_map<std::string, Scalar>> scopes_{1};
   std::map<const Array*, Scalar> substitutes_;
+  std::set<std::string> wide_variables_;
   Arrays reads_;
   std::map<size_t, std::string> alarms_;  // by the guard's place, the pointer to the flags
   Size repeats_ = 1;                      // of the current line, in one thread

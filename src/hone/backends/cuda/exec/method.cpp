@@ -25,6 +25,11 @@ std::optional<Method> candidate_named(Kernels& kernels, const Step& step, const 
 
 }  // namespace
 
+bool may_be_quick(const Step& step, const Search& search) {
+  return search.effort < 3 && step.call && step.call->kind == Call::Kind::Convolution &&
+         step.call->is_uniform() && step.flops.hint() <= kLargeFlops;
+}
+
 Method::Method(Kernels& kernels, const Step& step, Route route, bool bare, Routine routine)
     : route_(route),
       label_(routine.label + (bare ? " + pointwise" : "")),
@@ -66,10 +71,10 @@ std::vector<std::function<Method()>> Method::from_library(Kernels& kernels, cons
 }
 
 std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, const Step& step,
-                                                            const Search& search,
-                                                            bool beside_pipeline) {
+                                                            const Search& search, Rival rival) {
   std::vector<std::function<Method()>> makers;
   const auto add = [&](Route route, bool bare, int effort) {
+    if (route == Route::Cudnn && rival == Rival::QuickPipeline) return;
     Search narrowed = search;
     narrowed.effort = std::min(effort, search.effort);
     std::ranges::move(from_library(kernels, step, narrowed, route, bare),
@@ -77,7 +82,7 @@ std::vector<std::function<Method()>> Method::from_libraries(Kernels& kernels, co
   };
   // cuDNN compiles for seconds, and seldom beats gemm_sm90.cuh: in 8 bits hardly ever, and in 16
   // mostly where the layer is large.
-  const bool pipelined = beside_pipeline && search.effort < 3;
+  const bool pipelined = rival != Rival::Other && search.effort < 3;
   const bool large = step.flops.hint() > kLargeFlops;
   if (pipelined && step.call && !step.call->is_uniform()) {
     if (search.effort == 2 && large && !step.call->as_matmul()) add(Route::Cudnn, false, 1);

@@ -4,6 +4,17 @@
 
 namespace hone::cuda {
 
+/// What of Hone's own the libraries compete with.
+enum class Rival {
+  Other,
+  Pipeline,
+  /// A pipelined kernel that is quick, as far as is known. cuDNN's convolutions stay out.
+  QuickPipeline
+};
+
+/// Whether a pipelined kernel for the step counts as quick until it has been timed.
+bool may_be_quick(const Step& step, const Search& search);
+
 /// One way to do a step: its plain kernel, a candidate of a kernel family, a library's routine or a
 /// plugin. That of a candidate is for one step; for_step() carries it over to another.
 class Method {
@@ -14,8 +25,7 @@ class Method {
   /// Those of the libraries, most promising first. Each throws Error if it cannot be built. Fewer
   /// are offered where a pipelined kernel of Hone's competes.
   static std::vector<std::function<Method()>> from_libraries(Kernels& kernels, const Step& step,
-                                                             const Search& search,
-                                                             bool beside_pipeline);
+                                                             const Search& search, Rival rival);
   /// A good one for the rung that needs neither tuning nor a library's compiler. With no `search`,
   /// it is one of Hone's own.
   static Method at_once(Kernels& kernels, const Step& step, const Shape& rung,

@@ -1,10 +1,12 @@
 #include "hone/backends/cuda/exec/staged_context.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <random>
 
 #include "hone/backends/cuda/exec/plan_context.hpp"
 #include "hone/base/log.hpp"
+#include "hone/base/progress.hpp"
 #include "hone/runtime/session.hpp"
 
 namespace hone::cuda {
@@ -12,6 +14,9 @@ namespace {
 
 using compiler::Trace;
 using Role = compiler::Buffer::Role;
+
+constexpr int64_t kNotMeasured = INT64_MIN;  // no kernel writes that
+constexpr double kLongestPoll = 2e-3;        // in seconds
 
 class StagedContext final : public PlanContext, public compiler::StageRunner {
  public:
@@ -48,18 +53,39 @@ class StagedContext final : public PlanContext, public compiler::StageRunner {
       const Program& program = bound.plan->program();
       return !program.is_probe && plans_.staging().match(program, trace);
     });
+    // The last plan may still be running. Another would share its pinned memory, or drop it.
+    if (found != bound_.begin()) stream_->synchronize();
     if (found != bound_.end()) {
       bound_.splice(bound_.begin(), bound_, found);
       return bound_.front().plan->program();
     }
     std::shared_ptr<const Plan> plan = plans_.select(trace);
-    stream_->synchronize();  // a plan that is dropped may still be running
     std::erase_if(bound_, [](const Bound& bound) { return bound.plan->program().is_probe; });
     if (bound_.size() == StagedPlans::kRemembered) bound_.pop_back();
     return bound_.emplace_front(Bound{std::move(plan)}).plan->program();
   }
 
-  void await_stage() override { stream_->synchronize(); }
+  // Values arrive in pinned memory some microseconds before the driver tells that the stage is
+  // done.
+  void await_stage() override {
+    for (const Stopwatch clock; !awaited_.empty() && clock.seconds() < kLongestPoll;) {
+      if (std::ranges::none_of(awaited_, [](int64_t& value) {
+            return std::atomic_ref(value).load(std::memory_order_acquire) == kNotMeasured;
+          }))
+        return;
+    }
+    stream_->synchronize();
+  }
+
+  void expect_values(const Program& program, size_t stage, const Placement& placement) {
+    awaited_ = {};
+    if (stage == program.measurements.size()) return;
+    const compiler::Measurement& measurement = program.measurements[stage];
+    if (measurement.part || !measurement.buffer) return;
+    awaited_ = {static_cast<int64_t*>(placement.buffers[*measurement.buffer]),
+                measurement.values.size()};
+    std::ranges::fill(awaited_, kNotMeasured);
+  }
 
   // Pinned, so that kernels and the host share it without a copy.
   void* host_memory(size_t buffer, size_t bytes) override {
@@ -86,6 +112,7 @@ class StagedContext final : public PlanContext, public compiler::StageRunner {
           if (buffer.role != Role::Host) return locate(buffer, plan, at, *stream_);
           return host_memory(&buffer - plan.program().buffers.data(), buffer.bytes().at(at));
         });
+    expect_values(plan.program(), stage, placement);
     if (stage == bound.stages.size()) bound.stages.push_back({{plan, stage, placement}, placement});
     auto& [graph, last] = bound.stages[stage];
     const bool repeats = last.buffers == placement.buffers && last.point.dimensions() == values;
@@ -112,6 +139,7 @@ class StagedContext final : public PlanContext, public compiler::StageRunner {
   std::list<Bound> bound_;           // the latest first
   std::map<size_t, Buffer> pinned_;  // by the current plan's numbers
   Stream* stream_ = nullptr;         // of the run under way
+  std::span<int64_t> awaited_;       // what the stage under way measures
   Trace trace_;
   int64_t runs_ = 0;
   const int64_t own_number_ = std::random_device()() >> 1;

@@ -19,6 +19,38 @@ constexpr int64_t kPlainFlops = 2'000'000'000;
 // Within a model, a method that takes longer than this alone never turns out the better one.
 constexpr double kFinalistRatio = 1.4;
 
+// In milliseconds. Of 90 convolutions that Hopper's pipeline did sooner, cuDNN won none, and its
+// dozens of kernels for each took most of a build.
+constexpr double kQuick = 0.025;
+
+struct Finalists {
+  std::vector<Method> methods;
+  double best = 0;  // in milliseconds
+};
+
+Rival rival_of(const TuningProblem& problem, const Search& search) {
+  const auto is_pipeline = [](const compiler::Candidate& candidate) {
+    return !candidate.reserve && candidate.label.starts_with("pipeline");
+  };
+  if (std::ranges::none_of(problem.step->problem.value().candidates(problem.rung), is_pipeline))
+    return Rival::Other;
+  return !problem.is_slow && may_be_quick(*problem.step, search) ? Rival::QuickPipeline
+                                                                 : Rival::Pipeline;
+}
+
+// The problem with further candidates, if its winner calls for them.
+std::optional<TuningProblem> next_round(TuningProblem problem, const Finalists& found,
+                                        const Search& search) {
+  if (problem.reserves) return std::nullopt;
+  problem.is_slow = found.best > kQuick && rival_of(problem, search) == Rival::QuickPipeline;
+  // The plain kernel must not be what runs a heavy layer.
+  problem.reserves = !problem.is_slow && found.methods[0].is_plain() &&
+                     problem.step->flops.hint() >= kHeavyFlops &&
+                     std::ranges::any_of(problem.step->problem.value().candidates(problem.rung),
+                                         &compiler::Candidate::reserve);
+  return problem.is_slow || problem.reserves ? std::optional(problem) : std::nullopt;
+}
+
 // A few roundings of the result. Tensor cores keep about 14 bits of a sum of FP8 products.
 double tolerance(DType operands, DType result, bool tf32) {
   if (result == DType::Float8E4M3) return 4e-2;
@@ -117,9 +149,8 @@ class CandidateTimer {
   std::vector<void*> addresses_;
 };
 
-std::vector<Method> time_candidates(EngineResources& resources, Bench& bench,
-                                    const TuningProblem& problem,
-                                    const std::vector<Method>& candidates) {
+Finalists time_candidates(EngineResources& resources, Bench& bench, const TuningProblem& problem,
+                          const std::vector<Method>& candidates) {
   add_to_counter(Counter::LayersAutotuned);
   log_debug("timing {} methods for '{}': {}", candidates.size(), problem.step->name,
             problem.step->call ? problem.step->call->signature()
@@ -148,7 +179,7 @@ std::vector<Method> time_candidates(EngineResources& resources, Bench& bench,
       finalists.push_back(*method);
     log_debug("  {:9.2f} us  {}", 1000 * time, method->label());
   }
-  return finalists;
+  return {finalists, times.begin()->first};
 }
 
 }  // namespace
@@ -161,16 +192,15 @@ std::vector<std::vector<Method>> build_candidates(EngineResources& resources,
     resources.device->activate();
     const Step& step = *problems[i].step;
     makers[i] = {[&] { return Method::plain(resources.kernels, step); }};
-    bool pipeline = false;
     for (const compiler::Candidate& candidate : step.problem.value().candidates(problems[i].rung)) {
       if (candidate.reserve && !problems[i].reserves) continue;
-      pipeline |= candidate.label.starts_with("pipeline");
       makers[i].emplace_back(
           [&, candidate] { return Method::generated(resources.kernels, candidate); });
     }
     own[i] = makers[i].size();
     if (!problems[i].reserves)
-      std::ranges::move(Method::from_libraries(resources.kernels, step, resources.search, pipeline),
+      std::ranges::move(Method::from_libraries(resources.kernels, step, resources.search,
+                                               rival_of(problems[i], resources.search)),
                         std::back_inserter(makers[i]));
   });
   std::vector<std::pair<size_t, size_t>> jobs;
@@ -211,26 +241,19 @@ std::vector<std::vector<Method>> autotune(EngineResources& resources, Bench& ben
   log_debug("building the methods took {:.1f} s", clock.seconds());
   auto turn = take_turn_on_gpu();
   Progress progress("Tuning", problems.size());
+  std::vector<TuningProblem> again;
+  std::vector<size_t> places;
   for (size_t i = 0; i < problems.size(); ++i) {
-    candidates[i] = time_candidates(resources, bench, problems[i], candidates[i]);
+    const Finalists found = time_candidates(resources, bench, problems[i], candidates[i]);
+    candidates[i] = found.methods;
+    if (const auto next = next_round(problems[i], found, resources.search)) {
+      again.push_back(*next);
+      places.push_back(i);
+    }
     progress.advance();
   }
   turn.reset();
   log_debug("with their timing it was {:.1f} s", clock.seconds());
-
-  // The plain kernel must not be what runs a heavy layer.
-  std::vector<TuningProblem> again;
-  std::vector<size_t> places;
-  for (size_t i = 0; i < problems.size(); ++i) {
-    const TuningProblem& problem = problems[i];
-    if (problem.reserves || !candidates[i][0].is_plain() ||
-        problem.step->flops.hint() < kHeavyFlops ||
-        std::ranges::none_of(problem.step->problem.value().candidates(problem.rung),
-                             &compiler::Candidate::reserve))
-      continue;
-    again.emplace_back(problem).reserves = true;
-    places.push_back(i);
-  }
   if (again.empty()) return candidates;
   auto better = autotune(resources, bench, again);
   for (size_t i = 0; i < places.size(); ++i) candidates[places[i]] = std::move(better[i]);

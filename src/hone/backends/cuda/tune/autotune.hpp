@@ -14,6 +14,8 @@ struct TuningProblem {
   Shape values;
   /// Whether the candidates that are held in reserve compete, in place of the libraries.
   bool reserves = false;
+  /// Whether Hone's own kernels have turned out slow, so that all of the libraries' compete.
+  bool is_slow = false;
 };
 
 /// Builds every method for each step, on all cores. The first is the step's plain kernel. One that

@@ -104,7 +104,11 @@ Results slice_op(const Op& op) {
       return place < first ? first : (place > last ? last : place);
     };
     const Size start = inside(starts[i], 0);
-    const Size end = inside(ends[i], step > 0 ? 0 : -1);
+    // A cap on the results, such as a detector's 300, is reached in one run and not in the next.
+    constexpr int64_t kLeastCap = 100;
+    const bool is_cap = op.measurer != nullptr && step > 0 && ends[i].constant() >= kLeastCap &&
+                        ends[i].hint() < longest;
+    const Size end = is_cap ? min_of(ends[i], size) : inside(ends[i], step > 0 ? 0 : -1);
     const Size span = step > 0 ? end - start : start - end;
     x = slice(x, axes[i], start, span > 0 ? ceil_div(span, std::abs(step)) : 0, step);
   }

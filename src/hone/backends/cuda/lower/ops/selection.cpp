@@ -2,7 +2,8 @@
 
 #include <bit>
 
-#include "hone/backends/cuda/kernels/suppression/emit.hpp"
+#include "hone/backends/cuda/kernels/selection/emit.hpp"
+#include "hone/backends/cuda/kernels/selection/suppression.hpp"
 #include "hone/backends/cuda/lower/ops/op.hpp"
 
 namespace hone::compiler {
@@ -24,15 +25,21 @@ ArrayPtr ranks_of(const ArrayPtr& x) {
   });
 }
 
-// The row-major positions of the elements that are not zero. Each is found by bisection, so it lies
-// within `x` whatever the count.
+// The row-major positions of the elements that are not zero. In a long array each is found by
+// bisection. They lie within `x` whatever the count.
 ArrayPtr find_nonzero(const Op& op, const ArrayPtr& x) {
   const Size size = x->size();
   if (x->empty()) return filled({0}, 0, DType::Int32);
   if (size > INT32_MAX / 2) throw unsupported("it searches over a billion elements");
+  const auto measured = [&](const ArrayPtr& total) {
+    return op.measure().count(total, op.node.name(), size, ceil_div(size.hint(), 2));
+  };
+  if (size.high() <= kMostCompacted) {
+    const ArrayPtr places = derive(x, "compacted", [&] { return compacted(flat(x)); });
+    return slice(places, 0, 0, measured(slice(places, 0, size, 1)));
+  }
   const ArrayPtr ranks = ranks_of(x);
-  const Size count = op.measure().count(slice(ranks, 0, size - 1, 1), op.node.name(), size,
-                                        ceil_div(size.hint(), 2));
+  const Size count = measured(slice(ranks, 0, size - 1, 1));
   const auto longest = static_cast<int64_t>(
       std::bit_floor(static_cast<uint64_t>(std::min<int64_t>(size.high(), INT32_MAX / 2))));
   return settled(
@@ -150,9 +157,10 @@ Results suppress(const Op& op) {
     return op.optional(i) && !op[i]->empty() ? reshape(op[i], {}) : nullptr;
   };
   const ArrayPtr rows = reshape(settled(scores), {scores->size() / count, count});
-  const ArrayPtr numbers = settled(map(rows->type, {rows}, [](const Scalars& v) {
+  const ArrayPtr numbers = map(rows->type, {rows}, [](const Scalars& v) {
     return select(is_nan(v[0]), lowest(v[0].type), v[0]);
-  }));
+  });
+  numbers->cheap = true;
   const ArrayPtr kept = suppress_overlaps({.boxes = settled(boxes),
                                            .scores = numbers,
                                            .order = sorted_positions(numbers, count, true),

@@ -3,36 +3,42 @@
 #include <algorithm>
 #include <bit>
 
+#include "hone/backends/cuda/kernels/selection/emit.hpp"
 #include "hone/backends/cuda/lower/ops/op.hpp"
 
 namespace hone::compiler {
 namespace {
 
-// A bound on a size, at most 16 times too large, which sets the passes that a bucket's programs
-// make.
-int64_t bound_on(const Size& size) {
-  int64_t bound = 16;
-  while (size > bound) bound *= 16;
-  return std::min(bound, size.high());
-}
-
 // A pass that does more with each element than it must is quicker than several that do little, up
 // to about this many comparisons or additions.
 constexpr int64_t kWorkOfAPass = 16 << 20;
+
+// A bound on the length of the rows, which sets the passes that a bucket's programs make. It is at
+// most 16 times too large, unless one pass serves more, and so spares a program.
+int64_t bound_on(const Size& rows, const Size& size) {
+  int64_t bound = 16;
+  while (rows.high() <= kWorkOfAPass / (256 * bound * bound)) bound *= 16;
+  while (size > bound) bound *= 16;
+  return std::min(bound, size.high());
+}
 
 // Whether `a` may come before `b`. NaN counts as the largest value.
 Scalar may_lead(const Scalar& a, const Scalar& b, bool largest) {
   return largest ? b <= a || is_nan(a) : a <= b || is_nan(b);
 }
 
-// Sorts runs of `length` by counting, for each element, those that come before it. The result is as
-// Merge takes it.
-ArrayPtr counted_runs(const ArrayPtr& values, int64_t length, int64_t bound, const Size& k,
-                      bool largest) {
+// Of equal elements, the earlier one does.
+Scalar precedes(bool largest, const Scalar& a, const Scalar& b, const Scalar& place_of_a,
+                const Scalar& place_of_b) {
+  return select(place_of_a < place_of_b, may_lead(a, b, largest), !may_lead(b, a, largest));
+}
+
+// Sorts runs of `members` by counting, for each element, those that come before it. The result is
+// as Merge takes it.
+ArrayPtr counted_runs(const ArrayPtr& values, const Size& members, const Size& k, bool largest) {
   const Size rows = values->shape[0];
   const Size size = values->shape[1];
-  const Size runs = length >= bound ? Size(1) : ceil_div(size, length);
-  const Size members = length >= bound ? size : Size(length);
+  const Size runs = ceil_div(size, members);
   const auto sum_over_run = [&](const Size& count, const Arrays& sources, const Element& term) {
     const ArrayPtr terms = computed(DType::Int32, {rows, runs, count, members}, sources, term);
     terms->order = row_major(4);
@@ -46,8 +52,8 @@ ArrayPtr counted_runs(const ArrayPtr& values, int64_t length, int64_t bound, con
         };
         const Scalar own = value_at(at[2]);
         const Scalar other = value_at(at[3]);
-        const Scalar leads = select(writer.value(at[3]) < writer.value(at[2]),
-                                    may_lead(other, own, largest), !may_lead(own, other, largest));
+        const Scalar leads =
+            precedes(largest, other, own, writer.value(at[3]), writer.value(at[2]));
         return as(writer.within(at[1] * members + at[3], size) && leads, DType::Int32);
       }));
   const ArrayPtr from_one =
@@ -164,11 +170,13 @@ ArrayPtr running_sum(ArrayPtr x, size_t axis, bool reverse, bool exclusive) {
 
 ArrayPtr sorted_positions(const ArrayPtr& values, const Size& k, bool largest) {
   const Size rows = values->shape[0];
-  const int64_t bound = bound_on(values->shape[1]);
+  const int64_t bound = bound_on(rows, values->shape[1]);
   int64_t length = 1;
   while (length < bound && rows.high() <= kWorkOfAPass / bound / (2 * length)) length *= 2;
+  if (length >= bound && bound >= 32 && !values->empty() && k > 0)
+    return ranked_positions(values, k, std::bind_front(precedes, largest));
   if (length < 8) length = 1;
-  ArrayPtr runs = length > 1 ? counted_runs(values, length, bound, k, largest)
+  ArrayPtr runs = length > 1 ? counted_runs(values, length, k, largest)
                              : cast_array(positions({rows, values->shape[1], 1}, 1), DType::Int32);
   for (; length < bound; length *= 2) {
     runs = computed(DType::Int32,
@@ -181,11 +189,11 @@ ArrayPtr sorted_positions(const ArrayPtr& values, const Size& k, bool largest) {
 }
 
 ArrayPtr at_positions(const ArrayPtr& values, const ArrayPtr& places) {
-  return computed(values->type, places->shape, {values, places},
-                  [=](KernelWriter& writer, const Coordinates& at) {
-                    return writer.at(
-                        values, {at[0], writer.index(writer.at(places, at), values->shape[1])});
-                  });
+  return computed(
+      values->type, places->shape, {values, places},
+      [=](KernelWriter& writer, const Coordinates& at) {
+        return writer.at(values, {at[0], writer.index(writer.at(places, at), values->shape[1])});
+      });
 }
 
 Rules sorting_rules() { return {{"CumSum", cumulative_sum}, {"TopK", top_k}}; }

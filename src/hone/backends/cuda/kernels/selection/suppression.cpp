@@ -1,4 +1,4 @@
-#include "hone/backends/cuda/kernels/suppression/emit.hpp"
+#include "hone/backends/cuda/kernels/selection/suppression.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
