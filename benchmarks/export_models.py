@@ -127,6 +127,13 @@ MODELS: dict[str, Callable[[bool], Subject]] = {
         ["last_hidden_state"],
         add_pooling_layer=False,
     ),
+    "bert_classifier": partial(
+        transformer,
+        "BertForSequenceClassification",
+        "google-bert/bert-base-uncased",
+        tokens(),
+        ["logits"],
+    ),
     "distilbert_sst2": partial(
         transformer,
         "DistilBertForSequenceClassification",

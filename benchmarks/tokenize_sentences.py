@@ -22,11 +22,17 @@ def main() -> None:
     parser.add_argument("table", type=Path)
     parser.add_argument("tokenizer", help="a Hugging Face model's name")
     parser.add_argument("-o", "--output", required=True)
+    parser.add_argument("--length", type=int, help="to pad to; by default the longest sentence's")
     args = parser.parse_args()
     with args.table.open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.tokenizer)
-    tokens = tokenizer([row["sentence"] for row in rows], padding=True, return_tensors="np")
+    tokens = tokenizer(
+        [row["sentence"] for row in rows],
+        padding="max_length" if args.length else "longest",
+        max_length=args.length,
+        return_tensors="np",
+    )
     np.savez(
         f"{args.output}.npz", input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"]
     )

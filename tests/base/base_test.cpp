@@ -2,11 +2,21 @@
 
 #include "hone/base/hash.hpp"
 #include "hone/base/minifloat.hpp"
+#include "hone/base/os/platform.hpp"
+#include "hone/base/os/process.hpp"
 #include "hone/base/parallel.hpp"
 #include "hone/base/text.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
+
+TEST(Process, KnowsALoadedLibraryThatHasNoSoname) {
+  const TemporaryFolder folder;
+  std::filesystem::copy_file(library_folder() / "libfake_nvml.so", folder.path() / "libother.so");
+  EXPECT_FALSE(has_loaded_library("other"));
+  const SharedLibrary library(folder.path() / "libother.so");
+  EXPECT_TRUE(has_loaded_library("other"));
+}
 
 TEST(Minifloat, EveryFp16ValueSurvivesAndMidpointsGoToEven) {
   for (uint16_t bits = 0; bits < 0x7bff; ++bits) {
@@ -86,9 +96,13 @@ TEST(AtomicFile, ReportsAFullDisk) {
 
 TEST(ParallelFor, VisitsEveryIndexAndRethrows) {
   std::vector<int> visits(100);
-  parallel_for(visits.size(), [&](size_t i) { ++visits[i]; }, 4);
+  parallel_for(
+      visits.size(), [&](size_t i) { ++visits[i]; }, 4);
   EXPECT_THAT(visits, testing::Each(1));
-  EXPECT_EQ(error_of([] { parallel_for(8, [](size_t) { throw failure("broken"); }, 4); }),
+  EXPECT_EQ(error_of([] {
+              parallel_for(
+                  8, [](size_t) { throw failure("broken"); }, 4);
+            }),
             "broken");
 }
 

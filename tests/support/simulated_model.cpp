@@ -14,6 +14,9 @@ SimulatedModel::SimulatedModel(const Model& model, const std::optional<Profile>&
       staging_(prepared_, profile),
       target_(std::move(target)) {}
 
+SimulatedModel::SimulatedModel(const compiler::PackedModel& packed, const Profile& profile)
+    : prepared_(packed.model.clone()), staging_(prepared_, profile), target_({.effort = 0}) {}
+
 TensorMap SimulatedModel::run(const TensorMap& inputs, int64_t number, int64_t context) {
   start(inputs, number, context);
   for (;;) {
@@ -52,7 +55,7 @@ size_t SimulatedModel::whole_programs() const {
                                [](const Entry& entry) { return !entry.program.is_probe; });
 }
 
-const compiler::Program& SimulatedModel::select(const compiler::Trace& trace) {
+const compiler::Program* SimulatedModel::select(const compiler::Trace& trace) {
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
     const compiler::Program& program = entry.program;
     const bool has_served =
@@ -67,7 +70,7 @@ const compiler::Program& SimulatedModel::select(const compiler::Trace& trace) {
     throw NotSimulated();
   }
   entries_.splice(entries_.begin(), entries_, found);
-  return run_.emplace(found->program).program;
+  return &run_.emplace(found->program).program;
 }
 
 bool SimulatedModel::run_stage(size_t stage, const Shape& values) {

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "hone/backends/cuda/buckets/staging.hpp"
+#include "hone/backends/cuda/buckets/packed_model.hpp"
 #include "support/simulator.hpp"
 
 namespace hone::test {
@@ -13,6 +13,8 @@ class SimulatedModel : private compiler::StageRunner {
  public:
   explicit SimulatedModel(const Model& model, const std::optional<Profile>& profile = std::nullopt,
                           compiler::Target target = {.effort = 0});
+
+  SimulatedModel(const compiler::PackedModel& packed, const Profile& profile);
 
   /// Lets the nodes that have no kernel run in ONNX Runtime.
   void allow_host();
@@ -41,7 +43,7 @@ class SimulatedModel : private compiler::StageRunner {
   };
   struct NotSimulated {};
 
-  const compiler::Program& select(const compiler::Trace& trace) override;
+  const compiler::Program* select(const compiler::Trace& trace) override;
   bool run_stage(size_t stage, const Shape& values) override;
   void await_stage() override {}
   void* host_memory(size_t buffer, size_t bytes) override {

@@ -59,6 +59,27 @@ TEST_F(Published, APinThatCannotHoldIsRefused) {
     EXPECT_THAT(refusal(fmt::format("run {} --backend ort", words)), HasSubstr(message));
 }
 
+TEST_F(Published, OutputsCanBeZeroAtPaddedTokens) {
+  save("m.onnx", model_of(R"((float[n,s,2] x, int64[n,s] mask) => (float[n,s,2] y, float[n,2] z) {
+      y = Neg(x) z = ReduceMax<axes=[1], keepdims=0>(y) })"));
+  write_arrays(path("in.npz"), {{"x", Tensor::floats({1, 2, 2}, {3, 4, 1, 2})},
+                                {"mask", Tensor::integers({1, 2}, {1, 0})}});
+  report("build m.onnx --backend ort --zero-padding mask --data in.npz -o m.engine");
+  report("run m.engine --inputs in.npz -o out.npz");
+  const TensorMap outputs = read_arrays(path("out.npz"));
+  EXPECT_THAT(to_floats(outputs.at("y")), ElementsAre(-3, -4, 0, 0));
+  EXPECT_THAT(to_floats(outputs.at("z")), ElementsAre(-1, -2));
+  report("accuracy m.onnx m.engine --zero-padding mask --data in.npz --max-error 1e-6");
+
+  save("pooled.onnx",
+       model_of("(float[n,s] mask) => (float[n,1] y) { y = ReduceMax<axes=[1]>(mask) }"));
+  for (const auto& [words, message] : {std::pair{"m.onnx --zero-padding x", "is no mask"},
+                                       {"m.onnx --zero-padding masks", "'x', 'mask'"},
+                                       {"pooled.onnx --zero-padding mask", "no output declares"},
+                                       {"m.engine --zero-padding mask", "outputs are settled"}})
+    EXPECT_THAT(refusal(fmt::format("run {} --backend ort", words)), HasSubstr(message));
+}
+
 TEST_F(Published, InspectFailsAndGroupsTheBlockers) {
   save("m.onnx", model_of(R"((float[2] x) => (float[2] y) {
       [one] a = custom.Odd(x)  b = custom.Strange(a)  y = custom.Odd(b) })"));

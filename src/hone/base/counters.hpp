@@ -23,6 +23,8 @@ enum class Counter {
   ProgramsCompiledInRuns,
   /// Recordings of a stream, which a wait for the whole GPU in another thread can spoil.
   StreamsCaptured,
+  /// Runs in which the cuda back end has skipped padded tokens.
+  RunsWithoutPadding,
 };
 
 void add_to_counter(Counter counter, uint64_t amount = 1);

@@ -158,6 +158,7 @@ class Graph {
   void set_inputs(std::vector<Value*> inputs) { inputs_ = std::move(inputs); }
   void set_outputs(std::vector<Value*> outputs);
   static void swap_names(Value& a, Value& b) { std::swap(a.name_, b.name_); }
+  static void swap_names(Node& a, Node& b) { std::swap(a.name_, b.name_); }
   void rename(Value& value, const std::string& name);
   void rename(Node& node, const std::string& name);
   /// To the front if `previous` is null. The caller has checked that the node can run there.

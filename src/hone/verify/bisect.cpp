@@ -258,6 +258,12 @@ class Bisection {
                       "backend"_option);
       return;
     }
+    if (std::ranges::none_of(twin.graph().values(),
+                             [](const Value* x) { return is_half(x->type); })) {
+      blame.cause = "on these inputs it magnifies even the rounding of FP32";
+      blame.fix = fmt::format("give {} like the model's real inputs", "data"_option);
+      return;
+    }
     std::vector<std::string> names;
     collect_overflow(node, names);
     const Interval range = range_of(expected_.at(blame.tensor));

@@ -15,6 +15,7 @@
 #include "hone/graph/ops.hpp"
 #include "hone/metrics/tasks/labelled.hpp"
 #include "hone/passes/expand/expand.hpp"
+#include "hone/passes/zero_padding.hpp"
 #include "hone/runtime/engine_file.hpp"
 #include "hone/verify/coverage.hpp"
 #include "hone/verify/decoding.hpp"
@@ -103,6 +104,7 @@ Model load_source(const Path& path) {
 Model load_source(const Job& job) {
   Model model = load_source(job.subject);
   pin_inputs(model, job.pins);
+  if (!job.zero_padding.empty()) zero_padding(model, job.zero_padding);
   return model;
 }
 

@@ -139,7 +139,10 @@ Batching common_batching(const Subject& reference, const Subject& candidate) {
 Subject open_candidate(Job job, const Path& reference) {
   job.data.preprocess.model = reference;
   job.verify = false;
-  if (is_engine_file(job.subject)) job.pins.clear();  // they are for the reference
+  if (is_engine_file(job.subject)) {  // these are for the reference
+    job.pins.clear();
+    job.zero_padding.clear();
+  }
   const SampleSource data = job.data.source();
   if (data.empty() || !holds_images(data) || is_engine_file(job.subject)) return open_subject(job);
   // A model that does not tell how to read the images takes that from the reference.
@@ -157,6 +160,7 @@ Subject open_reference(const Job& job, const Path& path, const std::string& back
   Job plain{.subject = path,
             .data = {.preprocess = job.data.preprocess},
             .pins = is_engine_file(path) ? Pins() : job.pins,
+            .zero_padding = is_engine_file(path) ? "" : job.zero_padding,
             .batch = job.batch,
             .backend = job.backend,
             .verify = false};
@@ -216,7 +220,8 @@ std::optional<WrongNode> find_wrong_node(const Job& job, const Path& reference,
                     fmt::format("give the ONNX model as both, with the {} and {} to examine",
                                 "precision"_option, "backend"_option));
   }
-  const Model source = load_source(Job{.subject = reference, .pins = job.pins});
+  const Model source =
+      load_source(Job{.subject = reference, .pins = job.pins, .zero_padding = job.zero_padding});
   Model converted = is_engine_file(job.subject) ? source.clone() : load_source(job);
   if (candidate.manifest) converted = converted_model(converted, *candidate.manifest);
   const BuildOptions options = candidate.manifest ? candidate.manifest->options : BuildOptions();

@@ -62,6 +62,8 @@ struct Job {
   ConvertOptions convert;
   /// Inputs of the model that become constants.
   Pins pins;
+  /// The mask input at whose zeros the outputs become 0, or empty.
+  std::string zero_padding;
   ShapeRequest shapes;
   /// The size of a free batch axis that `shapes` leaves out.
   std::optional<int64_t> batch;

@@ -117,3 +117,4 @@ class Options(TypedDict, total=False):
     warmup: float
     warmup_iterations: int
     workspace: int | str
+    zero_padding: str

@@ -46,6 +46,11 @@ EngineFile read_settled_engine(const Job& job) {
         fmt::format("'{}' is an engine, whose inputs are settled", job.subject.string()),
         fmt::format("leave out {}, or give the ONNX model", "pin"_option));
   }
+  if (!job.zero_padding.empty()) {
+    throw bad_input(
+        fmt::format("'{}' is an engine, whose outputs are settled", job.subject.string()),
+        fmt::format("leave out {}, or give the ONNX model", "zero_padding"_option));
+  }
   if (job.convert.fold_preprocess || !job.convert.fold_inputs.empty()) {
     throw bad_input(
         fmt::format("'{}' is an engine, whose inputs are settled", job.subject.string()),

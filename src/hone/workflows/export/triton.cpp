@@ -127,7 +127,7 @@ void follow_plan(const Job& job, Served& served) {
 }
 
 Served served_engine(const Job& job, bool from_python) {
-  if (job.states_shapes() || !job.pins.empty())
+  if (job.states_shapes() || !job.pins.empty() || !job.zero_padding.empty())
     throw bad_input("an engine's shapes are settled",
                     "leave out the options for shapes, or give an ONNX file");
   Served served{read_engine(job.subject)};

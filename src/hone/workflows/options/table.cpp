@@ -171,6 +171,9 @@ Options shape_options(Job& job) {
           dim_option(job, "A named dimension: sequence=128, or batch=1:8:16"),
           integer("batch", job.batch, 1, 1 << 24, "The batch size").unkeyed(),
           pin_option(job),
+          text("zero_padding", job.zero_padding,
+               "A mask input: outputs are 0 at its padded tokens, which cuda then skips")
+              .unkeyed(),
       });
 }
 

@@ -216,12 +216,14 @@ Shape StageRunner::read(const Measurement& measurement, Point point) {
   return {first, first + count};
 }
 
-void StageRunner::run_stages(const Staging& staging, Trace& trace) {
+bool StageRunner::run_stages(const Staging& staging, Trace& trace) {
   // Each new start knows more, unless two programs round so differently that they measure other
   // values.
   constexpr size_t kSpareStarts = 16;
   for (size_t starts = 0; starts < 2 * trace.measured.size() + kSpareStarts; ++starts) {
-    const Program& program = select(trace);
+    const Program* chosen = select(trace);
+    if (chosen == nullptr) return false;
+    const Program& program = *chosen;
     Shape values = staging.match(program, {trace.shapes, {}}).value();
     const auto passes = [&](size_t stage) {
       if (!run_stage(stage, values)) return false;
@@ -236,7 +238,7 @@ void StageRunner::run_stages(const Staging& staging, Trace& trace) {
     };
     size_t stage = 0;
     while (stage <= program.measurements.size() && passes(stage)) ++stage;
-    if (stage > program.measurements.size()) return;
+    if (stage > program.measurements.size()) return true;
   }
   throw failure(
       "the sizes that the model computes from these inputs change from one try to the next",

@@ -54,14 +54,15 @@ class StageRunner {
  public:
   virtual ~StageRunner() = default;
   /// The trace has the inputs' shapes and the values of kDrawKey, and gains what is measured.
-  void run_stages(const Staging& staging, Trace& trace);
+  /// False if it gave up, as select() had no program.
+  bool run_stages(const Staging& staging, Trace& trace);
 
   /// By HostPart::node, how long each took when it last ran.
   const std::map<std::string, double>& host_milliseconds() const { return host_milliseconds_; }
 
  protected:
   /// Makes a program that serves the trace the current one.
-  virtual const Program& select(const Trace& trace) = 0;
+  virtual const Program* select(const Trace& trace) = 0;
   /// Starts a stage of that. False if the results of earlier stages had to be given up.
   virtual bool run_stage(size_t stage, const Shape& values) = 0;
   virtual void await_stage() = 0;

@@ -2,7 +2,9 @@
 #include <utility>
 
 #include "hone/backends/cuda/exec/plan_context.hpp"
+#include "hone/backends/cuda/exec/stage_launcher.hpp"
 #include "hone/backends/cuda/exec/staged_context.hpp"
+#include "hone/base/counters.hpp"
 
 namespace hone::cuda {
 namespace {
@@ -36,6 +38,8 @@ class CudaContext final : public PlanContext {
       if (options.cuda_graph) bound_.back().graph.prepare(native(*stream));
     }
     stream->synchronize();
+    if (StagedPlans* plans = engine.packed_plans(options.profile))
+      packed_.emplace(*this, *plans, StageLauncher::Plans::Tuned);
   }
 
  private:
@@ -52,12 +56,19 @@ class CudaContext final : public PlanContext {
   bool may_overwrite(const std::string& input, const std::string& output) const override {
     auto plans = owner_.plans_of(options_.profile);
     plans.push_back(owner_.select(options_.profile, input_shapes()).plan);
+    if (packed_) std::ranges::copy(packed_->plans().tuned(), std::back_inserter(plans));
     return std::ranges::all_of(plans, [&](const auto& plan) {
       return compiler::may_overwrite(plan->program(), plan->memory(), input, output);
     });
   }
 
   void rebind(Stream& stream) override {
+    may_skip_padding_ = packed_ && packed_->plans().find({input_shapes(), {}});
+    is_bound_ = false;
+    if (!may_skip_padding_) bind(stream);
+  }
+
+  void bind(Stream& stream) {
     const Selection selection = owner_.select(options_.profile, input_shapes());
     const Plan& plan = *selection.plan;
     Point point(selection.values);
@@ -72,12 +83,13 @@ class CudaContext final : public PlanContext {
       bound_.push_front({selection.plan, BoundGraph(plan, 0, std::move(placement))});
       per_shape_is_stale_ = true;
       forget_untuned_plans(stream);
-      return;
+    } else {
+      // Another plan's run has written over the arena.
+      per_shape_is_stale_ |= found != bound_.begin();
+      bound_.splice(bound_.begin(), bound_, found);
+      per_shape_is_stale_ |= bound_.front().graph.update(std::move(placement));
     }
-    // Another plan's run has written over the arena.
-    per_shape_is_stale_ |= found != bound_.begin();
-    bound_.splice(bound_.begin(), bound_, found);
-    per_shape_is_stale_ |= bound_.front().graph.update(std::move(placement));
+    is_bound_ = true;
   }
 
   void forget_untuned_plans(Stream& stream) {
@@ -96,9 +108,26 @@ class CudaContext final : public PlanContext {
     }
   }
 
-  const Plan& current_plan() const override { return *bound_.front().plan; }
+  const Plan& current_plan() const override {
+    return has_skipped_padding_ ? packed_.value().plan() : *bound_.front().plan;
+  }
+
+  // That waits for the count of the tokens, which a stream that is being captured cannot do.
+  bool run_without_padding(Stream& stream) {
+    cudaStreamCaptureStatus capture{};
+    check(cudaStreamIsCapturing(native(stream), &capture), "running");
+    if (capture != cudaStreamCaptureStatusNone) return false;
+    is_bound_ = false;  // the arena may move
+    per_shape_is_stale_ = true;
+    if (!packed_.value().run(stream, {input_shapes(), {}})) return false;
+    add_to_counter(Counter::RunsWithoutPadding);
+    return true;
+  }
 
   void launch(Stream& stream) override {
+    has_skipped_padding_ = may_skip_padding_ && run_without_padding(stream);
+    if (has_skipped_padding_) return;
+    if (!is_bound_) bind(stream);
     Bound& bound = bound_.front();
     if (per_shape_is_stale_) bound.plan->enqueue_per_shape(bound.graph.placement(), native(stream));
     per_shape_is_stale_ = false;
@@ -106,10 +135,16 @@ class CudaContext final : public PlanContext {
   }
 
   std::vector<LayerTime> time_layers(Stream& stream, int runs) override {
-    return time_steps(current_plan(), bound_.front().graph.placement(), stream, runs);
+    return time_steps(
+        current_plan(),
+        has_skipped_padding_ ? packed_.value().placement() : bound_.front().graph.placement(),
+        stream, runs);
   }
 
   std::list<Bound> bound_;  // the latest first
+  std::optional<StageLauncher> packed_;
+  bool is_bound_ = false;  // whether the first of bound_ is, to the current inputs and arena
+  bool may_skip_padding_ = false, has_skipped_padding_ = false;
 };
 
 }  // namespace

@@ -152,6 +152,16 @@ void CudaEngine::tune_buckets(const std::vector<std::set<std::string>>& in_float
   cuda::tune(resources_, plans);
 }
 
+void CudaEngine::tune_without_padding() {
+  if (dimensions_.empty()) return;
+  packed_ = compiler::without_padding(prepared_.model, dimensions_[0]);
+  for (size_t i = 0; packed_ && i < info_.profiles.size(); ++i) {
+    packed_plans_.push_back(std::make_unique<StagedPlans>(resources_, packed_->model,
+                                                          info_.profiles[i], resources_.target));
+    packed_plans_[i]->tune(packed_->typical_runs(info_.profiles[i], dimensions_[i]));
+  }
+}
+
 // Growing memory within a run would stall it.
 void CudaEngine::set_reserves() {
   size_t arena = 0;
@@ -213,12 +223,14 @@ void CudaEngine::tune(const std::function<std::vector<TensorMap>()>& examples) {
   for (const Profile& profile : std::span(info_.profiles).subspan(dimensions_.size()))
     dimensions_.push_back(compiler::dimensions_within(prepared_.model, profile));
   tune_buckets(tune_single_shapes());
+  tune_without_padding();
   set_reserves();
 }
 
 void CudaEngine::drop_plans() {
   tuned_.clear();
   buckets_.clear();
+  packed_plans_.clear();
 }
 
 // Null with no profile, and for a model in stages that no example has run.

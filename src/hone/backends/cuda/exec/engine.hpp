@@ -3,6 +3,7 @@
 #include <list>
 
 #include "hone/backends/cuda/buckets/cover.hpp"
+#include "hone/backends/cuda/buckets/packed_model.hpp"
 #include "hone/backends/cuda/exec/plan.hpp"
 #include "hone/backends/cuda/exec/staged_plans.hpp"
 #include "hone/backends/cuda/lower/lower.hpp"
@@ -39,6 +40,10 @@ class CudaEngine final : public Engine {
 
   /// Only for a model that runs in stages, which has no other plans.
   StagedPlans& staged_plans(size_t profile) const { return *staged_.at(profile); }
+  /// Those that skip padded tokens in a large run, or null.
+  StagedPlans* packed_plans(size_t profile) const {
+    return profile < packed_plans_.size() ? packed_plans_[profile].get() : nullptr;
+  }
   Selection select(size_t profile, const ShapeMap& shapes) const;
   /// Those that tune() has made for the profile.
   std::vector<std::shared_ptr<const Plan>> plans_of(size_t profile) const;
@@ -65,6 +70,7 @@ class CudaEngine final : public Engine {
   std::vector<std::set<std::string>> tune_single_shapes();
   void tune_buckets(const std::vector<std::set<std::string>>& in_floats);
   void tune_stages(const std::function<std::vector<TensorMap>()>& examples);
+  void tune_without_padding();
   void set_reserves();
   std::shared_ptr<const Plan> typical_plan() const;
   std::shared_ptr<const Plan> untuned_plan_for(const ShapeMap& shapes) const;
@@ -76,7 +82,9 @@ class CudaEngine final : public Engine {
   std::vector<Dimensions> dimensions_;                // by profile
   std::vector<Buckets> buckets_;                      // likewise
   std::vector<std::unique_ptr<StagedPlans>> staged_;  // likewise
-  std::vector<UnsupportedNode> refused_;              // for the host to run
+  std::optional<compiler::PackedModel> packed_;
+  std::vector<std::unique_ptr<StagedPlans>> packed_plans_;  // by profile
+  std::vector<UnsupportedNode> refused_;                    // for the host to run
   std::map<std::string, double> host_milliseconds_;
   std::map<std::string, size_t> output_reserves_;
   mutable std::mutex mutex_;

@@ -53,6 +53,8 @@ class PlanContext : public Context {
   bool per_shape_is_stale_ = true;
 
  private:
+  friend class StageLauncher;
+
   Guards kernel_guards_;
   Buffer kernel_flags_;
   std::map<std::string, Buffer> own_outputs_;

@@ -10,6 +10,17 @@ namespace hone::cuda {
 
 using compiler::Trace;
 
+namespace {
+
+std::shared_ptr<const Plan> first_to_serve(const auto& plans, const compiler::Staging& staging,
+                                           const Trace& trace) {
+  const auto found = std::ranges::find_if(
+      plans, [&](const auto& plan) { return staging.match(plan->program(), trace).has_value(); });
+  return found != plans.end() ? *found : nullptr;
+}
+
+}  // namespace
+
 void StagedPlans::tune(const std::vector<Trace>& traces) {
   tuned_.clear();
   untuned_.clear();
@@ -22,15 +33,15 @@ void StagedPlans::tune(const std::vector<Trace>& traces) {
   cuda::tune(resources_, plans);
 }
 
+std::shared_ptr<const Plan> StagedPlans::find(const Trace& trace) const {
+  return first_to_serve(tuned_, staging_, trace);
+}
+
 std::shared_ptr<const Plan> StagedPlans::select(const Trace& trace) {
-  const auto serves = [&](const std::shared_ptr<const Plan>& plan) {
-    return staging_.match(plan->program(), trace).has_value();
-  };
-  if (const auto found = std::ranges::find_if(tuned_, serves); found != tuned_.end()) return *found;
+  if (auto plan = find(trace)) return plan;
   {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = std::ranges::find_if(untuned_, serves); found != untuned_.end())
-      return *found;
+    if (auto plan = first_to_serve(untuned_, staging_, trace)) return plan;
   }
   compiler::Target target = target_;
   target.generic = true;

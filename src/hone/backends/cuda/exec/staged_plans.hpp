@@ -19,9 +19,12 @@ class StagedPlans {
   const compiler::Staging& staging() const { return staging_; }
   /// Replaces all plans with tuned ones for these whole runs and their like.
   void tune(const std::vector<compiler::Trace>& traces);
+  const std::vector<std::shared_ptr<const Plan>>& tuned() const { return tuned_; }
   /// The plan of the first of those runs, or null.
   std::shared_ptr<const Plan> typical() const { return tuned_.empty() ? nullptr : tuned_[0]; }
-  /// Compiles an untuned plan if none serves the trace.
+  /// A tuned plan that serves the trace, or null.
+  std::shared_ptr<const Plan> find(const compiler::Trace& trace) const;
+  /// The same, but compiles an untuned plan if there is none.
   std::shared_ptr<const Plan> select(const compiler::Trace& trace);
 
   /// How many of those it keeps, and a context the graphs of.

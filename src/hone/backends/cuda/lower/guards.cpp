@@ -30,10 +30,14 @@ std::optional<Guard> index_guard(const Node& node) {
 Guards kernel_guards(const Model& prepared) {
   Guards guards = find_guards(prepared);
   std::erase_if(guards, [](const Guard& guard) { return guard.kind == Kind::Index; });
+  const auto others = std::ssize(guards);
   for (const Node* node : prepared.graph->all_nodes()) {
     const auto guard = index_guard(*node);
     if (guard && std::ranges::count(guards, *guard) == 0) guards.push_back(*guard);
   }
+  // So that their places do not hang on the order of the nodes.
+  std::ranges::sort(guards.begin() + others, guards.end(), {},
+                    [](const Guard& guard) { return std::tie(guard.tensor, guard.length); });
   return guards;
 }
 

@@ -127,6 +127,8 @@ class Lowering {
     return found;
   }
 
+  const std::unordered_map<const Value*, ArrayPtr>& arrays() const { return arrays_; }
+
   struct Refusal {
     UnsupportedNode node;
   };
@@ -260,6 +262,23 @@ std::map<std::string, ArrayPtr> lower(const Model& prepared, const SizeMap& shap
   } catch (const Lowering::Refusal& refusal) {
     throw unsupported_error("cuda", {refusal.node});
   }
+}
+
+std::unordered_map<const Value*, Shape> value_shapes(const Model& prepared,
+                                                     const ShapeMap& shapes) {
+  const Target target;
+  const GuardSites guard_sites(prepared);
+  Lowering lowering(prepared, target, guard_sites, nullptr);
+  for (const Value* input : prepared.graph->inputs())
+    lowering.bind(*input, input_array(input->name(), input->type, shapes.at(input->name())));
+  try {
+    lowering.run(*prepared.graph);
+  } catch (const Lowering::Refusal& refusal) {
+    throw unsupported_error("cuda", {refusal.node});
+  }
+  std::unordered_map<const Value*, Shape> all;
+  for (const auto& [value, array] : lowering.arrays()) all[value] = pinned(array->shape);
+  return all;
 }
 
 bool takes_shapes(const Model& prepared, const ShapeMap& shapes) {

@@ -29,6 +29,9 @@ std::map<std::string, ArrayPtr> lower(const Model& prepared, const SizeMap& shap
                                       const Target& target, const GuardSites& guard_sites,
                                       Measurer* measurer = nullptr);
 
+/// Of every value in the main graph. Throws as lower() does.
+std::unordered_map<const Value*, Shape> value_shapes(const Model& prepared, const ShapeMap& shapes);
+
 /// False if some node's shapes do not fit, or an output is empty. in_known_operators() is all the
 /// preparation that it needs.
 bool takes_shapes(const Model& prepared, const ShapeMap& shapes);

@@ -8,6 +8,7 @@
 
 #include "hone/backends/cuda/ir/contraction.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
+#include "hone/backends/cuda/rewrite/padding.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/noise.hpp"
 
@@ -32,14 +33,14 @@ ArrayPtr as_word(const ArrayPtr& x, const Size& position) {
   if (x->type == DType::Float64)
     throw Error(ErrorCode::Unsupported,
                 {.cause = "a size that it needs comes from data in float64"});
-  return map(DType::Int64, {slice(reshape(x, {x->size()}), 0, position, 1)},
-             [real = is_float(x->type)](const Scalars& v) {
-               if (real)
-                 return Scalar(fmt::format("i64(bits_as<int>({}))", v[0].text()), DType::Int64,
-                               v[0].varies);
-               return clamp(as(v[0], DType::Int64), {-kLargest, DType::Int64},
-                            {kLargest, DType::Int64});
-             });
+  return map(
+      DType::Int64, {slice(reshape(x, {x->size()}), 0, position, 1)},
+      [real = is_float(x->type)](const Scalars& v) {
+        if (real)
+          return Scalar(fmt::format("i64(bits_as<int>({}))", v[0].text()), DType::Int64,
+                        v[0].varies);
+        return clamp(as(v[0], DType::Int64), {-kLargest, DType::Int64}, {kLargest, DType::Int64});
+      });
 }
 
 ArrayPtr for_host(const ArrayPtr& x, const std::string& node) {
@@ -82,7 +83,8 @@ class DataFlow {
 
   bool measures(const Node& node) {
     const auto is_data = [&](size_t input) { return data_.contains(node.input(input)); };
-    if (draws_noise(node) || node.is_any({"NonZero", "Compress", "Unique", "NonMaxSuppression"}) ||
+    if (draws_noise(node) ||
+        node.is_any({"NonZero", "Compress", "Unique", "NonMaxSuppression", kRealRows}) ||
         (has_data(parameters_of(node)) && !runs_both_branches(node)) ||
         (node.is("Pad") && (is_data(1) || is_data(3))) || (node.is("STFT") && is_data(3)))
       return true;
@@ -104,9 +106,11 @@ class DataFlow {
 
 }  // namespace
 
-std::string Measurer::next_key(const std::string& node) {
-  return fmt::format("{} {}", next_use(node), node);
+std::string Measurer::key_of(const std::string& node, size_t use) {
+  return fmt::format("{} {}", use, node);
 }
+
+std::string Measurer::next_key(const std::string& node) { return key_of(node, next_use(node)); }
 
 // It sees through what only moves integers, so that the constants in a shape stay constants.
 Scalar Measurer::element(const ArrayPtr& x, const Coordinates& at,

@@ -36,10 +36,11 @@ class Measurer {
   /// The two values of kDrawKey.
   const Sizes& draw();
 
+  /// Of the measurement that a node takes in one of its uses.
+  static std::string key_of(const std::string& node, size_t use);
   /// Counts from 0 for each node. One in a loop is lowered several times.
   size_t next_use(const std::string& node) { return counts_[node]++; }
   /// An error after a guess may be the guess's fault.
-
   size_t guesses() const { return guesses_; }
   const std::vector<Measurement>& measurements() const { return measurements_; }
   /// For each of those, what the host reads and what it writes.

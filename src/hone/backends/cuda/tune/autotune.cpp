@@ -11,7 +11,7 @@
 namespace hone::cuda {
 namespace {
 
-constexpr size_t kFinalists = 5;
+constexpr size_t kFinalists = 12;
 // From the first on, Hone's own kernels step in where no library's is left. From the second on, the
 // plain kernel is not timed against them.
 constexpr int64_t kHeavyFlops = 20'000'000;

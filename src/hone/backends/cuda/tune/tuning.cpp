@@ -155,6 +155,9 @@ class Tuner {
         plan.set_ladders(resources_, std::move(ladders));
       };
       std::vector<Method>& methods = finalists_.at(key);
+      // A layer that the model repeats is worth more trials.
+      if (const size_t most = 4 + users.size(); methods.size() > most)
+        methods.erase(methods.begin() + static_cast<ptrdiff_t>(most), methods.end());
       for (; methods.size() > 1; methods.erase(methods.begin() + 1)) {
         use(methods[1]);
         if (graph_tuner.improved(plan, methods[1].label())) std::swap(methods[0], methods[1]);

@@ -1,8 +1,8 @@
 #include "hone/base/os/process.hpp"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <link.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/prctl.h>
@@ -98,10 +98,14 @@ std::string Child::End::describe() const {
                      : fmt::format("signal {} ({})", signal, strsignal(signal));
 }
 
+// dlopen would find by its name only a library that has a soname.
 bool has_loaded_library(const std::string& name) {
-  void* handle = dlopen(("lib" + name + ".so").c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (handle != nullptr) dlclose(handle);
-  return handle != nullptr;
+  std::string file = "lib" + name + ".so";
+  const auto is_it = [](dl_phdr_info* loaded, size_t /*size*/, void* wanted) {
+    return static_cast<int>(Path(loaded->dlpi_name).filename() ==
+                            *static_cast<std::string*>(wanted));
+  };
+  return dl_iterate_phdr(is_it, &file) != 0;
 }
 
 void become_expendable() {

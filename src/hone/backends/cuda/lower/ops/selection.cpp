@@ -5,6 +5,7 @@
 #include "hone/backends/cuda/kernels/selection/emit.hpp"
 #include "hone/backends/cuda/kernels/selection/suppression.hpp"
 #include "hone/backends/cuda/lower/ops/op.hpp"
+#include "hone/backends/cuda/rewrite/padding.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -177,13 +178,49 @@ Results suppress(const Op& op) {
   return transpose(concat({samples_and_classes, reshape(indices, {1, places->size()})}, 0));
 }
 
+// Moving the rows about costs a fifth of what the layers on them do.
+Results real_rows(const Op& op) {
+  const Size rows = op[0]->size();
+  require(rows >= op.integer("least", 0), "there are too few tokens to be worth packing");
+  const ArrayPtr places = nonzero_places(op, op[0]);
+  require(places->size() > 0 && 4 * places->size() <= 3 * rows, "there is too little padding");
+  return places;
+}
+
+Results pack_rows(const Op& op) {
+  require(op[0]->shape[0] == op[2]->shape[0] && op[0]->shape[1] == op[2]->shape[1],
+          "its tokens are not those of the masks");
+  const ArrayPtr x = reshape(settled(op[0]), {op[2]->size(), op[0]->shape[2]});
+  const ArrayPtr places = op[1];
+  const ArrayPtr rows = computed(
+      x->type, {1, places->size(), x->shape[1]}, {x, places},
+      [=](KernelWriter& writer, const Coordinates& at) {
+        return writer.at(x, {writer.index(writer.at(places, {at[1]}), x->shape[0]), at[2]});
+      });
+  rows->order = row_major(3);
+  return rows;
+}
+
+Results unpack_rows(const Op& op) {
+  const ArrayPtr rows = settled(op[0]);
+  const ArrayPtr ranks = reshape(ranks_of(op[1]), op[1]->shape);
+  const ArrayPtr whole =
+      computed(rows->type, {ranks->shape[0], ranks->shape[1], rows->shape[2]}, {rows, ranks},
+               [=](KernelWriter& writer, const Coordinates& at) {
+                 const Scalar row = writer.at(ranks, {at[0], at[1]}) - 1;
+                 return writer.at(rows, {0, writer.index(row, rows->shape[1]), at[2]});
+               });
+  whole->order = row_major(3);
+  whole->stored = true;  // so that attention reads its parts in place
+  return whole;
+}
+
 }  // namespace
 
 Rules selection_rules() {
-  return {{"Compress", compress},
-          {"NonMaxSuppression", suppress},
-          {"NonZero", non_zero},
-          {"Unique", unique}};
+  return {{"Compress", compress},    {"NonMaxSuppression", suppress}, {"NonZero", non_zero},
+          {"Unique", unique},        {kPackRows, pack_rows},          {kRealRows, real_rows},
+          {kUnpackRows, unpack_rows}};
 }
 
 }  // namespace hone::compiler
