@@ -110,6 +110,23 @@ TEST_P(Widening, EndsAtTheTimeLimitAndTheCheckStillDecides) {
   EXPECT_GT(wide_products(report(command(tight + "--time-limit 3600"))), 0);
 }
 
+TEST_P(Widening, FindsTheCulpritAmongMoreStretchesThanItCanTry) {
+  std::string body;
+  for (int i = 0; i < 600; ++i) {
+    // Adding 500 and taking it off again leaves two bits after the point.
+    body += i == 417 ? fmt::format("[culprit] p{0} = Gemm(t{0}, e, far) t{1} = Sub(p{0}, far) ", i,
+                                   i + 1)
+                     : fmt::format("t{1} = MatMul(t{0}, e) ", i, i + 1);
+  }
+  save("m.onnx", model_of(fmt::format("(float[N,2] t0) => (float[N,2] t600) <float[2,2] e = {{0, "
+                                      "1, 1, 0}}, float[2] far = {{500, 500}}> {{ {} }}",
+                                      body)));
+  write_arrays(path("a.npy"), {{"", random_tensor({64, 2}, 1)}});
+  const Json result = report(command(data("a", "a")));
+  EXPECT_EQ(result["verification"]["status"], "verified");
+  EXPECT_EQ(result["conversion"]["matrix_products_in_precision"], 599);
+}
+
 TEST_P(Widening, GivesUpAtOnceWhereAnyRoundingMissesTheBudget) {
   save_chain(1, 30);
   EXPECT_THAT(refusal(command(data("a", "a") + "--max-error 1e-6"), 3),

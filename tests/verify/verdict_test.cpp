@@ -55,6 +55,22 @@ class Labelled : public CliTest {
 
 }  // namespace
 
+TEST(Verdict, AtAnotherShapeAnOutputThatItsTaskJudgesIsHeldToFourTimesTheTolerance) {
+  const auto with_errors = [](double logits, double cache) {
+    return Accuracy{.differences = {{.output = "logits", .max_error = logits},
+                                    {.output = "cache", .max_error = cache}}};
+  };
+  Accuracy usual = with_errors(0.015, 0.01);
+  const auto passes = [&](double logits, double cache) {
+    return judge_beside(with_errors(logits, cache), usual, {}, Precision::Fp16).passed();
+  };
+  EXPECT_FALSE(passes(0.045, 0.01));
+  usual.left_to_task = "logits";
+  EXPECT_TRUE(passes(0.045, 0.01));
+  EXPECT_FALSE(passes(0.09, 0.01));
+  EXPECT_FALSE(passes(0.01, 0.03));
+}
+
 TEST(Verdict, AGuessedTaskAddsToTheToleranceAndAStatedOneReplacesIt) {
   const Tensor position = changed(random_tensor({100, 2}, 1), [](float x, size_t column, float) {
     return x + (column == 0 ? 8.0F : -8.0F);

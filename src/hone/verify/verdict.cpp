@@ -255,7 +255,10 @@ Verdict judge(const Accuracy& accuracy, const Budget& budget, Precision precisio
 
 Verdict judge_beside(Accuracy runs, const Accuracy& usual, const Budget& budget,
                      Precision precision) {
+  const bool has_task = task_decides(usual, budget, precision) && !is_8bit(precision) &&
+                        !usual.has_spectrum(usual.left_to_task);
   std::vector<Difference> judged;
+  std::vector<Difference> judged_by_task;
   for (Difference d : runs.differences) {
     const auto known = std::ranges::find_if(usual.differences, [&](const Difference& other) {
       return other.output == d.output && other.part == d.part;
@@ -265,17 +268,25 @@ Verdict judge_beside(Accuracy runs, const Accuracy& usual, const Budget& budget,
       d.max_error = d.max_absolute / known->reference_peak;
     if (d.reference_rms < known->reference_rms) d.rms_error = d.rms_absolute / known->reference_rms;
     if (d.unequal == 1 && precision != Precision::Fp32) d.mismatch = 0;  // it may be a near tie
-    judged.push_back(d);
+    (has_task && d.output == usual.left_to_task ? judged_by_task : judged).push_back(d);
   }
-  runs.differences = judged;
   runs.left_to_task = usual.left_to_task;
   const Budget values{.min_cosine = budget.min_cosine, .max_error = budget.max_error};
-  Verdict verdict = judge(values_of(runs), values, precision);
   // The error of one run in 8 bits scatters widely, and a stated drop can allow any error.
   const double usual_strain = judge(values_of(usual), values, precision).budget_used;
-  if (std::isfinite(usual_strain) && (is_8bit(precision) || usual_strain > 1))
-    verdict.budget_used /= std::max(2 * usual_strain, 1.0);
-  return verdict;
+  const bool follows = std::isfinite(usual_strain) && (is_8bit(precision) || usual_strain > 1);
+  const auto within = [&](const std::vector<Difference>& differences, double least_factor) {
+    runs.differences = differences;
+    Verdict verdict = judge(values_of(runs), values, precision);
+    verdict.budget_used /= std::max(follows ? 2 * usual_strain : 0, least_factor);
+    return verdict;
+  };
+  // The samples do not hold such an output to the tolerance, so these runs look for gross faults.
+  constexpr double kTaskFactor = 4;
+  const Verdict others = within(judged, 1);
+  if (judged_by_task.empty()) return others;
+  const Verdict own = within(judged_by_task, kTaskFactor);
+  return judged.empty() || own.budget_used > others.budget_used ? own : others;
 }
 
 // FP32 has no rounding to forgive, except that a vocoder's phase drifts even there. A stated limit

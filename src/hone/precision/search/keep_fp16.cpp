@@ -7,9 +7,8 @@
 #include <unordered_set>
 
 #include "hone/base/log.hpp"
-#include "hone/base/progress.hpp"
 #include "hone/graph/ops.hpp"
-#include "hone/precision/search/trials.hpp"
+#include "hone/precision/search/ranking.hpp"
 
 namespace hone {
 namespace {
@@ -29,18 +28,6 @@ struct Candidate {
   bool measured = false;
 };
 
-// Neighbouring candidates, and the square of the error that they cause together.
-struct Stretch {
-  std::span<Candidate> members;
-  double energy;
-  bool tried;
-
-  double urgency() const {
-    return tried && members.size() == 1 ? -1
-                                        : energy / std::sqrt(static_cast<double>(members.size()));
-  }
-};
-
 class Search {
  public:
   Search(Trials& trials, const std::map<std::string, double>& noise, Recipe& recipe)
@@ -51,7 +38,6 @@ class Search {
         const auto found = recipe.scales.find(use.node->input(use.index)->name());
         return found != recipe.scales.end() && found->second > 0;
       };
-      weights_ += static_cast<double>(count_parameters(*site.node));
       if (recipe.keep_fp16.contains(name) || recipe.keep_fp32.contains(name) ||
           !std::ranges::all_of(site.operands, scaled))
         continue;
@@ -92,7 +78,7 @@ class Search {
 
   void keep_harmful() {
     if (candidates_.size() < 2) return;
-    const double total = std::min(trials_.worst_rms_error(without_halves(recipe_)), 1e6);
+    const double total = std::min(trials_.worst_rms_error(without_halves(recipe_)), kWorstError);
     if (total < kNegligible) return;
     rank(2e11, 4 * std::max<size_t>(allowance_, 2));
     double left = total * total;
@@ -140,45 +126,29 @@ class Search {
     std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.node == &node; });
   }
 
-  // The square of the error when only these candidates are quantised.
+  // The error when only these candidates are quantised.
   double measure(std::span<const Candidate> group) {
     Recipe alone = without_halves(recipe_);
     for (const Candidate& other : candidates_) alone.keep_fp16[other.node->name()];
     for (const Candidate& member : group) alone.keep_fp16.erase(member.node->name());
-    const double error = std::min(trials_.worst_rms_error(alone), 1e6);
+    const double error = trials_.worst_rms_error(alone);
     log_debug("{} layers from '{}' alone: error {:.3g}", group.size(), group[0].node->name(),
               error);
-    return error * error;
+    return error;
   }
 
-  // Squared errors add up, so halving the stretch that harms most finds the culprits in few
-  // trials: as many as `work` FLOPs pay for, where loading a weight costs about 3000. Within a
-  // stretch that stays whole, calibration's guesses share out its error.
+  // The most harmful first, by as many trials as `work` FLOPs pay for.
   void rank(double work, size_t least) {
     std::ranges::sort(candidates_, {}, &Candidate::position);
-    const double cost = 4 * trials_.total_flops() + 3000 * weights_;
-    const auto count = static_cast<size_t>(
-        std::clamp(work / std::max(cost, 1.0), static_cast<double>(least), 1e3));
-    std::vector<Stretch> stretches{{candidates_, measure(candidates_), true}};
-    Progress progress("Ranking layers", std::min(count, 2 * candidates_.size()));
-    for (size_t trial = 0; trial < count; ++trial, progress.advance()) {
-      Stretch& worst = *std::ranges::max_element(stretches, {}, &Stretch::urgency);
-      if (worst.urgency() < 0 || trials_.is_late()) break;
-      const Stretch whole = worst;
-      worst.members = whole.members.first((whole.members.size() + 1) / 2);
-      worst.energy = measure(worst.members);
-      worst.tried = true;
-      const double rest = std::max(whole.energy - worst.energy, whole.energy / 16);
-      if (whole.members.size() > 1)
-        stretches.push_back({whole.members.subspan(worst.members.size()), rest, false});
-    }
-    for (const Stretch& stretch : stretches) {
-      double guessed = 0;
-      for (const Candidate& member : stretch.members) guessed += member.guess;
-      for (Candidate& member : stretch.members) {
-        member.error = std::sqrt(stretch.energy * member.guess / guessed);
-        member.measured = stretch.tried && stretch.members.size() == 1;
-      }
+    std::vector<double> guesses;
+    for (const Candidate& candidate : candidates_) guesses.push_back(candidate.guess);
+    const std::vector<Harm> harms = find_harms(
+        trials_, guesses, trials_.affordable_trials(work, least), [&](size_t first, size_t count) {
+          return measure(std::span(candidates_).subspan(first, count));
+        });
+    for (size_t i = 0; i < harms.size(); ++i) {
+      candidates_[i].error = harms[i].error;
+      candidates_[i].measured = harms[i].measured;
     }
     std::ranges::stable_sort(candidates_, std::greater(), &Candidate::error);
   }
@@ -186,7 +156,6 @@ class Search {
   Trials& trials_;
   Recipe& recipe_;
   std::vector<Candidate> candidates_;
-  double weights_ = 0;
   size_t allowance_ = 0;
 };
 

@@ -8,7 +8,7 @@
 #include "hone/base/option.hpp"
 #include "hone/base/progress.hpp"
 #include "hone/graph/ops.hpp"
-#include "hone/precision/search/trials.hpp"
+#include "hone/precision/search/ranking.hpp"
 
 namespace hone {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 struct Stretch {
   std::string contraction;
   std::vector<std::string> followers;
-  double worst_rms_error = 0;
+  Harm harm;
 };
 
 std::vector<Stretch> find_stretches(const Model& model) {
@@ -41,36 +41,20 @@ std::vector<Stretch> find_stretches(const Model& model) {
   return stretches;
 }
 
-// Each stretch costs a trial of the whole model, so a huge graph has its neighbours joined.
-std::vector<Stretch> join_neighbours(std::vector<Stretch> stretches) {
-  constexpr size_t kMostStretches = 512;
-  const size_t length = (stretches.size() + kMostStretches - 1) / kMostStretches;
-  std::vector<Stretch> joined;
-  for (size_t i = 0; i < stretches.size(); ++i) {
-    if (i % length == 0) {
-      joined.push_back(std::move(stretches[i]));
-      continue;
-    }
-    std::vector<std::string>& followers = joined.back().followers;
-    followers.push_back(stretches[i].contraction);
-    followers.insert(followers.end(), stretches[i].followers.begin(), stretches[i].followers.end());
-  }
-  return joined;
-}
-
 void keep(const Stretch& stretch, Recipe& recipe) {
-  const std::string effect = std::isfinite(stretch.worst_rms_error)
-                                 ? fmt::format("an error of {:.2g}", stretch.worst_rms_error)
-                                 : "NaN or infinity";
+  const auto& [error, measured] = stretch.harm;
+  const std::string effect =
+      error < kWorstError ? fmt::format("an error of {:.2g}", error) : "NaN or infinity";
   const std::string reason =
-      fmt::format("in a trial, narrowing this stretch of nodes alone gave {}", effect);
+      measured ? fmt::format("in a trial, narrowing this stretch of nodes alone gave {}", effect)
+               : fmt::format("trials with its neighbours put this stretch of nodes at {}", effect);
   if (!stretch.contraction.empty()) recipe.keep_fp32.emplace(stretch.contraction, reason);
   for (const std::string& name : stretch.followers) recipe.keep_fp32.emplace(name, reason);
 }
 
-Recipe narrowed_alone(const Stretch& stretch, const std::vector<Stretch>& all, Recipe recipe) {
-  for (const Stretch& other : all) {
-    if (&other != &stretch) keep(other, recipe);
+Recipe narrowed_alone(size_t first, size_t count, const std::vector<Stretch>& all, Recipe recipe) {
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (i < first || i >= first + count) keep(all[i], recipe);
   }
   return recipe;
 }
@@ -81,28 +65,39 @@ bool any_rounding_fails(Trials& trials, const Recipe& recipe, const std::vector<
   constexpr size_t kProbes = 6;
   for (size_t i = 0; i < kProbes; ++i) {
     // The last stretches may come after the node that magnifies.
-    const Stretch& stretch = all[i * all.size() / (kProbes + 1)];
+    const size_t probe = i * all.size() / (kProbes + 1);
     if (all.size() < 4 * kProbes || trials.is_late() ||
-        trials.budget_used(narrowed_alone(stretch, all, recipe)) <= 1)
+        trials.budget_used(narrowed_alone(probe, 1, all, recipe)) <= 1)
       return false;
   }
   return true;
 }
 
-// The most harmful first. Those that there was no time for come after those that did harm.
+// A trial for each stretch, where that is affordable. Those that there was no time for do no harm.
+std::vector<Harm> harms_of(Trials& trials, const Recipe& recipe, const std::vector<Stretch>& all) {
+  constexpr size_t kMostSingleTrials = 512;
+  const auto trial = [&](size_t first, size_t count) {
+    return trials.worst_rms_error(narrowed_alone(first, count, all, recipe));
+  };
+  const size_t most = std::min(trials.affordable_trials(2e13, 32), kMostSingleTrials);
+  if (all.size() > most) return find_harms(trials, std::vector(all.size(), 1.0), most, trial);
+  std::vector<Harm> harms(all.size());
+  Progress progress("Ranking", all.size());
+  for (size_t i = 0; i < all.size() && !trials.is_late(); ++i, progress.advance())
+    harms[i] = {std::fmin(trial(i, 1), kWorstError), true};
+  return harms;
+}
+
+// The most harmful first.
 std::vector<Stretch> ranked(Trials& trials, const Recipe& recipe, std::vector<Stretch> stretches) {
   log_info("Ranking {} stretches of nodes by their error in 16 bits", stretches.size());
-  Progress progress("Ranking", stretches.size());
-  for (Stretch& stretch : stretches) {
-    if (trials.is_late()) break;
-    stretch.worst_rms_error = trials.worst_rms_error(narrowed_alone(stretch, stretches, recipe));
-    progress.advance();
-  }
-  std::ranges::stable_sort(stretches, std::greater(), &Stretch::worst_rms_error);
+  const std::vector<Harm> harms = harms_of(trials, recipe, stretches);
+  for (size_t i = 0; i < harms.size(); ++i) stretches[i].harm = harms[i];
+  std::ranges::stable_sort(stretches, std::greater(),
+                           [](const Stretch& s) { return s.harm.error; });
   // With no narrow contraction left, the result would be the FP32 model under another name.
   const auto has_product = [&](const Stretch& s) {
-    return !s.contraction.empty() && !recipe.keep_fp32.contains(s.contraction) &&
-           s.worst_rms_error > 0;
+    return !s.contraction.empty() && !recipe.keep_fp32.contains(s.contraction) && s.harm.error > 0;
   };
   if (const auto last = std::find_if(stretches.rbegin(), stretches.rend(), has_product);
       last != stretches.rend())
@@ -138,15 +133,14 @@ std::optional<Recipe> keep_more_in_fp32(Trials& trials, const Recipe& recipe) {
   const double used = trials.budget_used(recipe);
   if (used == 0 || used > 1) return std::nullopt;
   Recipe wider =
-      meet_aim(trials, recipe,
-               ranked(trials, recipe, join_neighbours(find_stretches(trials.model()))), used / 3);
+      meet_aim(trials, recipe, ranked(trials, recipe, find_stretches(trials.model())), used / 3);
   return wider.keep_fp32.size() > recipe.keep_fp32.size() ? std::optional(wider) : std::nullopt;
 }
 
 std::vector<Recipe> keep_in_fp32(Trials& trials, Recipe& recipe, bool checked) {
   if (trials.is_late()) return {};
   if (const double used = trials.budget_used(recipe); used <= trials.aim()) return {};
-  std::vector<Stretch> stretches = join_neighbours(find_stretches(trials.model()));
+  std::vector<Stretch> stretches = find_stretches(trials.model());
   if (stretches.empty()) return {};
   if (any_rounding_fails(trials, recipe, stretches)) {
     log_warning(

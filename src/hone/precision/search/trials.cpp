@@ -89,6 +89,14 @@ double Trials::total_flops() const {
   return total;
 }
 
+// A trial runs four samples or more. Loading a weight for it costs as much as about 3,000 FLOPs.
+size_t Trials::affordable_trials(double work, size_t least) const {
+  double cost = 4 * total_flops();
+  for (const Node* node : prepared_.graph->all_nodes())
+    cost += is_contraction(*node) ? 3000 * static_cast<double>(count_parameters(*node)) : 0;
+  return affordable(cost, work, least, std::max<size_t>(least, 1000));
+}
+
 Accuracy Trials::run(const Recipe& recipe, const Samples& samples, const AccuracyOptions& options) {
   const auto engine = workload_.emulator().compile(apply_recipe(prepared_, recipe).model, {});
   return workload_.reference().compare(runner(engine), samples, workload_.model_batching(), options,

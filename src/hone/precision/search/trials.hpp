@@ -24,6 +24,8 @@ class Trials {
   const Model& model() const { return prepared_; }
   const std::map<std::string, double>& flops() const { return flops_; }
   double total_flops() const;
+  /// How many trials `work` FLOPs pay for, from `least` to 1,000.
+  size_t affordable_trials(double work, size_t least) const;
   /// Whether the budget is close enough to be worth a long search: stated, or measured on labels.
   bool is_close() const { return budget_.stated() || labelled_; }
 

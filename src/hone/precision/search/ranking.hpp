@@ -1,0 +1,27 @@
+#pragma once
+
+// Which of many parts of a model cause its error, in fewer trials than there are parts.
+
+#include "hone/precision/search/trials.hpp"
+
+namespace hone {
+
+/// The rms error that narrowing a part causes.
+struct Harm {
+  double error = 0;
+  /// Whether a trial had it alone. Else it is its share of a trial with its neighbours.
+  bool measured = false;
+};
+
+/// The error when only `count` parts from `first` on are narrowed.
+using TrialOf = std::function<double(size_t first, size_t count)>;
+
+/// Errors above this, and NaN, count as this.
+inline constexpr double kWorstError = 1e6;
+
+/// Squared errors add up, so it halves the range of parts that harms most, up to `most_trials`
+/// times. Within a range that stays whole, the `guesses` share out its error.
+std::vector<Harm> find_harms(Trials& trials, const std::vector<double>& guesses, size_t most_trials,
+                             const TrialOf& trial);
+
+}  // namespace hone
