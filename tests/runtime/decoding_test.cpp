@@ -43,7 +43,7 @@ class Decoding : public testing::TestWithParam<std::string> {
   }
 
   /// For two texts at once, in runs of four tokens, after a past of up to 20.
-  Decoder decoder() const { return Decoder(build(model_, form_.profile(2, 4, 20))); }
+  Decoder decoder() const { return Decoder(build(model_, form_.profile(2, 4, 20)), 8); }
 
   /// Of the next token, from one run of the reference on the whole text.
   Tensor logits_after(const Tokens& text) const {
@@ -78,6 +78,39 @@ TEST_P(Decoding, StepsGiveWhatOneRunOnTheWholeTextDoes) {
   expect_logits(steps.step(state, {{3, 1, 4, 1, 5, 9, 2, 6, 5}}), {3, 1, 4, 1, 5, 9, 2, 6, 5});
   expect_logits(steps.step(state, {{7}}), {3, 1, 4, 1, 5, 9, 2, 6, 5, 7});
   EXPECT_EQ(state.length(), 10);
+}
+
+TEST_P(Decoding, APaddedPastGivesTheSameUpToAFullCache) {
+  const auto engine = build(model_, form_.profile(2, 4, 20));
+  Decoder steps(engine, 8);
+  State state;
+  Tokens text;
+  for (const size_t count : {2, 1, 1, 2, 1, 1, 1, 4, 1, 1, 3, 1}) {
+    Tokens next;
+    while (next.size() < count) next.push_back(text.emplace_back(5 * text.size() % 12));
+    expect_logits(steps.step(state, {next}), text);
+    EXPECT_EQ(state.length(), text.size());
+  }
+  // A session of the caller's own gets the past without the padding.
+  State twin = state.copy();
+  const Tensor logits = StatefulSession(engine)
+                            .run(twin, form_.step_inputs({{7}}, {Tokens(text.size() + 1, 1)}))
+                            .at("logits");
+  text.push_back(7);
+  expect_logits(logits.reshaped({1, 12}), text);
+  expect_logits(steps.step(state, {{7}}), text);
+  text.push_back(2);
+  expect_logits(steps.step(state, {{2}}), text);
+  EXPECT_THAT(error_of([&] { steps.step(state, {{1}}); }), HasSubstr("the cache is full"));
+}
+
+TEST_P(Decoding, AModelThatExpectsItsPaddingBehindGetsNone) {
+  std::string graph = kDecoder;
+  const std::string mask = "shown = Cast<to=9>(attention_mask)";
+  graph.replace(graph.find(mask), mask.size(),
+                "count = ReduceSum(attention_mask, last)  shown = Less(columns, count)");
+  model_ = model_of(graph);
+  EXPECT_THAT(decoder().generate({{3, 1}}, {.max_tokens = 9}), ElementsAre(greedy({3, 1}, 9)));
 }
 
 TEST_P(Decoding, AStateIsCopiedCutBackAndReset) {

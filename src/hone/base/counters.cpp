@@ -6,7 +6,7 @@
 namespace hone {
 namespace {
 
-std::array<std::atomic<uint64_t>, static_cast<size_t>(Counter::StreamsCaptured) + 1> totals;
+std::array<std::atomic<uint64_t>, static_cast<size_t>(Counter::Count)> totals;
 
 }  // namespace
 

@@ -25,6 +25,7 @@ enum class Counter {
   StreamsCaptured,
   /// Runs in which the cuda back end has skipped padded tokens.
   RunsWithoutPadding,
+  Count,  ///< Of those above.
 };
 
 void add_to_counter(Counter counter, uint64_t amount = 1);

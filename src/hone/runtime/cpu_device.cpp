@@ -61,4 +61,13 @@ class CpuDevice final : public Device {
 
 std::shared_ptr<Device> open_cpu() { return std::make_shared<CpuDevice>(); }
 
+void Stream::copy_rows(std::span<const RowCopy> copies) {
+  for (const RowCopy& rows : copies) {
+    const std::string zeros(rows.source == nullptr ? rows.size : 0, '\0');
+    for (size_t i = 0; i < rows.rows; ++i)
+      copy(rows.target + i * rows.target_pitch,
+           rows.source != nullptr ? rows.source + i * rows.source_pitch : zeros.data(), rows.size);
+  }
+}
+
 }  // namespace hone

@@ -5,6 +5,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -58,6 +59,15 @@ struct Bounds {
   bool infinity = true;
 };
 
+/// Rows of `size` bytes that lie a pitch apart. With no source, they become zeros.
+struct RowCopy {
+  char* target = nullptr;
+  size_t target_pitch = 0;
+  const char* source = nullptr;
+  size_t source_pitch = 0;
+  size_t size = 0, rows = 0;
+};
+
 /// A queue of work. Calls may return before the work is done. Use it from one thread at a time.
 class Stream {
  public:
@@ -66,6 +76,8 @@ class Stream {
   virtual void* handle() const = 0;
   /// Either side may be on the host or the device. Only pinned host memory copies asynchronously.
   virtual void copy(void* target, const void* source, size_t size) = 0;
+  /// Within the device. No two of them may write the same bytes.
+  virtual void copy_rows(std::span<const RowCopy> copies);
   virtual void synchronize() = 0;
   /// Sets `*flag`, which is in pinned memory, if an element on the device is out of bounds.
   virtual void scan(const void* data, DType type, size_t count, const Bounds& bounds,

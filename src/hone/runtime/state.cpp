@@ -20,6 +20,20 @@ void reserve(Buffer& buffer, size_t size, const Device& device) {
   buffer = device.allocate(std::max<size_t>(size + size / 2, 256));
 }
 
+// The entries of a tensor's axis from `first` on go into one of the shape `to`, from `start` on.
+// With no source they are zeros.
+RowCopy entries(DType type, size_t axis, int64_t count, const void* source, const Shape& from,
+                int64_t first, void* target, const Shape& to, int64_t start) {
+  const AxisView view(to, static_cast<int64_t>(axis));
+  const size_t entry = byte_size(type, {static_cast<int64_t>(view.inner)});
+  return {.target = static_cast<char*>(target) + start * entry,
+          .target_pitch = to[axis] * entry,
+          .source = source != nullptr ? static_cast<const char*>(source) + first * entry : nullptr,
+          .source_pitch = from[axis] * entry,
+          .size = count * entry,
+          .rows = view.outer};
+}
+
 std::optional<std::string> present_name(const std::string& name,
                                         const std::vector<std::string>& outputs) {
   for (const std::string_view past : {"past_key_values", "past"}) {
@@ -137,31 +151,37 @@ void State::truncate(int64_t length) {
                       "copy the state where you may want to return to it");
   }
   if (length == length_) return;
+  rearrange(length, 0);
+  for (auto& row : mask_) row.resize(length);
+  has_run_ = length > 0;
+}
+
+void State::rearrange(int64_t length, int64_t slack) {
   const Device& device = engine_->device();
   device.activate();
-  const auto stream = device.create_stream();
+  std::vector<RowCopy> copies;
+  std::vector<std::pair<Held*, Shape>> moved;
   for (auto& [name, held] : held_) {
-    if (!held.pair || (held.pair->once && length > 0)) continue;
+    if (!held.pair || !held.pair->axis || (held.pair->once && length > 0)) continue;
     const size_t axis = held.pair->axis.value();
-    const AxisView view(held.shape, static_cast<int64_t>(axis));
-    const size_t entry = byte_size(held.type, {static_cast<int64_t>(view.inner)});
-    const size_t kept = entry * length;
-    reserve(held.spare, view.outer * kept, device);
-    for (size_t i = 0; i < view.outer; ++i) {
-      stream->copy(static_cast<char*>(held.spare.data()) + i * kept,
-                   static_cast<char*>(held.memory.data()) + i * view.channels * entry, kept);
-    }
+    Shape& shape = moved.emplace_back(&held, held.shape).second;
+    shape[axis] = slack + length;
+    reserve(held.spare, byte_size(held.type, shape), device);
+    void* target = held.spare.data();
+    copies.push_back(entries(held.type, axis, slack, nullptr, shape, 0, target, shape, 0));
+    copies.push_back(entries(held.type, axis, length, held.memory.data(), held.shape, slack_,
+                             target, shape, slack));
   }
+  const auto stream = device.create_stream();
+  stream->copy_rows(copies);
   stream->synchronize();
   // Nothing can fail from here on.
-  for (auto& [name, held] : held_) {
-    if (!held.pair || (held.pair->once && length > 0)) continue;
-    std::swap(held.memory, held.spare);
-    held.shape[held.pair->axis.value()] = length;
+  for (auto& [held, shape] : moved) {
+    std::swap(held->memory, held->spare);
+    held->shape = std::move(shape);
   }
-  for (auto& row : mask_) row.resize(length);
   length_ = length;
-  has_run_ = length > 0;
+  slack_ = slack;
 }
 
 State State::copy() const {
@@ -169,6 +189,7 @@ State State::copy() const {
   twin.engine_ = engine_;
   twin.pending_ = pending_;
   twin.length_ = length_;
+  twin.slack_ = slack_;
   twin.has_run_ = has_run_;
   twin.mask_ = mask_;
   if (!engine_) return twin;
@@ -259,6 +280,11 @@ void StatefulSession::bind_outputs(State& state, const std::vector<State::Held*>
 }
 
 void StatefulSession::advance(State& state, const TensorMap& inputs) {
+  if (state.slack_ > 0) state.rearrange(state.length_, 0);
+  step(state, inputs);
+}
+
+void StatefulSession::step(State& state, const TensorMap& inputs) {
   upload(state, inputs);
   std::map<std::string, DeviceTensor> resident;
   std::vector<State::Held*> written;
@@ -268,10 +294,26 @@ void StatefulSession::advance(State& state, const TensorMap& inputs) {
   }
   session_.stage(inputs, resident);
   session_.upload();
-  bind_outputs(state, written);
+  const auto binding = [&] {
+    Binding now{shapes_of(inputs), resident};
+    for (const State::Held* held : written)
+      now.spares.emplace_back(held->spare.data(), held->spare.size);
+    return now;
+  };
+  if (binding_ != binding()) {
+    binding_.reset();
+    bind_outputs(state, written);
+    binding_ = binding();
+  }
   session_.enqueue();
+  session_.context().finish(session_.stream());
+  keep_results(state, written);
+  state.pending_.clear();
+  state.has_run_ = true;
+}
+
+void StatefulSession::keep_results(State& state, const std::vector<State::Held*>& written) {
   Stream& stream = session_.stream();
-  session_.context().finish(stream);
   std::vector<Shape> shapes;
   for (State::Held* held : written) {
     const DeviceTensor output = session_.context().output(held->pair.value().output);
@@ -280,16 +322,32 @@ void StatefulSession::advance(State& state, const TensorMap& inputs) {
     reserve(held->spare, byte_size(held->type, output.shape), engine_->device());
     stream.copy(held->spare.data(), output.data, byte_size(held->type, output.shape));
   }
+  // Where the slack has room for the new tokens, the past goes back into its own memory.
+  int64_t length = state.length_;
+  for (size_t i = 0; i < written.size(); ++i) {
+    const StatePair& pair = written[i]->pair.value();
+    if (pair.grows()) length = shapes[i].at(pair.axis.value()) - state.slack_;
+  }
+  const int64_t fresh = length - state.length_;
+  const bool shifts = fresh > 0 && fresh <= state.slack_;
+  std::vector<RowCopy> copies;
+  for (size_t i = 0; shifts && i < written.size(); ++i) {
+    const State::Held& held = *written[i];
+    if (!held.pair.value().grows()) continue;
+    const size_t axis = held.pair.value().axis.value();
+    copies.push_back(entries(held.type, axis, held.shape[axis], held.spare.data(), shapes[i], fresh,
+                             held.memory.data(), held.shape, 0));
+  }
+  stream.copy_rows(copies);
   stream.synchronize();
   for (size_t i = 0; i < written.size(); ++i) {
     State::Held& held = *written[i];
+    if (shifts && held.pair.value().grows()) continue;
     std::swap(held.memory, held.spare);
     held.shape = shapes[i];
-    const StatePair& pair = held.pair.value();
-    if (pair.grows()) state.length_ = held.shape.at(pair.axis.value());
   }
-  state.pending_.clear();
-  state.has_run_ = true;
+  state.length_ = length;
+  state.slack_ -= shifts ? fresh : 0;
 }
 
 Tensor StatefulSession::fetch(const std::string& output, bool last) {

@@ -68,10 +68,16 @@ class State {
     std::optional<StatePair> pair;
   };
 
+  /// Keeps the first `length` tokens, behind so many empty slots.
+  void rearrange(int64_t length, int64_t slack);
+
   std::shared_ptr<const Engine> engine_;
   TensorMap pending_;
   std::map<std::string, Held> held_;
   int64_t length_ = 0;
+  /// Slots in front of each growing past, which a decoder's mask hides. Each new token takes the
+  /// place of one, so the past keeps its shape and its address, and a run needs no new binding.
+  int64_t slack_ = 0;
   bool has_run_ = false;
   /// For each row of a decoder's batch, 0 where a token is padding.
   std::vector<std::vector<int64_t>> mask_;
@@ -95,12 +101,27 @@ class StatefulSession {
   const EngineInfo& info() const { return engine_->info(); }
 
  private:
+  friend class Decoder;
+
+  /// What the outputs' memory was last bound for.
+  struct Binding {
+    ShapeMap shapes;
+    std::map<std::string, DeviceTensor> resident;
+    std::vector<std::pair<void*, size_t>> spares;
+
+    bool operator==(const Binding&) const = default;
+  };
+
+  /// advance(), for inputs that allow for the state's slack.
+  void step(State& state, const TensorMap& inputs);
+  void keep_results(State& state, const std::vector<State::Held*>& written);
   void upload(State& state, const TensorMap& inputs);
   void bind_outputs(State& state, const std::vector<State::Held*>& written);
 
   std::shared_ptr<const Engine> engine_;
   std::vector<StatePair> pairs_;
   Session session_;
+  std::optional<Binding> binding_;
 };
 
 }  // namespace hone

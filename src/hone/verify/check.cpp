@@ -251,7 +251,8 @@ class Checker {
     try {
       const bool overflowed =
           std::isinf(verdict_.budget_used) && job_.convert.widen && !against_emulation_;
-      if (!target_.will_retry(overflowed ? std::optional(worst_inputs()) : std::nullopt))
+      if (!target_.will_retry(overflowed ? std::optional(worst_inputs()) : std::nullopt) &&
+          job_.blames)
         blame(check);
     } catch (const Error& error) {
       log_warning("the node to blame was not found: {}", error.summary());

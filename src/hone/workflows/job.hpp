@@ -71,6 +71,8 @@ struct Job {
   /// Its profiles are made from `shapes`, unless they are set already.
   BuildOptions build;
   bool verify = true;
+  /// Whether a failed check looks for the node that is to blame.
+  bool blames = true;
   /// Let the back end use close formulas, where the check shows that the budget still holds.
   bool approximate = true;
   /// Replace the inner names in what is written, and leave out where it came from.

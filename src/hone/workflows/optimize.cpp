@@ -171,7 +171,10 @@ class CandidateSearch {
   }
 
   void measure(const Backend& backend, Entry& entry) {
-    const Built built = build_engine(workload_, job_in(job_, entry.precision), backend);
+    Job job = job_in(job_, entry.precision);
+    // That takes longer than a build, and `accuracy` can tell it of a candidate that merely loses.
+    job.blames = std::ranges::count(entries_, Outcome::Slower, &Entry::outcome) == 0;
+    const Built built = build_engine(workload_, job, backend);
     if (const auto gap = precision_gap(built.manifest(), entry.precision)) {
       entry.set_aside(Outcome::Skipped, *gap);
       return;

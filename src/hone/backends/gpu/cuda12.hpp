@@ -43,10 +43,10 @@ inline void raise_shared_limit(CUkernel kernel, int most, int device, std::strin
         doing);
 }
 
-inline void launch_kernel(CUkernel kernel, unsigned blocks, unsigned threads, void** arguments,
+inline void launch_kernel(CUkernel kernel, dim3 blocks, unsigned threads, void** arguments,
                           cudaStream_t stream, std::string_view doing) {
-  check(HONE_DRIVER(cuLaunchKernel)(reinterpret_cast<CUfunction>(kernel), blocks, 1, 1, threads, 1,
-                                    1, 0, stream, arguments, nullptr),
+  check(HONE_DRIVER(cuLaunchKernel)(reinterpret_cast<CUfunction>(kernel), blocks.x, blocks.y,
+                                    blocks.z, threads, 1, 1, 0, stream, arguments, nullptr),
         doing);
 }
 #else
@@ -74,10 +74,10 @@ inline void raise_shared_limit(CUkernel kernel, int most, int device, std::strin
       doing);
 }
 
-inline void launch_kernel(CUkernel kernel, unsigned blocks, unsigned threads, void** arguments,
+inline void launch_kernel(CUkernel kernel, dim3 blocks, unsigned threads, void** arguments,
                           cudaStream_t stream, std::string_view doing) {
-  check(cudaLaunchKernel(static_cast<const void*>(kernel), dim3(blocks), dim3(threads), arguments,
-                         0, stream),
+  check(cudaLaunchKernel(static_cast<const void*>(kernel), blocks, dim3(threads), arguments, 0,
+                         stream),
         doing);
 }
 #endif

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "hone/backends/gpu/check.hpp"
+#include "hone/backends/gpu/rows.hpp"
 #include "hone/backends/gpu/scan.hpp"
 #include "hone/base/counters.hpp"
 #include "hone/base/option.hpp"
@@ -65,6 +66,10 @@ class GpuStream final : public Stream {
   void copy(void* target, const void* source, size_t size) override {
     if (size > 0)
       check(cudaMemcpyAsync(target, source, size, cudaMemcpyDefault, current()), "copying");
+  }
+  void copy_rows(std::span<const RowCopy> copies) override {
+    if (!std::ranges::all_of(copies, suits_row_kernel)) return Stream::copy_rows(copies);
+    launch_row_copies(current(), copies);
   }
   void synchronize() override { check(cudaStreamSynchronize(current()), "running"); }
   void scan(const void* data, DType type, size_t count, const Bounds& bounds,

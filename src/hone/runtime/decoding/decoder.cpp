@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "hone/base/convert.hpp"
+#include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
 
 namespace hone {
@@ -13,6 +14,16 @@ namespace {
 
 // A run gives logits for each of its tokens, which for a long prompt would take gigabytes.
 constexpr int64_t kMostTokensInARun = 256;
+
+constexpr int64_t kGranule = 64;
+
+// Rounding moves logits by a few thousandths of the largest, and a misplaced past by far more.
+bool are_alike(const Tensor& a, const Tensor& b) {
+  constexpr float kMostGap = 0.02F;
+  const float limit = kMostGap * max_magnitude(a);
+  return std::ranges::equal(to_floats(a), to_floats(b),
+                            [&](float x, float y) { return x == y || std::abs(x - y) <= limit; });
+}
 
 void suppress(std::vector<float>& logits, const std::vector<int64_t>& tokens) {
   for (const int64_t token : tokens) {
@@ -28,9 +39,11 @@ TokenRows columns(const TokenRows& rows, int64_t first, int64_t end) {
 
 }  // namespace
 
-Decoder::Decoder(const std::shared_ptr<const Engine>& engine)
+Decoder::Decoder(const std::shared_ptr<const Engine>& engine, std::optional<int64_t> granule)
     : form_(DecoderForm::of(engine->info().inputs, engine->info().outputs, engine->graph())),
-      session_(engine, form_.pairs) {}
+      session_(engine, form_.pairs),
+      granule_(form_.can_pad() ? granule.value_or(engine->device().info().is_gpu() ? kGranule : 1)
+                               : 1) {}
 
 std::optional<int64_t> Decoder::most_of(const std::string& input, size_t axis) const {
   const Dims dims = find_input(form_.inputs, input).dims.value_or(Dims(axis + 1));
@@ -53,12 +66,52 @@ void Decoder::run(State& state, const TokenRows& tokens, const TokenRows& visibl
                  .fix = fmt::format("cut the state back, or build for a longer past with {}",
                                     "dim"_option)});
   }
+  const auto count = std::ssize(tokens[0]);
+  const int64_t slack = count == 1 && state.slack_ == 0 ? slack_for(state) : 0;
+  if (slack > 0 && !has_tried_slack_) try_slack(state, tokens, visible, slack);
+  if (slack > 0 && granule_ > 1) state.rearrange(state.length(), slack);
+  if (state.slack_ > 0 && count > state.slack_) state.rearrange(state.length(), 0);
+  run_as_it_is(state, tokens, visible);
+}
+
+void Decoder::run_as_it_is(State& state, const TokenRows& tokens, const TokenRows& visible) {
   TokenRows mask = state.mask_;
   mask.resize(visible.size());
-  for (size_t i = 0; i < mask.size(); ++i)
+  TokenRows slots;
+  for (size_t i = 0; i < mask.size(); ++i) {
     mask[i].insert(mask[i].end(), visible[i].begin(), visible[i].end());
-  session_.advance(state, form_.step_inputs(tokens, mask));
+    auto& own = slots.emplace_back(state.slack_);
+    own.insert(own.end(), mask[i].begin(), mask[i].end());
+  }
+  session_.step(state, form_.step_inputs(tokens, slots));
   state.mask_ = std::move(mask);
+}
+
+// Up to the next multiple of the granule, within the engine's bounds.
+int64_t Decoder::slack_for(const State& state) const {
+  if (granule_ <= 1 || state.length() == 0) return 0;
+  const int64_t most =
+      std::min(capacity().value_or(INT64_MAX), most_of(form_.mask, 1).value_or(INT64_MAX) - 1);
+  return std::min((state.length() / granule_ + 1) * granule_, most) - state.length();
+}
+
+// A model may take a mask and yet expect its padding behind the text, as GroupQueryAttention does.
+void Decoder::try_slack(const State& state, const TokenRows& tokens, const TokenRows& visible,
+                        int64_t slack) {
+  const auto logits_with = [&](int64_t slots) {
+    State twin = state.copy();
+    if (slots > 0) twin.rearrange(twin.length(), slots);
+    run_as_it_is(twin, tokens, visible);
+    return cast(session_.fetch(form_.logits, /*last=*/true), DType::Float32);
+  };
+  const Tensor expected = logits_with(0);
+  try {
+    if (!are_alike(expected, logits_with(slack))) granule_ = 1;
+  } catch (const Error& error) {
+    log_debug("the decoder takes no padded past: {}", error.summary());
+    granule_ = 1;
+  }
+  has_tried_slack_ = true;
 }
 
 Tensor Decoder::step(State& state, const TokenRows& tokens) {

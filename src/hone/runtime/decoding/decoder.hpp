@@ -22,8 +22,11 @@ struct GenerateOptions {
 /// number of states may take turns on it.
 class Decoder {
  public:
-  /// Throws if the engine is no such decoder.
-  explicit Decoder(const std::shared_ptr<const Engine>& engine);
+  /// Throws if the engine is no such decoder. Where the model allows, the past is padded to a
+  /// multiple of `granule` tokens, so that as many steps run at one shape. By default that is 64 on
+  /// a GPU, and 1 on the CPU.
+  explicit Decoder(const std::shared_ptr<const Engine>& engine,
+                   std::optional<int64_t> granule = std::nullopt);
 
   /// Adds the tokens to the state, and returns the logits of the next as [batch, vocabulary], in
   /// FP32. Rows may differ in length where the model has a mask and positions. Throws if the cache
@@ -41,11 +44,17 @@ class Decoder {
  private:
   std::optional<int64_t> most_of(const std::string& input, size_t axis) const;
   void run(State& state, const TokenRows& tokens, const TokenRows& visible);
+  void run_as_it_is(State& state, const TokenRows& tokens, const TokenRows& visible);
+  int64_t slack_for(const State& state) const;
+  void try_slack(const State& state, const TokenRows& tokens, const TokenRows& visible,
+                 int64_t slack);
   TokenRows continue_texts(State& state, TokenRows next, const GenerateOptions& options,
                            size_t first_prompt);
 
   DecoderForm form_;
   StatefulSession session_;
+  int64_t granule_;
+  bool has_tried_slack_ = false;
 };
 
 }  // namespace hone
