@@ -139,6 +139,8 @@ provider_test(Provider/cuda provider.sessions cuda)
 provider_test(Provider/tensorrt provider.sessions tensorrt)
 provider_test(ProviderBesideTorch/cuda provider.beside_torch cuda)
 provider_test(ProviderBesideTorch/tensorrt provider.beside_torch tensorrt)
+# These read how much of the whole GPU's memory is free.
+set_tests_properties(ProviderBesideTorch/cuda ProviderBesideTorch/tensorrt PROPERTIES RUN_SERIAL ON)
 provider_test(ProviderBesideCuda provider.beside_cuda cuda)
 provider_test(ProviderNodeTests/ort provider.node_tests ort)
 provider_test(ProviderNodeTests/cuda provider.node_tests cuda)

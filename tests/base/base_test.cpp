@@ -96,13 +96,9 @@ TEST(AtomicFile, ReportsAFullDisk) {
 
 TEST(ParallelFor, VisitsEveryIndexAndRethrows) {
   std::vector<int> visits(100);
-  parallel_for(
-      visits.size(), [&](size_t i) { ++visits[i]; }, 4);
+  parallel_for(visits.size(), [&](size_t i) { ++visits[i]; }, 4);
   EXPECT_THAT(visits, testing::Each(1));
-  EXPECT_EQ(error_of([] {
-              parallel_for(
-                  8, [](size_t) { throw failure("broken"); }, 4);
-            }),
+  EXPECT_EQ(error_of([] { parallel_for(8, [](size_t) { throw failure("broken"); }, 4); }),
             "broken");
 }
 

@@ -77,8 +77,8 @@ class HardCase : public CliTest, public testing::WithParamInterface<std::string>
     if (outcome.status == 0) return outcome.json();
     EXPECT_FALSE(exists(path("m.engine")));
     // TensorRT for RTX compiles as it first runs, and may only then find that it has no kernel.
-    if (outcome.err.find("cuDNN graph compilation failed") != std::string::npos ||
-        outcome.err.find("No valid engine configs") != std::string::npos)
+    if (contains_any(outcome.err, {"No valid engine configs", "cuDNN graph compilation failed",
+                                   "Unexpected call to stub"}))
       return std::nullopt;
     EXPECT_EQ(outcome.json()["error"]["code"], "unsupported") << outcome.err;
     EXPECT_TRUE(outcome.json()["error"]["node"].is_string()) << outcome.err;

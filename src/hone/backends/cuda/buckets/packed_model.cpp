@@ -18,10 +18,9 @@ ShapeMap telling_shapes(const Dimensions& dimensions) {
 }
 
 bool may_have_tokens(const Model& model) {
-  return std::ranges::any_of(model.graph->nodes(),
-                             [](const Node* node) {
-                               return node->is_any({"Softmax", "Attention"});
-                             }) &&
+  return std::ranges::any_of(
+             model.graph->nodes(),
+             [](const Node* node) { return node->is_any({"Softmax", "Attention"}); }) &&
          std::ranges::any_of(model.graph->inputs(), [](const Value* input) {
            return input->dims.value_or(Dims()).size() == 2;
          });

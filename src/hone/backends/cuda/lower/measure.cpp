@@ -33,14 +33,14 @@ ArrayPtr as_word(const ArrayPtr& x, const Size& position) {
   if (x->type == DType::Float64)
     throw Error(ErrorCode::Unsupported,
                 {.cause = "a size that it needs comes from data in float64"});
-  return map(
-      DType::Int64, {slice(reshape(x, {x->size()}), 0, position, 1)},
-      [real = is_float(x->type)](const Scalars& v) {
-        if (real)
-          return Scalar(fmt::format("i64(bits_as<int>({}))", v[0].text()), DType::Int64,
-                        v[0].varies);
-        return clamp(as(v[0], DType::Int64), {-kLargest, DType::Int64}, {kLargest, DType::Int64});
-      });
+  return map(DType::Int64, {slice(reshape(x, {x->size()}), 0, position, 1)},
+             [real = is_float(x->type)](const Scalars& v) {
+               if (real)
+                 return Scalar(fmt::format("i64(bits_as<int>({}))", v[0].text()), DType::Int64,
+                               v[0].varies);
+               return clamp(as(v[0], DType::Int64), {-kLargest, DType::Int64},
+                            {kLargest, DType::Int64});
+             });
 }
 
 ArrayPtr for_host(const ArrayPtr& x, const std::string& node) {

@@ -189,11 +189,11 @@ ArrayPtr sorted_positions(const ArrayPtr& values, const Size& k, bool largest) {
 }
 
 ArrayPtr at_positions(const ArrayPtr& values, const ArrayPtr& places) {
-  return computed(
-      values->type, places->shape, {values, places},
-      [=](KernelWriter& writer, const Coordinates& at) {
-        return writer.at(values, {at[0], writer.index(writer.at(places, at), values->shape[1])});
-      });
+  return computed(values->type, places->shape, {values, places},
+                  [=](KernelWriter& writer, const Coordinates& at) {
+                    return writer.at(
+                        values, {at[0], writer.index(writer.at(places, at), values->shape[1])});
+                  });
 }
 
 Rules sorting_rules() { return {{"CumSum", cumulative_sum}, {"TopK", top_k}}; }
