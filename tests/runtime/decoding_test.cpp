@@ -111,6 +111,10 @@ TEST_P(Decoding, AModelThatExpectsItsPaddingBehindGetsNone) {
                 "count = ReduceSum(attention_mask, last)  shown = Less(columns, count)");
   model_ = model_of(graph);
   EXPECT_THAT(decoder().generate({{3, 1}}, {.max_tokens = 9}), ElementsAre(greedy({3, 1}, 9)));
+  EXPECT_THAT(decoder().generate({{3, 1, 4, 1}, {2}}, {.max_tokens = 5}),
+              ElementsAre(greedy({3, 1, 4, 1}, 5), greedy({2}, 5)));
+  State state;
+  EXPECT_THAT(error_of([&] { decoder().step(state, {{3, 1}, {2}}); }), HasSubstr("cannot hide"));
 }
 
 TEST_P(Decoding, AStateIsCopiedCutBackAndReset) {

@@ -43,6 +43,8 @@ const Encoder kNotSkipping[] = {
     {"NoMask", "a = Identity(a0)", kFirst},
     {"MaskThatIsSquashed", "m = Where(u, open, shut) t1 = Add(a0, m) a = Tanh(t1)", kFirst},
     {"SumAlongTheTokens", kBias, "t1 = CumSum(h, second) y = Gather<axis=1>(t1, last)"},
+    {"LastStateOfARecurrence", kBias,
+     "t1 = Unsqueeze(wo, batch) \"\", y = RNN<hidden_size=16>(h, t1, t1)"},
     {"TokensIntoFeatures", kBias, "t1 = Flatten(h) y = Gather<axis=1>(t1, last)"},
 };
 
@@ -66,7 +68,7 @@ Model model_for(const Encoder& given, int width = 16) {
           R"((int64[n,s] ids, int64[n,s] mask, float[50,{0}] wt, float[{0}] wg, float[{0},{0}] wq,
               float[{0},{0}] wk, float[{0},{0}] wv, float[{0},{0}] wo) => (float[] y)
             <int64[1] one = {{1}}, int64[1] two = {{2}}, int64[2] heads = {{8,-1}}, int64[2] axes = {{1,2}},
-             int64 first = {{0}}, int64 second = {{1}}, int64 last = {{-1}}, float open = {{0}},
+             int64[1] batch = {{0}}, int64 first = {{0}}, int64 second = {{1}}, int64 last = {{-1}}, float open = {{0}},
              float shut = {{-10000}}, float scale = {{0.7}}> {{
             e = Gather(wt, ids) x = LayerNormalization(e, wg) d = Shape(ids) split = Concat<axis=0>(d, heads)
             b = Cast<to=9>(mask) u = Unsqueeze(b, axes) {1} {2} }})",

@@ -42,8 +42,7 @@ TokenRows columns(const TokenRows& rows, int64_t first, int64_t end) {
 Decoder::Decoder(const std::shared_ptr<const Engine>& engine, std::optional<int64_t> granule)
     : form_(DecoderForm::of(engine->info().inputs, engine->info().outputs, engine->graph())),
       session_(engine, form_.pairs),
-      granule_(form_.can_pad() ? granule.value_or(engine->device().info().is_gpu() ? kGranule : 1)
-                               : 1) {}
+      granule_(granule.value_or(engine->device().info().is_gpu() ? kGranule : 1)) {}
 
 std::optional<int64_t> Decoder::most_of(const std::string& input, size_t axis) const {
   const Dims dims = find_input(form_.inputs, input).dims.value_or(Dims(axis + 1));
@@ -68,8 +67,7 @@ void Decoder::run(State& state, const TokenRows& tokens, const TokenRows& visibl
   }
   const auto count = std::ssize(tokens[0]);
   const int64_t slack = count == 1 && state.slack_ == 0 ? slack_for(state) : 0;
-  if (slack > 0 && !has_tried_slack_) try_slack(state, tokens, visible, slack);
-  if (slack > 0 && granule_ > 1) state.rearrange(state.length(), slack);
+  if (slack > 0) state.rearrange(state.length(), slack);
   if (state.slack_ > 0 && count > state.slack_) state.rearrange(state.length(), 0);
   run_as_it_is(state, tokens, visible);
 }
@@ -88,30 +86,39 @@ void Decoder::run_as_it_is(State& state, const TokenRows& tokens, const TokenRow
 }
 
 // Up to the next multiple of the granule, within the engine's bounds.
-int64_t Decoder::slack_for(const State& state) const {
-  if (granule_ <= 1 || state.length() == 0) return 0;
+int64_t Decoder::slack_for(const State& state) {
+  if (granule_ <= 1 || state.length() == 0 || padding() != Padding::Hidden) return 0;
   const int64_t most =
       std::min(capacity().value_or(INT64_MAX), most_of(form_.mask, 1).value_or(INT64_MAX) - 1);
   return std::min((state.length() / granule_ + 1) * granule_, most) - state.length();
 }
 
+Decoder::Padding Decoder::padding() {
+  if (!padding_) padding_ = form_.can_pad() ? try_padding() : Padding::Harmful;
+  return *padding_;
+}
+
 // A model may take a mask and yet expect its padding behind the text, as GroupQueryAttention does.
-void Decoder::try_slack(const State& state, const TokenRows& tokens, const TokenRows& visible,
-                        int64_t slack) {
-  const auto logits_with = [&](int64_t slots) {
-    State twin = state.copy();
-    if (slots > 0) twin.rearrange(twin.length(), slots);
-    run_as_it_is(twin, tokens, visible);
+Decoder::Padding Decoder::try_padding() {
+  const std::vector<Profile>& profiles = session_.info().profiles;
+  const Dims dims = find_input(form_.inputs, form_.ids).dims.value_or(Dims(1));
+  const int64_t rows = profiles.empty() ? dims[0].size : profiles[0].at(form_.ids).min[0];
+  const auto logits_with = [&](int64_t slack) {
+    const auto each = [&](int64_t value) { return TokenRows(std::max<int64_t>(rows, 1), {value}); };
+    State state;
+    for (const int64_t token : {1, 2, 3}) {
+      if (token == 3) state.rearrange(state.length(), slack);
+      run_as_it_is(state, each(token), each(1));
+    }
     return cast(session_.fetch(form_.logits, /*last=*/true), DType::Float32);
   };
-  const Tensor expected = logits_with(0);
   try {
-    if (!are_alike(expected, logits_with(slack))) granule_ = 1;
+    const Tensor expected = logits_with(0);
+    return are_alike(expected, logits_with(4)) ? Padding::Hidden : Padding::Harmful;
   } catch (const Error& error) {
-    log_debug("the decoder takes no padded past: {}", error.summary());
-    granule_ = 1;
+    log_debug("padding could not be tried: {}", error.summary());  // it needs an encoder, perhaps
+    return Padding::Untried;
   }
-  has_tried_slack_ = true;
 }
 
 Tensor Decoder::step(State& state, const TokenRows& tokens) {
@@ -134,8 +141,8 @@ Tensor Decoder::step(State& state, const TokenRows& tokens) {
   TokenRows padded;
   TokenRows visible;
   for (const auto& row : tokens) {
-    if (size(row) < longest && !form_.can_pad()) {
-      throw bad_input("the rows differ in length, and the model lacks a mask or positions",
+    if (size(row) < longest && padding() == Padding::Harmful) {
+      throw bad_input("the rows differ in length, and the model cannot hide padding in front",
                       "give each its own state");
     }
     padded.emplace_back(longest - size(row)).insert(padded.back().end(), row.begin(), row.end());
@@ -182,7 +189,8 @@ TokenRows Decoder::continue_texts(State& state, TokenRows next, const GenerateOp
       running[i] = wanted && std::ssize(texts[i]) < options.max_tokens &&
                    std::ranges::count(options.stop_tokens, token) == 0;
       // A row that has ended gets padding, or where that cannot be hidden its last token again.
-      next[i].assign(running[i] || !form_.can_pad() ? 1 : 0, token);
+      next[i].assign(running[i] || next.size() == 1 || padding() == Padding::Harmful ? 1 : 0,
+                     token);
     }
   }
   return texts;
@@ -194,7 +202,8 @@ TokenRows Decoder::generate(State& state, const TokenRows& prompts,
 }
 
 TokenRows Decoder::generate(const TokenRows& prompts, const GenerateOptions& options) {
-  const size_t most = form_.can_pad() ? most_of(form_.ids, 0).value_or(std::ssize(prompts)) : 1;
+  size_t most = most_of(form_.ids, 0).value_or(std::ssize(prompts));
+  if (std::min(most, prompts.size()) > 1 && padding() == Padding::Harmful) most = 1;
   TokenRows texts;
   while (texts.size() < prompts.size()) {
     const auto first = prompts.begin() + std::ssize(texts);

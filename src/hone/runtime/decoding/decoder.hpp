@@ -29,8 +29,8 @@ class Decoder {
                    std::optional<int64_t> granule = std::nullopt);
 
   /// Adds the tokens to the state, and returns the logits of the next as [batch, vocabulary], in
-  /// FP32. Rows may differ in length where the model has a mask and positions. Throws if the cache
-  /// is full, and leaves the state as it was.
+  /// FP32. Rows may differ in length where the model's mask hides padding in front. Throws if the
+  /// cache is full, and leaves the state as it was.
   Tensor step(State& state, const TokenRows& tokens);
   /// The tokens that follow each prompt, with the one that stopped it. The state then holds all
   /// but the last of each.
@@ -42,19 +42,22 @@ class Decoder {
   std::optional<int64_t> capacity() const;
 
  private:
+  /// What padding in front of a text does to its logits.
+  enum class Padding { Hidden, Harmful, Untried };
+
   std::optional<int64_t> most_of(const std::string& input, size_t axis) const;
   void run(State& state, const TokenRows& tokens, const TokenRows& visible);
   void run_as_it_is(State& state, const TokenRows& tokens, const TokenRows& visible);
-  int64_t slack_for(const State& state) const;
-  void try_slack(const State& state, const TokenRows& tokens, const TokenRows& visible,
-                 int64_t slack);
+  int64_t slack_for(const State& state);
+  Padding padding();
+  Padding try_padding();
   TokenRows continue_texts(State& state, TokenRows next, const GenerateOptions& options,
                            size_t first_prompt);
 
   DecoderForm form_;
   StatefulSession session_;
   int64_t granule_;
-  bool has_tried_slack_ = false;
+  std::optional<Padding> padding_;
 };
 
 }  // namespace hone

@@ -125,6 +125,7 @@ class TokenFlow {
   }
 
   std::optional<Taint> pass(const Node& node) {
+    if (node.output() == nullptr) return std::nullopt;
     if (is_pointwise(node)) return pass_pointwise(node);
     if (node.is("MatMul")) return pass_matmul(node);
     if (node.is("Attention")) return pass_attention(node);
