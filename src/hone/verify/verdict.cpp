@@ -283,7 +283,7 @@ Verdict judge_beside(Accuracy runs, const Accuracy& usual, const Budget& budget,
   };
   // The samples do not hold such an output to the tolerance, so these runs look for gross faults.
   constexpr double kTaskFactor = 4;
-  const Verdict others = within(judged, 1);
+  Verdict others = within(judged, 1);
   if (judged_by_task.empty()) return others;
   const Verdict own = within(judged_by_task, kTaskFactor);
   return judged.empty() || own.budget_used > others.budget_used ? own : others;

@@ -203,7 +203,7 @@ class TokenFlow {
 
   // A causal query may see only keys that the mask hides, and then weighs those.
   std::optional<Taint> pass_attention(const Node& node) {
-    const auto own = common_taint(node);
+    auto own = common_taint(node);
     Value* mask = node.input(3);
     if (!own || own->keys != Keys::None || own->axis != rank(node.input(0)) - 2 ||
         mask == nullptr || !is_early(mask) || node.input(4) != nullptr ||

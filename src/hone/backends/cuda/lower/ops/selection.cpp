@@ -191,7 +191,7 @@ Results pack_rows(const Op& op) {
   require(op[0]->shape[0] == op[2]->shape[0] && op[0]->shape[1] == op[2]->shape[1],
           "its tokens are not those of the masks");
   const ArrayPtr x = reshape(settled(op[0]), {op[2]->size(), op[0]->shape[2]});
-  const ArrayPtr places = op[1];
+  const ArrayPtr& places = op[1];
   const ArrayPtr rows = computed(
       x->type, {1, places->size(), x->shape[1]}, {x, places},
       [=](KernelWriter& writer, const Coordinates& at) {
