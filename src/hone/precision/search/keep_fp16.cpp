@@ -24,8 +24,7 @@ struct Candidate {
   const Node* node;
   size_t position;
   double guess;  // of its noise, from calibration
-  double error = 0;
-  bool measured = false;
+  Harm harm;
 };
 
 class Search {
@@ -82,8 +81,8 @@ class Search {
     if (total < kNegligible) return;
     rank(2e11, 4 * std::max<size_t>(allowance_, 2));
     double left = total * total;
-    while (candidates_.size() > 1 && candidates_[0].measured) {
-      const double harm = candidates_[0].error;
+    while (candidates_.size() > 1 && candidates_[0].harm.measured) {
+      const double harm = candidates_[0].harm.error;
       const bool stands_out = harm * harm * static_cast<double>(candidates_.size()) > 1.5 * left &&
                               left > kNegligible * kNegligible;
       if (harm < kRuinous && (allowance_ == 0 || !stands_out)) return;
@@ -115,10 +114,10 @@ class Search {
 
  private:
   static std::string reason(const Candidate& candidate) {
-    return candidate.measured
-               ? fmt::format("in a trial, quantising it alone gave an error of {:.2g}",
-                             candidate.error)
-               : fmt::format("trials put its share of the error at about {:.2g}", candidate.error);
+    const Harm& harm = candidate.harm;
+    return harm.measured
+               ? fmt::format("in a trial, quantising it alone gave an error of {:.2g}", harm.error)
+               : fmt::format("trials put its share of the error at about {:.2g}", harm.error);
   }
 
   void keep(const Node& node, std::string why) {
@@ -146,11 +145,9 @@ class Search {
         trials_, guesses, trials_.affordable_trials(work, least), [&](size_t first, size_t count) {
           return measure(std::span(candidates_).subspan(first, count));
         });
-    for (size_t i = 0; i < harms.size(); ++i) {
-      candidates_[i].error = harms[i].error;
-      candidates_[i].measured = harms[i].measured;
-    }
-    std::ranges::stable_sort(candidates_, std::greater(), &Candidate::error);
+    for (size_t i = 0; i < harms.size(); ++i) candidates_[i].harm = harms[i];
+    std::ranges::stable_sort(candidates_, std::greater(),
+                             [](const Candidate& candidate) { return candidate.harm.error; });
   }
 
   Trials& trials_;
