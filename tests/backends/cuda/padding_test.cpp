@@ -171,6 +171,17 @@ TEST(Padding, ABuildCoversLargeRunsWithMuchPaddingAndNoOthers) {
   EXPECT_FALSE(serves(2, 16, 8));
 }
 
+TEST(Padding, ABatchThatMayBeEmptyAddsNoRunsToTune) {
+  const Model model = model_for(kSkipping[0]);
+  const compiler::PackedModel made = packed(model).value();
+  const Profile profile = profile_of(model);
+  Dimensions dimensions = compiler::dimensions_within(model, profile);
+  const size_t from_one = made.typical_runs(profile, dimensions).size();
+  ASSERT_TRUE(dimensions.free.at(0).is_batch);
+  dimensions.free[0].least = 0;
+  EXPECT_EQ(made.typical_runs(profile, dimensions).size(), from_one);
+}
+
 TEST(Padding, IsSkippedOnTheGpuWhereThatPays) {
   if (const auto reason = missing("cuda")) GTEST_SKIP() << *reason;
   Model model = model_for(kSkipping[3], 1024);

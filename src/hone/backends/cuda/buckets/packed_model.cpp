@@ -63,7 +63,8 @@ std::vector<Trace> PackedModel::typical_runs(const Profile& profile,
     Shape values = dimensions.values(shapes_at(profile, end));
     for (size_t i = 0; i < values.size(); ++i) {
       const Dimension& free = dimensions.free[i];
-      for (int64_t batch = free.most; free.is_batch && batch >= free.least; batch /= 2) {
+      if (!free.is_batch) continue;
+      for (int64_t batch = free.most; batch >= std::max<int64_t>(free.least, 1); batch /= 2) {
         values[i] = free.nearest(batch);
         all.push_back(dimensions.shapes(values));
       }
@@ -73,10 +74,9 @@ std::vector<Trace> PackedModel::typical_runs(const Profile& profile,
   std::vector<Trace> runs;
   for (const ShapeMap& shapes : all) {
     const int64_t tokens = shapes.at(input)[0] * shapes.at(input)[1];
-    for (const int64_t percent : {25, 3, 6, 9, 12, 16, 20, 30, 37, 45, 55, 70}) {
-      if (tokens >= least_tokens)
-        runs.push_back({shapes, {{key, {ceil_div(tokens * percent, 100)}}}});
-    }
+    if (tokens < least_tokens) continue;
+    for (const int64_t percent : {25, 3, 6, 9, 12, 16, 20, 30, 37, 45, 55, 70})
+      runs.push_back({shapes, {{key, {ceil_div(tokens * percent, 100)}}}});
   }
   return runs;
 }

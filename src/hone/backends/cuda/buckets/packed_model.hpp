@@ -16,7 +16,7 @@ struct PackedModel {
   int64_t least_tokens = 0;
 };
 
-/// About a millisecond on an H100. Below that, waiting for the count costs what skipping gains.
+/// An estimate of the work below which waiting for the count costs what skipping gains.
 inline constexpr int64_t kLeastPackedFlops = 400'000'000'000;
 
 /// Nothing unless it can be shown that the outputs do without the tokens that masks hide.

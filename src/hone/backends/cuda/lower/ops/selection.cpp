@@ -178,7 +178,7 @@ Results suppress(const Op& op) {
   return transpose(concat({samples_and_classes, reshape(indices, {1, places->size()})}, 0));
 }
 
-// Moving the rows about costs a fifth of what the layers on them do.
+// Moving the rows about has a cost too, so at least a quarter of them must be padding.
 Results real_rows(const Op& op) {
   const Size rows = op[0]->size();
   require(rows >= op.integer("least", 0), "there are too few tokens to be worth packing");
