@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import subprocess
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,3 +25,25 @@ def hone(*arguments: object) -> Any:
         if line.startswith("warning:"):
             print(line, file=sys.stderr)
     return json.loads(done.stdout)
+
+
+@contextmanager
+def share_the_gpu() -> Iterator[None]:
+    """Has the processes that start within it take turns at timing, and compile side by side."""
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    os.environ.setdefault("OMP_NUM_THREADS", "2")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.setdefault("HONE_TUNING_LOCK", str(Path(folder) / "lock"))
+        yield
+
+
+@contextmanager
+def gpu_turn() -> Iterator[None]:
+    path = Path(os.environ["HONE_TUNING_LOCK"])
+    while True:
+        with path.open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            # Hone removes the file as its turn ends, and a lock on that one keeps nobody out.
+            if os.fstat(lock.fileno()).st_nlink > 0:
+                yield
+                return

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from export_models import Subject, export, make
+from export_models import Subject, make
 from random_weights import vary_constants
-from replay import Replay, Run, gpu_inputs
+from replay import Replay, Run, for_the_gpu
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
@@ -70,11 +70,12 @@ def fused_resnet(net: nn.Module) -> Callable[[Tensor], Tensor]:
 
 
 class Peers:
-    def __init__(self, name: str, batch: int) -> None:
+    def __init__(
+        self, subject: Subject, inputs: dict[str, Tensor], write_onnx: Callable[[Path], object]
+    ) -> None:
         torch.set_grad_enabled(False)
-        self.batch = batch
-        self.subject = subject_of(name)
-        self.inputs = gpu_inputs(self.subject, batch)
+        self.subject, self.write_onnx = subject, write_onnx
+        self.inputs = for_the_gpu(inputs)
         # PyTorch gets its best forms: fused attention, and channels last from the input on.
         self.arguments = [
             x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x
@@ -100,7 +101,7 @@ class Peers:
             import rtx
 
             with tempfile.TemporaryDirectory() as folder:
-                export(self.subject, Path(folder) / "model.onnx", self.batch)
+                self.write_onnx(Path(folder) / "model.onnx")
                 plan = rtx.build_plan(Path(folder) / "model.onnx")
             return rtx.HandDriven(plan, self.inputs, self.subject.outputs)
         net = fused_resnet(self.net) if peer == "cudnn" else self.net

@@ -24,9 +24,8 @@ def sample_inputs(subject: Subject, batch: int) -> dict[str, Tensor]:
     return {name: batched(x) for name, x in subject.inputs.items()}
 
 
-def gpu_inputs(subject: Subject, batch: int) -> dict[str, Tensor]:
-    inputs = sample_inputs(subject, batch).items()
-    return {name: (x.half() if x.is_floating_point() else x).cuda() for name, x in inputs}
+def for_the_gpu(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: (x.half() if x.is_floating_point() else x).cuda() for name, x in inputs.items()}
 
 
 def queued_median_ms(run: Callable[[], object], warmup: int, runs: int) -> float:

@@ -37,9 +37,13 @@ held: dict[str, Any] = {}
 
 
 def open_peers(name: str, batch: int) -> None:
-    from peers import Peers
+    from export_models import export
+    from peers import Peers, subject_of
+    from replay import sample_inputs
 
-    held["peers"] = Peers(name, batch)
+    subject = subject_of(name)
+    inputs = sample_inputs(subject, batch)
+    held["peers"] = Peers(subject, inputs, lambda path: export(subject, path, batch))
 
 
 def ask_peers(method: str, *arguments: Any) -> Any:

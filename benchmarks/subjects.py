@@ -37,12 +37,13 @@ def export_for_hone(name: str, folder: Path, batches: list[int]) -> Exported:
     return Exported(name, path, shapes, samples)
 
 
-def convert(model: Exported, precision: str) -> Exported:
+def convert(model: Exported, precision: str, kept_wide: list[str] | None = None) -> Exported:
     """Random weights say nothing of which nodes need FP16, so the pretrained model's list holds."""
     flags = ["-p", precision, "--io-type", "fp16"]
     if precision == "fp16":
         return replace(model, build_flags=[*flags, "--data", str(model.samples)])
-    if (kept := KEPT_WIDE.get(model.name, {}).get(precision)) is None:
+    kept = KEPT_WIDE.get(model.name, {}).get(precision) if kept_wide is None else kept_wide
+    if kept is None:
         raise RuntimeError(f"kept_wide.json has no list for {model.name} in {precision}")
     path = model.path.with_suffix(f".{precision}.onnx")
     flags += [word for pattern in kept for word in ("--keep-fp16", pattern)]

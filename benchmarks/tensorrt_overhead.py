@@ -22,7 +22,7 @@ import rtx
 import torch
 from common import hone
 from export_models import export, make
-from replay import Replay, gpu_inputs
+from replay import Replay, for_the_gpu, sample_inputs
 
 ROUNDS = 3
 LIMIT = 1.05
@@ -43,7 +43,8 @@ def build_both(stem: Path, name: str, batch: int) -> Any:
 def time_cell(stem: Path, name: str, batch: int) -> tuple[float, float]:
     subject = make(name)
     plan = stem.with_suffix(".plan").read_bytes()
-    peer = Replay(rtx.HandDriven(plan, gpu_inputs(subject, batch), subject.outputs))
+    inputs = for_the_gpu(sample_inputs(subject, batch))
+    peer = Replay(rtx.HandDriven(plan, inputs, subject.outputs))
     runs = 200 if batch <= 8 else 40
     counts = ["--iterations", runs, "--warmup-iterations", runs]
     theirs, ours = [], []
