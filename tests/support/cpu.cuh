@@ -61,6 +61,11 @@ inline unsigned narrow_pair(signed char, float low, float high) {
   const auto code = [](float x) { return isnan(x) ? 0 : int(rintf(fminf(fmaxf(x, -128), 127))); };
   return code(low) & 255 | (code(high) & 255) << 8;
 }
+inline int dot_of_bytes(unsigned x, unsigned y, int sum) {
+  for (int i = 0; i < 32; i += 8)
+    sum += static_cast<signed char>(x >> i) * static_cast<signed char>(y >> i);
+  return sum;
+}
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
   unsigned word = 0;
   for (int i = 0; i < 4; ++i) {

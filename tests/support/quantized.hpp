@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hone/backends/cuda/passes/pipeline.hpp"
+#include "hone/precision/quantize/quantize.hpp"
 #include "hone/precision/recipe.hpp"
 #include "hone/verify/reference.hpp"
 #include "support/support.hpp"
@@ -23,6 +24,7 @@ inline Model quantized(const char* graph, Precision precision, bool halves = tru
   TensorMap values = inputs_for(prepared);
   values.merge(evaluate(opened, values));
   for (const auto& [name, tensor] : values) recipe.scales[name] = max_magnitude(tensor) / 127;
+  share_scales(prepared, recipe.scales);
   return apply_recipe(prepared, recipe).model;
 }
 

@@ -61,6 +61,17 @@ const Case kCases[] = {
                (kPadding + std::string("d = Sub(i, j) e = Abs(d) out = Greater(e, reach) "
                                        "u = Where(real, s, low) l = Where(out, low, u)"))
                    .c_str())},
+    {"WindowOverPaddingAsABias", "flash attention", 0,
+     attention(200, 400, 8, 8,
+               (kPadding +
+                std::string("d = Sub(i, j) e = Abs(d) near = Less(e, reach) seen = And(near, real) "
+                            "b = Where(seen, none, lowest) l = Add(s, b)"))
+                   .c_str())},
+    // Only the first queries have a mask that does more than hide.
+    {"CausalWithASoftCorner", "flash attention", 2,
+     attention(200, 270, 8, 8,
+               "seen = LessOrEqual(j, i) early = Less(i, reach) u = Where(early, soft, low) "
+               "b = Where(seen, none, u) l = Add(s, b)")},
     {"AMaskThatOnlyWeakens", "flash attention", 2,
      attention(64, 300, 8, 8,
                "seen = LessOrEqual(j, i) b = Where(seen, none, soft) l = Add(b, s)")},
@@ -90,6 +101,14 @@ const Case kCases[] = {
     {"DepthwiseInInt8", "depthwise", 0,
      R"((float[2,16,9,11] x, float[16,1,3,3] w1, float[16] wb, float[16,16,1,1] w2) => (float[] y) {
       a = Conv<pads=[1,1,1,1], strides=[2,2], group=16>(x, w1, wb) b = Relu(a) y = Conv(b, w2) })",
+     Precision::Int8},
+    {"WideDepthwiseInInt8", "depthwise", 0,
+     R"((float[1,16,8,21] x, float[16,1,5,7] w) => (float[] y) { y = Conv<pads=[2,3,1,4], group=16>(x, w) })",
+     Precision::Int8},
+    {"DenseBlockInInt8", "direct", 5,
+     R"((float[1,32,9,9] x, float[32,32,1,1] w1, float[32,64,3,3] w2, float[16,96,3,3] w3) => (float[] y) {
+        a = Conv(x, w1) c = Concat<axis=1>(x, a) b = Conv<pads=[1,1,1,1]>(c, w2)
+        d = Concat<axis=1>(x, a, b) y = Conv<pads=[1,1,1,1]>(d, w3) })",
      Precision::Int8},
     {"DepthwiseInFp8", "depthwise", 0,
      R"((float[1,24,40] x, float[24,1,9] w) => (float[] y) { y = Conv<pads=[8,3], dilations=[2], group=24>(x, w) })",

@@ -47,6 +47,12 @@ const GraphCase kCases[] = {
      R"((float[2,16,7,6] x, float[16,1,3,3] w1, float[16] wb, float[16,16,1,1] w2) => (float[] y)
       <float l = {0}, float h = {0.5}> {
       a = Conv<pads=[1,1,1,1], group=16>(x, w1, wb) b = Clip(a, l, h) y = Conv(b, w2, wb) })"},
+    {"OddChannelsWithGroupsAndExcitation", ">i8 i8>i8 i8>f16 >i8 i8>i8 i8>f16 >i8 i8>f16 >f16",
+     R"((float[2,16,6,5] x, float[24,16,1,1] w1, float[24] wb, float[24,12,3,3] w2, float[6,24,1,1] w3,
+         float[24,6,1,1] w4, float[24,1,1] we, float[24,24,1,1] w5) => (float[] y) {
+      a = Conv(x, w1, wb) b = Relu(a) c = Conv<pads=[1,1,1,1], group=2>(b, w2, wb) d = Relu(c)
+      p = GlobalAveragePool(d) e = Conv(p, w3) f = Relu(e) g = Conv(f, w4, wb) h = Sigmoid(g) i = Mul(d, h)
+      j = Mul(i, we) k = Conv(j, w5) l = Add(k, b) m = Relu(l) y = Flatten(m) })"},
     {"GroupedAndOddInFloats", nullptr,
      R"((float[1,32,5,5] x, float[32,16,3,3] w1, float[5,32,1,1] w2) => (float[] y) {
       a = Conv<group=2>(x, w1) b = Relu(a) y = Conv(b, w2) })"},

@@ -46,8 +46,8 @@ struct Site {
 /// The contractions that can run in 8 bits, in order. `refused` gains the others.
 std::vector<Site> find_sites(const Model& model, Reasons* refused = nullptr);
 
-/// Gives tensors that only a Concat or MaxPool separates one scale, where that costs little, so
-/// that TensorRT can keep them in 8 bits across it.
+/// Gives one scale to tensors that only a Concat or MaxPool separates, and to those that are joined
+/// from the same part, where that costs little. A back end can then keep them in 8 bits throughout.
 void share_scales(const Model& model, std::map<std::string, float>& scales);
 
 /// Inserts Q/DQ nodes. Returns the contractions that it left alone.

@@ -124,17 +124,26 @@ std::vector<Site> find_sites(const Model& model, Reasons* refused) {
 void share_scales(const Model& model, std::map<std::string, float>& scales) {
   constexpr float kMostLoss = 2;  // one bit
   const std::map<std::string, float> own = scales;
+  // For each tensor, those with scales that hold its values: itself, and what it is joined into.
+  std::map<std::string, std::vector<std::string>> holders;
+  for (const Node* node : model.graph->nodes()) {
+    if (!node->is_any({"Concat", "MaxPool"}) || !own.contains(node->output()->name())) continue;
+    for (const Value* part : node->inputs()) {
+      std::vector<std::string>& names = holders[part->name()];
+      if (names.empty() && own.contains(part->name())) names.push_back(part->name());
+      names.push_back(node->output()->name());
+    }
+  }
   for (bool changed = true; changed;) {
     changed = false;
-    for (const Node* node : model.graph->nodes()) {
-      const auto joined =
-          node->is_any({"Concat", "MaxPool"}) ? scales.find(node->output()->name()) : scales.end();
-      for (size_t i = 0; joined != scales.end() && i < node->inputs().size(); ++i) {
-        const auto part = scales.find(node->input(i)->name());
-        if (part == scales.end() || part->second == joined->second) continue;
-        const float shared = std::max(part->second, joined->second);
-        if (shared > kMostLoss * std::min(own.at(part->first), own.at(joined->first))) continue;
-        part->second = joined->second = shared;
+    for (const auto& [part, names] : holders) {
+      for (const std::string& name : names) {
+        float& first = scales.at(names[0]);
+        float& other = scales.at(name);
+        const float shared = std::max(first, other);
+        if (first == other || shared > kMostLoss * std::min(own.at(names[0]), own.at(name)))
+          continue;
+        first = other = shared;
         changed = true;
       }
     }

@@ -112,7 +112,9 @@ struct Array {
   /// An input is checked wherever it is loaded, and an output where it is stored.
   std::optional<GuardSite> guard_site;
   bool holds_flags = false;
-  bool on_host = false;  ///< Whether it lies in pinned memory.
+  bool gathers = false;                 ///< It reads its source at positions that it loads.
+  std::optional<uint8_t> typical_byte;  ///< See Buffer.
+  bool on_host = false;                 ///< Whether it lies in pinned memory.
   std::optional<Reduction> reduction;
   std::optional<Scatter> scatter;
   /// It is its sources, one after another along this axis.

@@ -45,8 +45,9 @@ bool takes_epilogue(const ArrayPtr& x) {
 }  // namespace
 
 Arrays Contraction::extras() const {
-  Arrays all{scale,        bias,        residual, residual_scale,
-             output_scale, low_weights, tile_map, bands ? bands->weights : nullptr};
+  Arrays all{scale,          bias,         residual,
+             residual_scale, output_scale, low_weights,
+             tile_map,       hidden_keys,  bands ? bands->weights : nullptr};
   std::erase(all, nullptr);
   return all;
 }

@@ -101,9 +101,10 @@ struct Contraction {
   /// Null, or what the masks do to each tile; see lower/masks.hpp. In a clear tile the logits are
   /// the scores times call.scale.
   ArrayPtr tile_map;
+  ArrayPtr hidden_keys;  ///< Null, or the bits that stand for the masks in a binary tile.
 
   const ArrayPtr& tiled_weights() const { return bands ? bands->weights : operands[1]; }
-  /// Those of the scales, bias, residual, other forms of the weights and tile map that it has.
+  /// Those of the scales, bias, residual, other forms of the weights and of the masks that it has.
   Arrays extras() const;
   DType sum_type() const { return call.type == DType::Int8 ? DType::Int32 : call.type; }
 };

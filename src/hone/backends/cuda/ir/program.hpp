@@ -79,6 +79,8 @@ struct Buffer {
   /// Absent unless it is a range of another buffer, and has no memory of its own.
   std::optional<Alias> alias;
   size_t stage = 0;  ///< That which writes it; see Measurement.
+  /// If its contents steer the kernels that read it: what to fill it with to time those.
+  std::optional<uint8_t> typical_byte;
 
   Size bytes() const { return element_count(shape) * (bit_width(type) / 8); }
 };

@@ -111,6 +111,16 @@ inline Scalar finite_peak(const Scalar& peak) {
   return select(equal(peak, lowest(peak.type)), 0, peak);
 }
 
+/// Two floats as one element, for a kernel that has two results.
+inline constexpr DType kPair = DType::Float64;
+inline Scalar pair_of(const Scalar& a, const Scalar& b) {
+  return call("pair_of", {as(a, kPair), as(b, kPair)});
+}
+inline Scalar first_of(const Scalar& pair) { return as(call("first_of", {pair}), DType::Float32); }
+inline Scalar second_of(const Scalar& pair) {
+  return as(call("second_of", {pair}), DType::Float32);
+}
+
 enum class Reducer { Sum, Product, Max, Min };
 
 /// The function of common.cuh that combines two values.

@@ -186,7 +186,7 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values,
   contraction.call.scale = static_cast<float>(factor);
   if (masking && target.has_tma_and_wgmma() && keys.hint() > kMostKeysWithoutMap &&
       queries.hint() >= kMapTile)
-    contraction.tile_map = shared_tile_map(masking->masks, factor > 0);
+    summarize_masks(contraction, masking->masks);
   contraction.has_full_bias =
       masking && factor > 0 &&
       std::ranges::none_of(masking->masks,

@@ -246,8 +246,9 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
                           .flops = flops_of(x, w, element_count(window.output)),
                           .groups = groups,
                           .depthwise = w->shape[1] == 1 && groups > 1};
-  const bool tiled =
-      (groups == 1 || x->shape[1] % 16 == 0) && axes <= 2 && shape[1] * bit_width(type) % 128 == 0;
+  const bool one_pixel = surely(element_count(between(x->shape, 2, axes + 2)) == 1);
+  const bool tiled = ((groups == 1 && !one_pixel) || x->shape[1] % 16 == 0) && axes <= 2 &&
+                     shape[1] * bit_width(type) % 128 == 0;
   if (const auto quantized_values = tiled || contraction.depthwise
                                         ? take_quantized_operands(contraction, x, w, 0)
                                         : std::nullopt)
@@ -255,8 +256,7 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
   // Tensor cores read 16 bytes of channels at once, or 8 in the kernels for a network's stem. For
   // images of one pixel, as in squeeze-and-excitation, a step to pad them costs more than it saves.
   if (const int64_t piece = contraction.scale ? 16 : 8;
-      groups == 1 && x->shape[1] % piece != 0 &&
-      (contraction.scale || !surely(element_count(between(x->shape, 2, axes + 2)) == 1))) {
+      groups == 1 && x->shape[1] % piece != 0 && !one_pixel) {
     const int64_t wanted =
         x->shape[1] <= 4 && piece == 8 ? 4 : ceil_div(x->shape[1].pinned(), piece) * piece;
     x = with_channels(x, wanted);

@@ -14,13 +14,6 @@ namespace {
 
 constexpr int64_t kRunOfPixels = 256;
 constexpr DType kReal = DType::Float32;
-constexpr DType kPair = DType::Float64;
-
-Scalar pair_of(const Scalar& a, const Scalar& b) {
-  return call("pair_of", {as(a, kPair), as(b, kPair)});
-}
-Scalar first_of(const Scalar& pair) { return as(call("first_of", {pair}), kReal); }
-Scalar second_of(const Scalar& pair) { return as(call("second_of", {pair}), kReal); }
 
 struct Runs {
   explicit Runs(const Size& all) : pixels(all), length(std::min(kRunOfPixels, all.high())) {}

@@ -244,8 +244,11 @@ Model in_known_operators(const Model& model) {
 Prepared prepare_for_lowering(const Model& model, bool approximate) {
   Prepared prepared{in_known_operators(model)};
   run_pass(prepared.model, {"widen_4bit_weights", widen_4bit_weights});
-  run_pass(prepared.model, {"settle_quantization", settle_quantization});
+  do {
+    run_pass(prepared.model, {"settle_quantization", settle_quantization});
+  } while (run_pass(prepared.model, {"quantize_before_concat", quantize_before_concat}));
   run_pass(prepared.model, {"fuse_activations", fuse_activations});
+  run_pass(prepared.model, {"pad_channels", pad_channels});
   run_pass(prepared.model, {"settle_phases", settle_phases});
   run_pass(prepared.model, {"skip_unread_rows", skip_unread_rows});
   run_pass(prepared.model, {"merge_projections", merge_projections});

@@ -14,10 +14,15 @@ inline constexpr int64_t kMapTile = 64;
 /// with -10,000 or less.
 inline constexpr double kHiddenBy = 9000;
 
-/// The bits of a tile's byte. Without either, a kernel applies the masks, which is always right; so
-/// the zeros and ones that autotuning feeds it make a valid map.
+/// The bits of a tile's byte. Without any, a kernel applies the masks, which is always right; so
+/// the zeros and ones that autotuning checks it on make a valid map.
 inline constexpr int kHiddenTile = 2;
 inline constexpr int kClearTile = 4;
+/// The masks only hide keys from these queries, in all their tiles, and a bit for each key says it
+/// all. A query that has all its keys hidden takes them all alike.
+inline constexpr int kBinaryTile = 8;
+/// The bits of so many keys are four words, one for each of the threads that share a row of scores.
+inline constexpr int64_t kKeysOfFourWords = 128;
 
 /// A bias or, with a `fill`, a condition: scores become that unless it equals `keeps`. The array is
 /// [batch, head, query, key], with 1 for an axis that it does not vary along.
@@ -38,8 +43,9 @@ struct Masking {
 /// attention's masks, each added or choosing between the scores and a low number.
 std::optional<Masking> find_masking(const Contraction& attention, const ArrayPtr& logits);
 
-/// It has the masks' axes. The layers of a model mostly have the same masks, and then share their
-/// map.
-ArrayPtr shared_tile_map(const std::vector<Mask>& masks, bool can_be_clear);
+/// Gives attention its tile map and, if that may have binary tiles, the bits of its hidden keys.
+/// They have the masks' axes. The layers of a model mostly have the same masks, and then share
+/// both.
+void summarize_masks(Contraction& attention, const std::vector<Mask>& masks);
 
 }  // namespace hone::compiler

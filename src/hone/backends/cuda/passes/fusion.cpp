@@ -43,8 +43,14 @@ struct Readers {
   const Array* first = nullptr;
   bool several = false;
   bool every_run = false;
+  bool repeatedly = false;  // whether one takes each element very many times
   size_t distance = 0;
 };
+
+bool repeats_often(const Array& x) {
+  return x.broadcasts &&
+         x.size().hint() >= std::max<int64_t>(64 * x.sources[0]->size().hint(), 1 << 18);
+}
 
 // The array of which this one is a quantized copy, if that array's kernel can write both.
 ArrayPtr quantized_root(const ArrayPtr& quantized_values) {
@@ -80,14 +86,16 @@ void materialize(const Arrays& outputs) {
   for (Array* array : std::views::reverse(order)) {
     Readers own = readers[array];
     const bool free = array->locate || array->cheap || (array->fixed && array->is_single());
-    if (!free && (own.several || own.distance > kLongestChain || (array->fixed && own.every_run)))
+    if (!free && (own.several || own.distance > kLongestChain || (array->fixed && own.every_run) ||
+                  (array->gathers && own.repeatedly)))
       array->stored = true;
-    if (array->stored) own = {array, false, !array->fixed, 0};
+    if (array->stored) own = {.first = array, .every_run = !array->fixed};
     for (const ArrayPtr& source : array->sources) {
       Readers& theirs = readers[source.get()];
       theirs.several |= own.several || (theirs.first != nullptr && theirs.first != own.first);
       theirs.first = own.first;
       theirs.every_run |= own.every_run;
+      theirs.repeatedly |= own.repeatedly || repeats_often(*array);
       theirs.distance = std::max(theirs.distance, own.distance + (free ? 0 : 1));
     }
   }

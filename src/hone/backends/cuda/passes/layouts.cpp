@@ -8,7 +8,8 @@
 namespace hone::compiler {
 namespace {
 
-// Each part takes a TMA descriptor among a kernel's arguments, and whole loads of these bytes.
+// Each part takes a TMA descriptor among a kernel's arguments, and whole loads of these bytes,
+// or in 8 bits of half as many.
 constexpr size_t kMostParts = 8;
 constexpr int64_t kPartBytes = 64;
 
@@ -33,12 +34,19 @@ bool combines_small_tensors(const Array& x) {
   return !x.stored && !x.fixed && (x.adds || x.selects) && std::ranges::all_of(x.sources, is_small);
 }
 
-// Kernels read a mask along its keys. One that is not in memory yet can be put there so.
-void place_mask(const ArrayPtr& mask) {
+// Whether it only gives a number for true and another for false, in more bytes than those take.
+bool spells_out_condition(const Array& x) {
+  return x.selects && uniform_value(x.sources[1]) && uniform_value(x.sources[2]);
+}
+
+// Kernels read a mask along its keys. One that is not in memory yet can be put there so. With
+// `seldom`, they mostly read its summary instead.
+void place_mask(const ArrayPtr& mask, bool seldom) {
   const ArrayPtr own = mask->broadcasts ? mask->sources[0] : mask;
-  if (!own->stored && (is_float_cast(own) || combines_small_tensors(*own))) {
+  if (!own->stored && (is_float_cast(own) || combines_small_tensors(*own) ||
+                       (seldom && spells_out_condition(*own)))) {
     own->cheap = true;
-    for (const ArrayPtr& source : own->sources) place_mask(source);
+    for (const ArrayPtr& source : own->sources) place_mask(source, seldom);
     return;
   }
   const auto strided = as_strided(own);
@@ -62,7 +70,7 @@ void place_attention(Contraction& attention) {
              (!needs_tma || !repeats_elements(strided, x));
     });
   }
-  for (const ArrayPtr& mask : attention.masks) place_mask(mask);
+  for (const ArrayPtr& mask : attention.masks) place_mask(mask, attention.hidden_keys != nullptr);
 }
 
 void add_parts(const ArrayPtr& x, Arrays& parts) {
@@ -85,7 +93,7 @@ Arrays place_parts(const ArrayPtr& x) {
 
   const auto fills_loads = [](const ArrayPtr& part) {
     return part->shape[1].constant() &&
-           part->shape[1].hint() * bit_width(part->type) % (8 * kPartBytes) == 0;
+           part->shape[1].hint() * std::max(bit_width(part->type), 16) % (8 * kPartBytes) == 0;
   };
   const auto takes_a_step = [&](const ArrayPtr& part) { return !is_ready(part) && !part->shared; };
   if (parts.size() > kMostParts || !std::ranges::all_of(parts, fills_loads) ||

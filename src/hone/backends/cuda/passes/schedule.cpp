@@ -112,6 +112,7 @@ class Scheduler {
 
   size_t add_buffer(const ArrayPtr& array, Buffer buffer) {
     buffer.stage = stage_;
+    buffer.typical_byte = array->typical_byte;
     program_.buffers.push_back(std::move(buffer));
     return buffers_[array] = program_.buffers.size() - 1;
   }

@@ -74,6 +74,25 @@ bool merge_twins(const Node& node) {
   return changed;
 }
 
+bool move_before_concat(Node& node) {
+  const Node* joined = node.is("QuantizeLinear") ? produced_by(node.input(0), "Concat") : nullptr;
+  if (joined == nullptr || !is_symmetric(node) || node.constant(1)->size() != 1 ||
+      joined->output()->only_reader() != &node || node.output()->is_output())
+    return false;
+  const Cursor at = Cursor::before(node);
+  std::vector<Value*> parts;
+  for (Value* part : joined->inputs()) {
+    std::vector<Value*> inputs = node.inputs();
+    inputs[0] = part;
+    parts.push_back(at.emit(part->name() + "/quantize", "QuantizeLinear", inputs, node.attributes,
+                            node.output()->type));
+  }
+  Value* whole = at.emit(joined->name() + "/quantized", "Concat", parts, joined->attributes);
+  whole->dims = node.output()->dims;
+  replace_uses(*node.output(), *whole);
+  return true;
+}
+
 }  // namespace
 
 bool is_symmetric(const Node& node) {
@@ -111,6 +130,8 @@ bool widen_4bit_weights(Model& model) {
     return true;
   });
 }
+
+bool quantize_before_concat(Model& model) { return rewrite(model, move_before_concat); }
 
 bool settle_quantization(Model& model) {
   return rewrite(model,

@@ -91,19 +91,29 @@ class CandidateTimer {
            resources.device->allocate(buffer.bytes()), resources.device->allocate(buffer.bytes())});
       addresses_[*written] = results_.back().expected.data();
     }
-    bind(candidates[0]).run(bench.native());
+    bind(candidates[0], addresses_).run(bench.native());
     for (const Result& result : results_) addresses_[result.number] = result.actual.data();
+    timed_addresses_ = addresses_;
+    for (const size_t read : step_.reads) {
+      const auto byte = problem.plan->program().buffers[read].typical_byte;
+      if (!byte || problem.plan->resident(read) != nullptr) continue;
+      const Buffer& typical =
+          inputs_.emplace_back(resources.device->allocate(tensor_of(read).bytes()));
+      bench.fill(typical, *byte);
+      timed_addresses_[read] = typical.data();
+    }
   }
 
   // Nothing for a method that fails or is wrong.
   std::optional<double> time(const Method& method, double best) {
     try {
       method.record(kernels_, step_, /*strict=*/true);
-      const BoundStep bound = bind(method);
+      BoundStep bound = bind(method, addresses_);
       const auto run = [&] { return bench_.time([&] { bound.run(bench_.native()); }); };
       for (const Result& result : results_) bench_.poison(result.actual);
       const double first = run();
       if (!is_right(method)) return std::nullopt;
+      bound = bind(method, timed_addresses_);
       // Another process on the GPU can make any one run look slow.
       const double once = std::min(first, run());
       if (once > 3 * best + 0.05) return once;
@@ -134,8 +144,8 @@ class CandidateTimer {
     });
   }
 
-  BoundStep bind(const Method& method) {
-    return method.bind(step_, {point_, addresses_, workspace_.data(), dependent_launch_});
+  BoundStep bind(const Method& method, const std::vector<void*>& addresses) {
+    return method.bind(step_, {point_, addresses, workspace_.data(), dependent_launch_});
   }
 
   Bench& bench_;
@@ -146,7 +156,7 @@ class CandidateTimer {
   Buffer workspace_;
   std::vector<Result> results_;
   std::vector<Buffer> inputs_;
-  std::vector<void*> addresses_;
+  std::vector<void*> addresses_, timed_addresses_;
 };
 
 Finalists time_candidates(EngineResources& resources, Bench& bench, const TuningProblem& problem,

@@ -85,8 +85,8 @@ Buffer Bench::noise(const Elements& buffer) {
   return memory;
 }
 
-void Bench::poison(const Buffer& memory) {
-  check(cudaMemsetAsync(memory.data(), 0xff, memory.size, native()), "filling memory");
+void Bench::fill(const Buffer& memory, uint8_t byte) {
+  check(cudaMemsetAsync(memory.data(), byte, memory.size, native()), "filling memory");
 }
 
 double Bench::error(const Elements& buffer, void* actual, void* expected) {

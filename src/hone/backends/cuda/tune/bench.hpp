@@ -32,7 +32,8 @@ class Bench {
   /// Floats between -1 and 1, and quantized values between -32 and 32; other types are 0 or 1.
   Buffer noise(const Elements& buffer);
   /// Fills the memory with NaN.
-  void poison(const Buffer& memory);
+  void poison(const Buffer& memory) { fill(memory, 0xff); }
+  void fill(const Buffer& memory, uint8_t byte);
   /// How far `actual` is from `expected`, as a share of the latter's size. NaN if one is missing.
   double error(const Elements& buffer, void* actual, void* expected);
   /// Whether they hold the same bytes.

@@ -149,8 +149,9 @@ std::optional<Problem> attention_problem(const Request& request) {
   return Problem{
       fmt::format("attention {} to {} plain {} biased {} masks {} map {} flash {} short {}{}",
                   contraction.operands[0]->shape[3].text(), shape[3].text(), contraction.plain,
-                  contraction.has_full_bias, mask_bits, contraction.tile_map != nullptr, has_flash,
-                  has_short, clusters ? " in clusters" : ""),
+                  contraction.has_full_bias, mask_bits,
+                  contraction.hidden_keys ? "of bits" : (contraction.tile_map ? "true" : "false"),
+                  has_flash, has_short, clusters ? " in clusters" : ""),
       extents, [=](const Shape& values) { return ladder(extents, values); },
       [=](const Shape& rung) {
         return clusters ? few_queries_in_clusters(request)

@@ -43,17 +43,23 @@ bool complete(Tile& t, int64_t depth, const Target& target) {
 
 void write_lambdas(KernelWriter& writer, const Array& array, const Tile& t) {
   const Contraction& attention = *array.contraction;
-  writer.lambda("state_of", "int sample, int head, int row, int column", [&] {
-    const ArrayPtr& map = attention.tile_map;
-    if (!map) return std::to_string(attention.plain && attention.call.scale > 0 ? kClearTile : 0);
+  const auto look_up = [&](const ArrayPtr& x, std::initializer_list<const char*> names) {
     Coordinates at;
-    for (const char* name : {"sample", "head", "row", "column"}) {
-      const Size& size = map->shape[at.size()];
+    for (const char* name : names) {
+      const Size& size = x->shape[at.size()];
       at.push_back(surely(size == 1) ? 0 : Index::variable(name, size));
     }
-    return writer.at(map, at).text();
+    return writer.at(x, at).text();
+  };
+  writer.lambda("state_of", "int sample, int head, int row, int column", [&] {
+    if (attention.tile_map) return look_up(attention.tile_map, {"sample", "head", "row", "column"});
+    return std::to_string(attention.plain && attention.call.scale > 0 ? kClearTile : 0);
   });
-
+  writer.lambda("hidden_of", "int sample, int head, int query, int word, int thread", [&] {
+    return attention.hidden_keys
+               ? look_up(attention.hidden_keys, {"sample", "head", "query", "word", "thread"})
+               : "0U";
+  });
   write_gain(writer, array);
   write_instruction(writer, "score", attention.call.type, t.keys);
   write_instruction(writer, "mix", attention.call.type, row_bytes(t.part) / 2,
@@ -82,11 +88,12 @@ Draft draft_flash(const ArrayPtr& array, const Tile& t, int64_t sm_count) {
   const int64_t lanes = write_mask(writer, *array);
   write_lambdas(writer, *array, t);
   writer.line(fmt::format(
-      "attend_pipelined<FlashTile<{}, {}, {}, {}, {}, {}, {}>, {}, {}, {}, {}, {}>(a.maps, a.out, "
-      "{}, {}, score, mix, state_of, mask, gain);",
+      "attend_pipelined<FlashTile<{}, {}, {}, {}, {}, {}, {}, {}>, {}, {}, {}, {}, {}>(a.maps, "
+      "a.out, "
+      "{}, {}, score, mix, state_of, hidden_of, mask, gain);",
       t.groups, t.keys, t.stages, depth, width, t.part, attention.tile_map != nullptr,
-      t.registers(), lanes, keys.alignment() % t.keys != 0, attention.zeroes_nan,
-      type_name(attention.call.type),
+      attention.hidden_keys != nullptr, t.registers(), lanes, keys.alignment() % t.keys != 0,
+      attention.zeroes_nan, type_name(attention.call.type),
       braced({shape[0], shape[1], shape[2], keys, sharing_of(attention)}),
       Scalar(attention.call.scale, DType::Float32).text()));
   return declare(writer, array->type, kernel, {"flash_sm90.cuh", static_cast<int>(t.neighbours)});

@@ -16,7 +16,7 @@ struct Sequences {
 };
 
 // The bits of a tile map's entry, which stands for 64 queries by 64 keys. See lower/masks.hpp.
-constexpr int kHiddenTile = 2, kClearTile = 4;
+constexpr int kHiddenTile = 2, kClearTile = 4, kBinaryTile = 8;
 
 // A tile's features lie in panels, each a row of the TMA's swizzle wide.
 template <int Features>
@@ -37,8 +37,9 @@ struct Panels {
 };
 
 // The tile and its place in shared memory. Values that are wider than `Part` take several items,
-// which each compute the scores. With `Mapped`, there is a tile map.
-template <int Groups, int Keys, int Stages, int Depth, int Width, int Part, bool Mapped>
+// which each compute the scores. With `Mapped`, there is a tile map, and with `Bits` it may have
+// binary tiles.
+template <int Groups, int Keys, int Stages, int Depth, int Width, int Part, bool Mapped, bool Bits>
 struct FlashTile {
   static constexpr int kGroups = Groups, kQueries = 64 * Groups, kKeys = Keys, kStages = Stages;
   static constexpr int kDepth = Depth, kWidth = Width, kPart = Part;
@@ -50,7 +51,8 @@ struct FlashTile {
   static constexpr int kValueBytes = Keys * ValuePanels::kBytes;
 
   // What the producer tells the consumers of the tile in a stage, beside its first key.
-  static constexpr int kClear = 1, kLast = 2;
+  static constexpr int kLast = 1, kClear = kClearTile, kBinary = Bits ? kBinaryTile : 0;
+  DEVICE static int first_key(int note) { return note & ~15; }
 
   struct Item {
     int sample, head, query, feature;
@@ -100,7 +102,7 @@ DEVICE void produce_tiles(const TensorMap (&maps)[3], const Sequences& s, State 
     bool first = true;
     const auto send = [&](int note) {
       if (is_elected()) {
-        const int key = note & ~(Tile::kClear | Tile::kLast), value = at.kValueSlot + ring.stage;
+        const int key = Tile::first_key(note), value = at.kValueSlot + ring.stage;
         (at.empty + ring.stage).wait(ring.parity ^ 1);
         at.notes[ring.stage] = note;
         Tile::KeyPanels::fetch(at.keys + ring.stage * at.kKeyBytes, at.kKeys, maps[1],
@@ -123,18 +125,20 @@ DEVICE void produce_tiles(const TensorMap (&maps)[3], const Sequences& s, State 
     int pending = -1;
     KEEP_LOOP for (int start = 0; start < s.keys; start += 32 * at.kKeys) {
       const int key = start + lane * at.kKeys, last = smaller(key + at.kKeys, s.keys) - 1;
-      int state = key + at.kKeys <= s.keys ? kHiddenTile | kClearTile : kHiddenTile;
+      int state = key + at.kKeys <= s.keys ? ~0 : ~kClearTile;
       UNROLL for (int i = 0; i < at.kGroups; ++i) {
         const int row = smaller(item.query + 64 * i, s.queries - 1) / 64;
         UNROLL for (int j = 0; j < at.kKeys + (at.kKeys % 64 == 0 ? 0 : 63); j += 64) state &=
             state_of(item.sample, item.head, row, smaller(key + j, last) / 64);
       }
       const u32 clear = lanes_where((state & kClearTile) != 0);
+      const u32 binary = lanes_where((state & Tile::kBinary) != 0);
       KEEP_LOOP for (u32 left = lanes_where(key < s.keys && (state & kHiddenTile) == 0); left != 0;
                      left &= left - 1) {
         if (pending >= 0) send(pending);
         const int i = __ffs(left) - 1;
-        pending = start + i * at.kKeys + int(clear >> i & 1);
+        pending = start + i * at.kKeys + int(clear >> i & 1) * Tile::kClear +
+                  int(binary >> i & 1) * Tile::kBinary;
       }
     }
     send(larger(pending, 0) | Tile::kLast);
@@ -185,12 +189,13 @@ DEVICE void transpose_quad(u32 (&words)[4]) {
   }
 }
 
-// A consumer warpgroup. `mask` turns the scores of `Lanes` neighbouring keys into logits. Without
-// `Ragged`, the keys fill their last tile.
+// A consumer warpgroup. `mask` turns the scores of `Lanes` neighbouring keys into logits. In a
+// binary tile, the words that `hidden_of` gives stand for it. Without `Ragged`, the keys fill their
+// last tile.
 template <class Tile, int Lanes, bool Ragged, bool ZeroNan, class T, class Out, class Score,
-          class Mix, class Mask, class Gain>
+          class Mix, class Hidden, class Mask, class Gain>
 DEVICE void consume_tiles(int group, Out* out, const Sequences& s, float scale, Score score,
-                          Mix mix, Mask mask, Gain gain) {
+                          Mix mix, Hidden hidden_of, Mask mask, Gain gain) {
   using Keys = typename Tile::KeyPanels;
   using Values = typename Tile::ValuePanels;
   constexpr int kColumns = Values::kBytes / 16;
@@ -210,10 +215,18 @@ DEVICE void consume_tiles(int group, Out* out, const Sequences& s, float scale, 
     Softmax softmax;
     Ring behind;
     int note = 0;
+    // A word has this thread's share of 128 keys, and a tile may start within one.
+    constexpr int kWords = 128 % Tile::kKeys == 0 ? 1 : 2;
+    static_assert(Tile::kBinary == 0 || Tile::kKeys <= 128);
+    u32 hidden[2][kWords] = {};
+    const auto query_of = [&](int r) { return smaller(first + lane / 4 + 8 * r, s.queries - 1); };
 
     const auto await_keys = [&] {
       (at.full + ring.stage).wait(ring.parity);
       note = uniform(at.notes[ring.stage]);
+      if (Tile::kBinary == 0 || (note & (Tile::kBinary | Tile::kClear)) != Tile::kBinary) return;
+      UNROLL for (int i = 0; i < 2 * kWords; ++i) hidden[i % 2][i / 2] =
+          hidden_of(item.sample, item.head, query_of(i % 2), note / 128 + i / 2, lane % 4);
     };
     const auto start_scores = [&] {
       wgmma_fence();
@@ -240,16 +253,29 @@ DEVICE void consume_tiles(int group, Out* out, const Sequences& s, float scale, 
       if (lane == 0) (at.empty + ring.stage).arrive();
       if (lane == 0 && (note & Tile::kLast) != 0) (at.empty + at.kQuerySlot).arrive();
       if ((note & Tile::kClear) != 0) return softmax.weigh<true>(scores, scale);
-      const int corner = (note & ~Tile::kLast) + lane % 4 * 2;
-      UNROLL for (int r = 0; r < 2; ++r) {
-        const int query = smaller(first + lane / 4 + 8 * r, s.queries - 1);
-        UNROLL for (int i = 0; i < at.kKeys / 4; i += Lanes) {
-          const int key = corner + i / 2 * 8 + i % 2;
-          float* const x = &scores[i / 2][2 * r + i % 2];
-          mask(item.sample, item.head, query,
-               quotient(Ragged ? smaller(key, s.keys - Lanes) : key, Lanes), x);
-          UNROLL for (int l = 0; l < Lanes; ++l) x[l] =
-              Ragged && key >= s.keys ? -infinity() : x[l];
+      const int corner = Tile::first_key(note) + lane % 4 * 2;
+      const auto key_of = [&](int i) { return corner + i / 2 * 8 + i % 2; };
+      if ((note & Tile::kBinary) != 0) {
+        UNROLL for (int r = 0; r < 2; ++r) {
+          const u32 bits =
+              (u64(hidden[r][kWords - 1]) << 32 | hidden[r][0]) >> corner % 128 / 8 * 2;
+          UNROLL for (int i = 0; i < at.kKeys / 4; ++i) {
+            float& x = scores[i / 2][2 * r + i % 2];
+            x = (bits >> i % 32 & 1) != 0 ? -0x1p100F : x * scale;
+          }
+        }
+      } else {
+        UNROLL for (int r = 0; r < 2; ++r) {
+          UNROLL for (int i = 0; i < at.kKeys / 4; i += Lanes)
+              mask(item.sample, item.head, query_of(r),
+                   quotient(Ragged ? smaller(key_of(i), s.keys - Lanes) : key_of(i), Lanes),
+                   &scores[i / 2][2 * r + i % 2]);
+        }
+      }
+      if (Ragged && Tile::first_key(note) + at.kKeys > s.keys) {
+        UNROLL for (int i = 0; i < at.kKeys / 2; ++i) {
+          float& x = scores[i / 4][i % 4];
+          x = key_of(i / 4 * 2 + i % 2) >= s.keys ? -infinity() : x;
         }
       }
       softmax.weigh<false>(scores, scale);
@@ -310,9 +336,10 @@ DEVICE void consume_tiles(int group, Out* out, const Sequences& s, float scale, 
 // The first warpgroup is the producer's. Unless `Registers` is 0, it gives up its registers, so
 // that each consumer's threads have that many. `score` and `mix` are one wgmma each.
 template <class Tile, int Registers, int Lanes, bool Ragged, bool ZeroNan, class T, class Out,
-          class Score, class Mix, class State, class Mask, class Gain>
+          class Score, class Mix, class State, class Hidden, class Mask, class Gain>
 DEVICE void attend_pipelined(const TensorMap (&maps)[3], Out* out, const Sequences s, float scale,
-                             Score score, Mix mix, State state_of, Mask mask, Gain gain) {
+                             Score score, Mix mix, State state_of, Hidden hidden_of, Mask mask,
+                             Gain gain) {
   const int warp = warp_number(), lane = threadIdx.x % 32;
   if (warp == 0) {
     const Tile at;
@@ -328,7 +355,7 @@ DEVICE void attend_pipelined(const TensorMap (&maps)[3], Out* out, const Sequenc
     if (warp == 0) produce_tiles<Tile>(maps, s, state_of);
   } else {
     if constexpr (Registers > 0) take_registers<Registers>();
-    consume_tiles<Tile, Lanes, Ragged, ZeroNan, T>(warp / 4 - 1, out, s, scale, score, mix, mask,
-                                                   gain);
+    consume_tiles<Tile, Lanes, Ragged, ZeroNan, T>(warp / 4 - 1, out, s, scale, score, mix,
+                                                   hidden_of, mask, gain);
   }
 }

@@ -220,8 +220,10 @@ class Epilogue {
 template <class T>
 struct SumOf {
   using Type = float;
+  static constexpr bool kIsWhole = false;
 };
 template <>
 struct SumOf<i8> {
   using Type = int;
+  static constexpr bool kIsWhole = true;
 };

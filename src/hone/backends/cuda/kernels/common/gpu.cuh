@@ -83,6 +83,9 @@ DEVICE unsigned larger_pair(bfloat, unsigned x, unsigned y) {
   return x;
 }
 
+// The sum of four products of signed bytes, and `sum`.
+DEVICE int dot_of_bytes(unsigned x, unsigned y, int sum) { return __dp4a(int(x), int(y), sum); }
+
 // Good to about 2 units in the last place.
 DEVICE float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -2,7 +2,8 @@
 // that it loads and widens each pixel and each weight once for all of them. Neighbouring threads
 // take the next channels and then the lines below, which share most of their pixels in L1.
 //
-// INT8 is summed in floats too, which hold up to 1,024 such products exactly.
+// INT8 takes four taps of a line in one instruction. With gaps between its taps it is summed in
+// floats, which hold up to 1,024 such products exactly.
 
 #pragma once
 
@@ -27,6 +28,41 @@ DEVICE void load_floats(float (&values)[L], const T* source, bool wanted = true)
   }
 }
 
+// Gives each of L channels its bytes of `Count` pixels in a row, four to a word. `pixel` loads one.
+template <int Count, int L, int Words, class Pixel>
+DEVICE void transpose_bytes(u32 (&words)[L][Words], Pixel pixel) {
+  UNROLL for (int word = 0; word < Words; ++word) {
+    Pack<u32, L / 4> four[4] = {};
+    UNROLL for (int i = 0; i < 4; ++i) {
+      if (4 * word + i < Count) four[i] = pixel(4 * word + i);
+    }
+    UNROLL for (int l = 0; l < L; l += 2) {
+      const u32 choice = l % 4 == 0 ? 0x5140 : 0x7362;
+      const u32 left = __byte_perm(four[0][l / 4], four[1][l / 4], choice);
+      const u32 right = __byte_perm(four[2][l / 4], four[3][l / 4], choice);
+      words[l][word] = __byte_perm(left, right, 0x5410);
+      words[l + 1][word] = __byte_perm(left, right, 0x7632);
+    }
+  }
+}
+
+// One line of the filter in INT8. `pixel` and `weight` load L bytes.
+template <int Taps, int Across, int Results, int L, class Pixel, class Weight>
+DEVICE void add_bytes(int (&sums)[Results][L], Pixel pixel, Weight weight) {
+  constexpr int kPixels = (Results - 1) * Across + Taps, kFours = (Taps + 3) / 4;
+  u32 factors[L][kFours], values[L][(Results - 1) * Across / 4 + kFours + 1];
+  transpose_bytes<Taps>(factors, weight);
+  transpose_bytes<kPixels>(values, pixel);
+  UNROLL for (int i = 0; i < Results * kFours; ++i) {
+    const int first = i / kFours * Across + i % kFours * 4;
+    EACH_LANE {
+      const u32* const from = values[l] + first / 4;
+      sums[i / kFours][l] = dot_of_bytes(__byte_perm(from[0], from[1], 0x3210 + first % 4 * 0x1111),
+                                         factors[l][i % kFours], sums[i / kFours][l]);
+    }
+  }
+}
+
 // The filter has `Lines` by `Taps` weights. `finish` turns the sums of one pixel into results.
 template <int L, int Results, int Lines, int Taps, int Down, int Across, int GapDown, int GapAcross,
           class T, class Out, class Finish>
@@ -46,19 +82,32 @@ DEVICE void convolve_depthwise(const T* image, const T* weights, Out* out, const
   follow();
   if (is_idle) return;
 
+  constexpr bool kInBytes = SumOf<T>::kIsWhole && L % 4 == 0 && GapAcross == 1;
   float sums[Results][L] = {};
+  int whole_sums[Results][L] = {};
   const auto add_line = [&](int line) {
     const int row = top + line * GapDown;
     const T* const pixels =
         image + ((i64(sample) * g.height + row) * g.width + left) * g.channels + piece * L;
+    const T* const filter = weights + (line * Taps * g.channels + piece * L);
+    const auto exists = [&](int i) {
+      return u32(row) < u32(g.height) && u32(left + i) < u32(g.width);
+    };
+    if constexpr (kInBytes) {
+      const auto words = [&](const T* first, int i, bool wanted) {
+        return load_pack<L / 4>(reinterpret_cast<const u32*>(first + i * g.channels), wanted);
+      };
+      return add_bytes<Taps, Across>(
+          whole_sums, [&](int i) { return words(pixels, i, exists(i)); },
+          [&](int tap) { return words(filter, tap, true); });
+    }
     float factors[Taps][L];
     UNROLL for (int tap = 0; tap < Taps; ++tap)
-        load_floats(factors[tap], weights + ((line * Taps + tap) * g.channels + piece * L));
+        load_floats(factors[tap], filter + tap * g.channels);
     // The compiler leaves out the pixels that no tap meets.
     UNROLL for (int i = 0; i <= (Results - 1) * Across + (Taps - 1) * GapAcross; ++i) {
       float values[L];
-      load_floats(values, pixels + i * g.channels,
-                  u32(row) < u32(g.height) && u32(left + i) < u32(g.width));
+      load_floats(values, pixels + i * g.channels, exists(i));
       UNROLL for (int r = 0; r < Results; ++r) {
         const int reach = i - r * Across, tap = reach / GapAcross;
         if (reach < 0 || reach % GapAcross != 0 || tap >= Taps) continue;
@@ -70,6 +119,10 @@ DEVICE void convolve_depthwise(const T* image, const T* weights, Out* out, const
     UNROLL for (int line = 0; line < Lines; ++line) add_line(line);
   } else {
     KEEP_LOOP for (int line = 0; line < Lines; ++line) add_line(line);
+  }
+
+  if constexpr (kInBytes) {
+    UNROLL for (int r = 0; r < Results; ++r) EACH_LANE sums[r][l] = float(whole_sums[r][l]);
   }
 
   // Stores come last: the compiler may not move a load past one.

@@ -46,6 +46,7 @@ ArrayPtr gathered(const Op& op, const Sizes& shape, const Place& place) {
       x->type, shape, sources_of(op),
       [=](KernelWriter& writer, const Coordinates& at) { return writer.at(x, place(writer, at)); });
   if (result->size().hint() > x->size().hint() && !x->fixed) settled(x);
+  result->gathers = true;
   return result;
 }
 
