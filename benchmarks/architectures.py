@@ -2,7 +2,7 @@
 
     python benchmarks/architectures.py --precisions int8 fp8
 
-The models are those of networks.py, and the peers and the timing those of speed.py. Everything is
+The models are those of nets/networks.py, and the peers and the timing those of speed.py. Everything is
 compiled side by side and timed afterwards. An FP16 engine is checked against FP32. In 8 bits no
 node is kept wide for accuracy, which random weights say nothing of, and the engine is checked
 against the emulation of its graph.
@@ -32,7 +32,7 @@ NAMES += ["modernbert", "llama_prefill", "clip_l14", "t5_encoder", "wav2vec2"]
 
 def export(name: str, folder: Path) -> Exported:
     import numpy as np
-    from networks import export_network, make_network
+    from nets.networks import export_network, make_network
 
     held["subject"] = subject = make_network(name)
     model = Exported(name, folder / f"{name}.onnx", [], folder / f"{name}.npz")

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from random_weights import settle_batch_norms
+from nets.random_weights import settle_batch_norms
+from nets.unet import random_unet
+from nets.yolo import random_detector
 from torch import Tensor, nn
-from unet import random_unet
-from yolo import random_detector
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from export_models import Subject, make
-from random_weights import vary_constants
+from nets.random_weights import vary_constants
 from replay import Replay, Run, for_the_gpu
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval

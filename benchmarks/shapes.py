@@ -20,12 +20,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import decoder
 import onnx
 import torch
 from common import hone
+from nets import decoder
+from nets.random_weights import vary_constants
 from peers import subject_of
-from random_weights import vary_constants
 from replay import queued_median_ms
 from torch import Tensor, nn
 
@@ -65,8 +65,8 @@ def random_decoder() -> nn.Module:
 
 
 PAST: dict[str, list[int | str]] = {
-    f"past_{i}": [1, decoder.SHARED_HEADS, "past", decoder.FEATURES]
-    for i in range(2 * decoder.LAYERS)
+    f"past_{i}": [1, decoder.SMOLLM2_135M.shared_heads, "past", decoder.FEATURES]
+    for i in range(2 * decoder.SMOLLM2_135M.layers)
 }
 WORKLOADS = {
     "bert_base": Workload(

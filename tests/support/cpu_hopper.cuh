@@ -34,10 +34,8 @@ template <int Count>
 void give_registers() {}
 template <int Count>
 void take_registers() {}
-inline void launch_dependents() {}
 inline void prefetch_map(const TensorMap&) {}
 inline void fence_proxy_async() {}
-inline void touch(float) {}
 template <class T>
 void pin(T&) {}
 

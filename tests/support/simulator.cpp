@@ -208,7 +208,11 @@ void Simulator::launch(const compiler::Kernel& kernel, const std::vector<void*>&
   std::string arguments;
   for (const compiler::TensorMap& map : kernel.maps)
     arguments += encode(map, point, addresses[kernel.buffers[map.read]]);
-  arguments += kernel.arguments(addresses, point);
+  std::vector<int32_t> sizes(compiler::SizeSlots::kMost);
+  compiler::SizeSlots table{sizes.data()};
+  arguments += kernel.arguments(addresses, point, {}, &table);
+  for (size_t i = 0; i < table.sizes.size(); ++i)
+    sizes[i] = static_cast<int32_t>(table.sizes[i].at(point));
   library_->symbol<void(Entry*, const void*, unsigned, unsigned, unsigned, const Host*)>("launch")(
       library_->symbol<Entry>(fmt::format("kernel{}", numbers_.at(kernel.source)).c_str()),
       arguments.c_str(), kernel.blocks.at(point), kernel.threads,

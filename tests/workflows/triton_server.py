@@ -2,74 +2,31 @@
 
 import importlib.metadata
 import json
-import os
-import shutil
-import socket
-import subprocess
 import sys
-import sysconfig
-import time
 import unittest
 import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from support.package import PackageTest, hone, np, ort
+from support.triton import DIRECT, server_folder, serving
 
 try:
-    SERVER = Path(
-        importlib.metadata.distribution("nvidia-pytriton").locate_file("pytriton/tritonserver")
-    )
+    server_folder()
 except importlib.metadata.PackageNotFoundError as error:
     print(f"skipped: {error}")
     sys.exit(77)
 
 CLIENTS = 64
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Server(PackageTest):
     def start(self, repository):
-        # The wheel has a stub for each Python, of which one belongs beside the back end.
-        stub = f"python_backend_stubs/{sysconfig.get_python_version()}/triton_python_backend_stub"
-        shutil.copy(SERVER / stub, shutil.copytree(SERVER / "backends/python", "backends/python"))
-        # The stub ignores PYTHONPATH, and imports from the model's folder.
-        (repository / "served/1/hone").symlink_to(Path(hone.__file__).parent)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        stack = ExitStack()
+        self.addCleanup(stack.close)
+        port = stack.enter_context(serving(repository, hone))
         self.url = f"http://127.0.0.1:{port}/v2/models/served"
-        libraries = [sysconfig.get_config_var("LIBDIR"), SERVER.parents[1] / "nvidia_pytriton.libs"]
-        with open("server.log", "w") as log:
-            server = subprocess.Popen(
-                [
-                    SERVER / "bin/tritonserver",
-                    f"--model-repository={repository}",
-                    f"--backend-directory={Path('backends').resolve()}",
-                    "--http-address=127.0.0.1",
-                    f"--http-port={port}",
-                    "--allow-grpc=false",
-                    "--allow-metrics=false",
-                ],
-                env=os.environ
-                | {
-                    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-                    "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)),
-                },
-                stdout=log,
-                stderr=log,
-            )
-        self.addCleanup(server.wait)
-        self.addCleanup(server.terminate)
-        for _ in range(1200):
-            if server.poll() is not None:
-                break
-            try:
-                return DIRECT.open(f"{self.url}/ready").close()
-            except OSError:
-                time.sleep(0.1)
-        self.fail(Path("server.log").read_text())
 
     def ask(self, path, body=None):
         with DIRECT.open(f"{self.url}/{path}", body and json.dumps(body).encode()) as answer:

@@ -25,6 +25,8 @@ enum class Counter {
   StreamsCaptured,
   /// Runs in which the cuda back end has skipped padded tokens.
   RunsWithoutPadding,
+  /// A decoder's steps that have left its past where it is.
+  StepsInPlace,
   Count,  ///< Of those above.
 };
 

@@ -54,7 +54,14 @@ Reasons match_patterns(const std::vector<std::string>& patterns, const OptionId&
 }
 
 void check_request(Workload& workload, const ConvertOptions& options) {
-  if (!is_8bit(options.precision) && (!options.int8_cache.empty() || !options.keep_fp16.empty())) {
+  if (options.weights != DType::Undefined ? options.precision != Precision::Fp16
+                                          : options.weight_block.has_value()) {
+    throw bad_input(
+        "narrow weights alone need their type, and FP16 for the rest",
+        fmt::format("give {} and {}", "precision"_option("fp16"), "weights"_option("int4")));
+  }
+  if ((!is_8bit(options.precision) && !options.int8_cache.empty()) ||
+      (!options.quantizes() && !options.keep_fp16.empty())) {
     throw bad_input(
         fmt::format("{} and {} are for 8 bits, and the precision is {}", "int8_cache"_option,
                     "keep_fp16"_option, to_string(options.precision)),
@@ -209,6 +216,37 @@ ConversionSummary complete_recipe(Workload& workload, const Model& prepared,
   return scales;
 }
 
+// For a recipe that meets FP16's own budget.
+void narrow_weights(Workload& workload, const Model& prepared, const ConvertOptions& options,
+                    Conversion& conversion) {
+  Recipe& recipe = conversion.recipe;
+  const size_t sites = find_block_sites(prepared).size();
+  if (sites == 0) {
+    throw bad_input(
+        fmt::format("'{}' has no MatMul with a large constant matrix in FP32", workload.name()),
+        fmt::format("leave out {}", "weights"_option));
+  }
+  recipe.weights = {options.weights,
+                    options.weight_block.value_or(options.weights == DType::Int4 ? 32 : 128)};
+  const bool has_samples = !workload.obstacle() && workload.data_split().calibration.real();
+  if (has_samples) {
+    measure_energies(workload, prepared, recipe);
+    learn_from(workload.data_split().calibration, conversion);
+  }
+  if (has_samples && options.widen && !workload.check_obstacle(/*same_noise=*/true)) {
+    Trials trials(workload, prepared, options);
+    keep_weights_wide(trials, recipe);
+    learn_from(workload.data_split().validation, conversion);
+  }
+  conversion.steered |= has_samples;
+  // Those are for a miss of FP16's.
+  conversion.reserves.clear();
+  conversion.last_search.reset();
+  conversion.findings.conversion.value().scales = fmt::format(
+      "{} weights in blocks of {}, {}", precision_name(options.weights), recipe.weights.block,
+      has_samples ? "fitted to the samples' activations" : "fitted to the weights alone");
+}
+
 // Makes the model and the findings from the recipe.
 void carry_out(const Workload& workload, const Model& prepared,
                const std::map<std::string, double>& flops, Conversion& conversion) {
@@ -268,10 +306,14 @@ Conversion convert_model(Workload& workload, const ConvertOptions& options, cons
   }
 
   std::optional<Trials> trials;
+  // A stated budget is for narrow weights to spend.
+  ConvertOptions first = options;
+  if (std::exchange(first.weights, DType::Undefined) != DType::Undefined) first.budget = {};
   if (options.precision != Precision::Fp32 && !workload.obstacle())
-    trials.emplace(workload, prepared, options);
+    trials.emplace(workload, prepared, first);
   conversion.findings.conversion =
-      complete_recipe(workload, prepared, options, target, trials, conversion);
+      complete_recipe(workload, prepared, first, target, trials, conversion);
+  if (options.weights != DType::Undefined) narrow_weights(workload, prepared, options, conversion);
   carry_out(workload, prepared, trials ? trials->flops() : std::map<std::string, double>(),
             conversion);
   stamp_findings(workload, options, conversion.findings);

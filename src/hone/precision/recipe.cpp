@@ -13,7 +13,8 @@ DType narrow_type(const Recipe& recipe) {
 }
 
 int64_t needed_opset(const Recipe& recipe) {
-  if (recipe.precision == Precision::Bf16) return 22;  // for Conv and pooling
+  if (recipe.precision == Precision::Bf16) return 22;      // for Conv and pooling
+  if (recipe.weights.type != DType::Undefined) return 21;  // for blocks
   if (recipe.precision == Precision::Fp8 || (is_8bit(recipe.precision) && recipe.half_scales))
     return 19;
   return 13;  // per-channel Q/DQ, and constants as inputs rather than attributes
@@ -25,18 +26,21 @@ Json to_json(const Recipe& recipe) {
   Json means = Json::object();
   for (const auto& [name, entry] : recipe.means)
     means[name] = {{"exact", entry.exact}, {"quantized", entry.quantized}};
-  return {{"precision", to_string(recipe.precision)},
-          {"half_rest", recipe.half_rest},
-          {"half_scales", recipe.half_scales},
-          {"half_io", recipe.half_io},
-          {"keep_fp32", recipe.keep_fp32},
-          {"keep_fp16", recipe.keep_fp16},
-          {"peaks_are_real", recipe.peaks.real},
-          {"peaks", recipe.peaks.by_tensor},
-          {"scales", recipe.scales},
-          {"means", means},
-          {"factors", recipe.factors},
-          {"integer_kernels", recipe.integer_kernels}};
+  Json json{{"precision", to_string(recipe.precision)},
+            {"half_rest", recipe.half_rest},
+            {"half_scales", recipe.half_scales},
+            {"half_io", recipe.half_io},
+            {"keep_fp32", recipe.keep_fp32},
+            {"keep_fp16", recipe.keep_fp16},
+            {"peaks_are_real", recipe.peaks.real},
+            {"peaks", recipe.peaks.by_tensor},
+            {"scales", recipe.scales},
+            {"means", means},
+            {"factors", recipe.factors},
+            {"integer_kernels", recipe.integer_kernels}};
+  if (const auto& [type, block, energies] = recipe.weights; type != DType::Undefined)
+    json["weights"] = {{"type", to_string(type)}, {"block", block}, {"energies", energies}};
+  return json;
 }
 
 Recipe recipe_from_json(const Json& json) {
@@ -52,6 +56,11 @@ Recipe recipe_from_json(const Json& json) {
                 .integer_kernels = json.value("integer_kernels", false)};
   for (const auto& [name, entry] : json.at("means").items())
     recipe.means[name] = {entry.at("exact"), entry.at("quantized")};
+  if (const auto weights = json.find("weights"); weights != json.end()) {
+    recipe.weights = {parse_dtype(weights->at("type").get<std::string>()),
+                      std::max<int64_t>(weights->at("block").get<int64_t>(), 1),
+                      weights->at("energies")};
+  }
   return recipe;
 }
 
@@ -83,9 +92,11 @@ bool peaks_matter(const Model& prepared, const Recipe& recipe) {
 Converted apply_recipe(const Model& prepared, const Recipe& recipe) {
   Converted result{prepared.clone()};
   Model& model = result.model;
+  Reasons keep = recipe.keep_fp32;
+  keep.insert(recipe.keep_fp16.begin(), recipe.keep_fp16.end());
+  if (recipe.weights.type != DType::Undefined)
+    result.unquantized = quantize_weights_in_blocks(model, recipe.weights, keep);
   if (is_8bit(recipe.precision) && !has_quantization(model)) {
-    Reasons keep = recipe.keep_fp32;
-    keep.insert(recipe.keep_fp16.begin(), recipe.keep_fp16.end());
     equalize(model, recipe.factors, [&](const Node& node) { return !keep.contains(node.name()); });
     result.unquantized =
         quantize(model, {element_type(recipe.precision), recipe.half_scales, recipe.scales,

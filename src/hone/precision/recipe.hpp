@@ -5,6 +5,7 @@
 #include "hone/base/json.hpp"
 #include "hone/base/precision.hpp"
 #include "hone/passes/simplify.hpp"
+#include "hone/precision/quantize/blocks.hpp"
 #include "hone/precision/quantize/equalize.hpp"
 #include "hone/precision/quantize/quantize.hpp"
 
@@ -26,6 +27,7 @@ struct Recipe {
   ChannelFactors factors;
   /// For INT8 on a CPU: quantise the convolutions' results too, and use uint8 after a Relu.
   bool integer_kernels = false;
+  BlockOptions weights;
 
   bool narrows() const {
     return is_half(element_type(precision)) || (is_8bit(precision) && half_rest);

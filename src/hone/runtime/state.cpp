@@ -156,7 +156,7 @@ void State::truncate(int64_t length) {
   has_run_ = length > 0;
 }
 
-void State::rearrange(int64_t length, int64_t slack) {
+void State::rearrange(int64_t length, int64_t slack, int64_t room) {
   const Device& device = engine_->device();
   device.activate();
   std::vector<RowCopy> copies;
@@ -165,7 +165,7 @@ void State::rearrange(int64_t length, int64_t slack) {
     if (!held.pair || !held.pair->axis || (held.pair->once && length > 0)) continue;
     const size_t axis = held.pair->axis.value();
     Shape& shape = moved.emplace_back(&held, held.shape).second;
-    shape[axis] = slack + length;
+    shape[axis] = slack + length + room;
     reserve(held.spare, byte_size(held.type, shape), device);
     void* target = held.spare.data();
     copies.push_back(entries(held.type, axis, slack, nullptr, shape, 0, target, shape, 0));
@@ -182,6 +182,7 @@ void State::rearrange(int64_t length, int64_t slack) {
   }
   length_ = length;
   slack_ = slack;
+  room_ = room;
 }
 
 State State::copy() const {
@@ -190,6 +191,7 @@ State State::copy() const {
   twin.pending_ = pending_;
   twin.length_ = length_;
   twin.slack_ = slack_;
+  twin.room_ = room_;
   twin.has_run_ = has_run_;
   twin.mask_ = mask_;
   if (!engine_) return twin;
@@ -285,6 +287,7 @@ void StatefulSession::advance(State& state, const TensorMap& inputs) {
 }
 
 void StatefulSession::step(State& state, const TensorMap& inputs) {
+  if (state.room_ > 0) state.rearrange(state.length_, 0);
   upload(state, inputs);
   std::map<std::string, DeviceTensor> resident;
   std::vector<State::Held*> written;

@@ -58,6 +58,7 @@ class State {
  private:
   friend class StatefulSession;
   friend class Decoder;
+  friend class Stepper;
 
   struct Held {
     DType type = DType::Undefined;
@@ -68,8 +69,8 @@ class State {
     std::optional<StatePair> pair;
   };
 
-  /// Keeps the first `length` tokens, behind so many empty slots.
-  void rearrange(int64_t length, int64_t slack);
+  /// Keeps the first `length` tokens, with so many empty slots before and behind them.
+  void rearrange(int64_t length, int64_t slack, int64_t room = 0);
 
   std::shared_ptr<const Engine> engine_;
   TensorMap pending_;
@@ -78,6 +79,8 @@ class State {
   /// Slots in front of each growing past, which a decoder's mask hides. Each new token takes the
   /// place of one, so the past keeps its shape and its address, and a run needs no new binding.
   int64_t slack_ = 0;
+  /// Slots behind each growing past, which a step engine fills in place.
+  int64_t room_ = 0;
   bool has_run_ = false;
   /// For each row of a decoder's batch, 0 where a token is padding.
   std::vector<std::vector<int64_t>> mask_;

@@ -47,7 +47,9 @@ class Checker {
         against_emulation_(!samples_.real() && is_8bit(conversion.precision) &&
                            !has_quantization(workload.model())),
         budget_(against_emulation_ ? Budget() : job.convert.budget),
-        precision_(tolerance_of(workload, conversion, target)),
+        precision_(job.convert.weights != DType::Undefined
+                       ? Precision::Int8
+                       : tolerance_of(workload, conversion, target)),
         reference_(
             [&workload](const TensorMap& inputs) { return workload.reference().run(inputs); }),
         candidate_(workload.folding().before(runner(target.load()))),

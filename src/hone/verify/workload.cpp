@@ -289,7 +289,7 @@ void Workload::read_data() {
     found.seen = decoding_profile(*form, found.seen);
     return found;
   };
-  const bool strict = is_8bit(job_.convert.precision);
+  const bool strict = job_.convert.quantizes();
   calibration_ = open(options.calibration_source(), strict);
   data_ = open(options.source(), strict && calibration_.samples.empty());
   data_name_ = (options.data.empty() ? options.calibration_data : options.data).string();
@@ -373,14 +373,14 @@ const DataSplit& Workload::data_split() {
     return split_.emplace(
         seeded_split(model_.inputs(), domains_, profiles_, job_.data.seed, folds_));
   }
-  return split_.emplace(split_data(data_, calibration_, job_,
-                                   is_8bit(job_.convert.precision) && !has_quantization(model_)));
+  return split_.emplace(
+      split_data(data_, calibration_, job_, job_.convert.quantizes() && !has_quantization(model_)));
 }
 
 std::string Workload::fingerprint() const {
   Hasher hasher;
   hasher.add(data_.fingerprint).add(calibration_.fingerprint).add(std::to_string(job_.data.seed));
-  hasher.add(is_8bit(job_.convert.precision) ? "split" : "");
+  hasher.add(job_.convert.quantizes() ? "split" : "");
   hash_labels(job_.data.accuracy, hasher);
   for (size_t i = 0; split_ && i < split_->runs.size(); ++i)
     hasher.add(hash_tensors(split_->runs[i]));

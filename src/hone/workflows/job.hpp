@@ -30,6 +30,10 @@ struct DataOptions {
 struct ConvertOptions {
   Precision precision = Precision::Fp32;
   bool half_io = false;
+  /// With FP16: Int4, Int8 or Float8E4M3 for the matmuls' weights alone, and the weights of a
+  /// column that share a scale. By default those are 32 in 4 bits, and else 128.
+  DType weights = DType::Undefined;
+  std::optional<int> weight_block;
   /// Patterns for the names or operators of nodes.
   std::vector<std::string> keep_fp32;
   std::vector<std::string> keep_fp16;
@@ -52,6 +56,9 @@ struct ConvertOptions {
   bool fold_preprocess = false;
   /// The inputs to fold; by default, those that hold images.
   std::vector<std::string> fold_inputs;
+
+  /// Whether it takes scales from samples, and is held to the tolerance of 8 bits.
+  bool quantizes() const { return is_8bit(precision) || weights != DType::Undefined; }
 };
 
 /// What a user asks for. Each workflow reads the parts that concern it.

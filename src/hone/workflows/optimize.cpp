@@ -1,15 +1,19 @@
 #include <algorithm>
+#include <span>
 #include <tuple>
+#include <utility>
 
 #include <fmt/format.h>
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
 #include "hone/base/os/file.hpp"
+#include "hone/base/os/platform.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/report/ranking.hpp"
 #include "hone/workflows/engines/candidates.hpp"
 #include "hone/workflows/engines/layers.hpp"
+#include "hone/workflows/engines/shared_builds.hpp"
 #include "hone/workflows/export/triton.hpp"
 #include "hone/workflows/files/optimize_folder.hpp"
 #include "hone/workflows/files/outputs.hpp"
@@ -26,6 +30,9 @@ struct Entry : OptimizeCandidate {
   std::shared_ptr<Backend> builder;
   std::optional<EngineFile> file;
   NameMap names;
+  /// From its build until it is timed.
+  std::optional<Built> built;
+  std::optional<Error> error;
 
   void set_aside(Outcome why, std::string how) {
     outcome = why;
@@ -49,24 +56,29 @@ class CandidateSearch {
     batch_ = static_cast<int64_t>(batching_for(specs, {exact_profile(shapes_of(inputs_))}).least);
   }
 
-  void enter(const std::shared_ptr<Backend>& backend, Precision precision, bool asked_for) {
-    Entry entry{{backend->info().name, precision}, backend};
-    if (const auto reason = reason_to_skip(backend->info(), precision, asked_for)) {
-      entry.set_aside(Outcome::Skipped, *reason);
-    } else {
-      try {
-        measure(*backend, entry);
-      } catch (const Error& error) {
-        // What is wrong with the user's input is wrong for every entry.
-        if (error.code() == ErrorCode::BadInput) throw;
-        entry.set_aside(Outcome::Failed, error.summary());
-        if (!first_error_) first_error_ = error;
-      }
-      log_info(
-          "{}: {}", entry.label(),
-          entry.outcome == Outcome::Slower ? fmt::format("{:.3f} ms", entry.time()) : entry.reason);
+  // The likely winners come first, with one engine in FP32 to set them against. How those fare
+  // decides which of the others are worth building.
+  void enter(const std::vector<std::shared_ptr<Backend>>& backends,
+             const std::vector<Precision>& precisions, bool asked_for) {
+    const size_t first = entries_.size();
+    for (const auto& backend : backends) {
+      for (const Precision precision : precisions)
+        entries_.push_back({{backend->info().name, precision}, backend});
     }
-    entries_.push_back(std::move(entry));
+    std::vector<Entry*> leading;
+    std::vector<Entry*> others;
+    for (Entry& entry : std::span(entries_).subspan(first)) {
+      const bool leads = asked_for || entry.precision == Precision::Fp16 ||
+                         entry.precision == Precision::Int8 ||
+                         (entry.precision == Precision::Fp32 && entry.builder == backends[0]);
+      (leads ? leading : others).push_back(&entry);
+    }
+    // Those that tune for every shape take longest to build.
+    std::ranges::stable_sort(leading, std::greater(), [](const Entry* entry) {
+      return entry->builder->info().serves_every_shape;
+    });
+    run(leading, asked_for);
+    run(others, asked_for);
   }
 
   const Entry* decide() {
@@ -138,6 +150,61 @@ class CandidateSearch {
   int64_t batch() const { return batch_; }
 
  private:
+  // Builds overlap where there are cores and memory to spare. Timing has the machine to itself.
+  void run(std::vector<Entry*> entries, bool asked_for) {
+    constexpr size_t kMostWeightBytes = 256 << 20;
+    const bool overlaps =
+        core_count() >= 8 && count_weights(*workload_.model().graph).bytes <= kMostWeightBytes;
+    std::erase_if(entries, [&](Entry* entry) {
+      const auto reason = reason_to_skip(entry->builder->info(), entry->precision, asked_for);
+      if (reason) entry->set_aside(Outcome::Skipped, *reason);
+      return reason.has_value();
+    });
+    std::vector<std::function<void()>> builds;
+    for (Entry* entry : entries) {
+      // That takes longer than a build, and `accuracy` can tell it of a candidate that merely
+      // loses.
+      const bool blames = entry == entries_.data();
+      builds.emplace_back(
+          [this, entry, blames] { attempt(*entry, [&] { build(*entry, blames); }); });
+    }
+    if (overlaps) shared_.overlap(builds);
+    for (size_t i = 0; i < entries.size(); ++i) {
+      Entry& entry = *entries[i];
+      if (!overlaps) builds[i]();
+      if (entry.built) attempt(entry, [&] { measure(entry); });
+      if (!first_error_) first_error_ = entry.error;
+      log_info(
+          "{}: {}", entry.label(),
+          entry.outcome == Outcome::Slower ? fmt::format("{:.3f} ms", entry.time()) : entry.reason);
+    }
+  }
+
+  static void attempt(Entry& entry, const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      // What is wrong with the user's input is wrong for every entry.
+      if (error.code() == ErrorCode::BadInput) throw;
+      entry.set_aside(Outcome::Failed, error.summary());
+      entry.error = error;
+    }
+  }
+
+  // What the conversion of a verified candidate in that precision says, if more than this share of
+  // its work is narrow.
+  std::optional<ConversionSummary> sound(Precision precision, double percent,
+                                         const std::string& backend) const {
+    for (const Entry& entry : entries_) {
+      if (!entry.timing || entry.outcome != Outcome::Slower || entry.precision != precision ||
+          (!backend.empty() && entry.backend != backend))
+        continue;
+      const ConversionSummary& summary = entry.manifest.value().findings.conversion.value();
+      if (summary.flops_in_precision_percent.value_or(100) > percent) return summary;
+    }
+    return std::nullopt;
+  }
+
   std::optional<std::string> reason_to_skip(const BackendInfo& backend, Precision precision,
                                             bool asked_for) const {
     if (auto obstacle = for_triton_ ? stock_triton_obstacle(backend, precision) : std::nullopt)
@@ -158,23 +225,24 @@ class CandidateSearch {
     if ((precision == Precision::Fp8 && capability < 89) ||
         (precision == Precision::Bf16 && capability < 80))
       return "this GPU lacks it";
-    const auto sound_fp16 = [&](const Entry& entry) {
-      if (entry.backend != backend.name || entry.precision != Precision::Fp16 ||
-          entry.outcome != Outcome::Slower)
-        return false;
-      const auto& summary = entry.manifest.value().findings.conversion;
-      return summary.value().flops_in_precision_percent.value_or(100) > 90;
-    };
-    if (precision == Precision::Bf16 && std::ranges::any_of(entries_, sound_fp16))
+    if (precision == Precision::Bf16 && sound(Precision::Fp16, 90, backend.name))
       return "FP16 works, and BF16 runs at the same rate with fewer digits";
+    if (precision == Precision::Fp32 && sound(Precision::Fp16, 90, backend.name))
+      return "FP16 works, at twice the rate or more";
+    const auto int8 = precision == Precision::Fp8 ? sound(Precision::Int8, 80, "") : std::nullopt;
+    if (int8 && int8->convolutions > int8->matrix_products)
+      return "INT8 works, and convolutions are no faster in FP8";
     return std::nullopt;
   }
 
-  void measure(const Backend& backend, Entry& entry) {
+  void build(Entry& entry, bool blames) {
     Job job = job_in(job_, entry.precision);
-    // That takes longer than a build, and `accuracy` can tell it of a candidate that merely loses.
-    job.blames = std::ranges::count(entries_, Outcome::Slower, &Entry::outcome) == 0;
-    const Built built = build_engine(workload_, job, backend);
+    job.blames = blames;
+    entry.built = build_engine(workload_, job, *entry.builder, shared_);
+  }
+
+  void measure(Entry& entry) {
+    const Built built = std::exchange(entry.built, std::nullopt).value();
     if (const auto gap = precision_gap(built.manifest(), entry.precision)) {
       entry.set_aside(Outcome::Skipped, *gap);
       return;
@@ -183,7 +251,7 @@ class CandidateSearch {
     entry.names = built.names;
     entry.file = built.file;
     entry.manifest = built.manifest();
-    const auto engine = built.engine ? built.engine : load_engine(built.file, backend);
+    const auto engine = built.engine ? built.engine : load_engine(built.file, *entry.builder);
     entry.timing = time_engine(engine, inputs_, timing_);
     if (!mix_.empty()) {
       constexpr size_t kPasses = 4;
@@ -206,6 +274,7 @@ class CandidateSearch {
   int64_t batch_ = 1;
   std::vector<Entry> entries_;
   std::optional<Error> first_error_;
+  SharedBuilds shared_{/*keeps=*/true};
 };
 
 OptimizeResult::Winner ship(const Entry& winner, const Job& job, const OptimizeFolder& files,
@@ -250,15 +319,10 @@ OptimizeResult execute(const OptimizeRequest& request) {
   const OptimizeFolder files(job, output_folder(request), tried);
 
   CandidateSearch search(workload, shared, request.timing, request.for_triton);
-  const auto enter_all = [&](const std::vector<std::shared_ptr<Backend>>& all_backends) {
-    for (const auto& backend : all_backends) {
-      for (const Precision precision : tried) search.enter(backend, precision, !precisions.empty());
-    }
-  };
-  enter_all(backends);
+  search.enter(backends, tried, !precisions.empty());
   if (request.backends.empty() && search.needs_the_cpu()) {
     log_warning("no GPU back end can run this model, so the CPU is tried too");
-    enter_all(open_candidate_backends(job.backend, {"ort"}));
+    search.enter(open_candidate_backends(job.backend, {"ort"}), tried, !precisions.empty());
   }
   const Entry* winner = search.decide();
   OptimizeResult result{.candidates = {search.entries().begin(), search.entries().end()},

@@ -73,7 +73,7 @@ Trials::Trials(Workload& workload, const Model& prepared, const ConvertOptions& 
       prepared_(prepared),
       budget_(options.budget),
       labelled_(!workload.accuracy_options().labels.empty()),
-      precision_(workload.coarsest(options.precision)),
+      precision_(workload.coarsest(options.quantizes() ? Precision::Int8 : options.precision)),
       flops_(contraction_flops(workload, prepared)),
       time_limit_(options.time_limit) {
   // An error settles on a few samples; a task's metric needs many.

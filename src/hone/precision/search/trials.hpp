@@ -78,4 +78,9 @@ std::optional<Recipe> keep_more_in_fp32(Trials& trials, const Recipe& recipe);
 void keep_in_fp16(Trials& trials, const std::map<std::string, double>& noise, bool explore,
                   Recipe& recipe);
 
+/// For weight-only quantization: how large the channels are that each matmul reads.
+void measure_energies(Workload& workload, const Model& prepared, Recipe& recipe);
+/// Leaves matmuls their wide weights until the recipe meets the aim.
+void keep_weights_wide(Trials& trials, Recipe& recipe);
+
 }  // namespace hone

@@ -8,6 +8,7 @@
 #include "hone/base/convert.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
+#include "hone/runtime/decoding/step_engine.hpp"
 
 namespace hone {
 namespace {
@@ -39,10 +40,81 @@ TokenRows columns(const TokenRows& rows, int64_t first, int64_t end) {
 
 }  // namespace
 
+// The texts of a batch as they grow.
+class Decoder::Texts {
+ public:
+  Texts(size_t rows, const GenerateOptions& options, size_t first_prompt)
+      : options_(options),
+        first_prompt_(first_prompt),
+        tokens_(rows),
+        running_(rows, options.max_tokens > 0 ? 1 : 0) {
+    // Each has random numbers of its own, whatever else is in the batch.
+    for (size_t i = 0; i < rows; ++i)
+      randoms_.emplace_back(options.sampling.seed + ((first_prompt + i) << 32));
+  }
+
+  const TokenRows& tokens() const { return tokens_; }
+  /// 1 for each that goes on.
+  const std::vector<int64_t>& running() const { return running_; }
+  /// The most tokens that any may still get.
+  int64_t left() const {
+    const auto row = std::ranges::find(running_, 1);
+    return row == running_.end()
+               ? 0
+               : options_.max_tokens - std::ssize(tokens_[row - running_.begin()]);
+  }
+
+  void add(size_t row, int64_t token) {
+    tokens_[row].push_back(token);
+    const bool wanted = !options_.on_token || options_.on_token(first_prompt_ + row, token);
+    if (!wanted || std::ssize(tokens_[row]) >= options_.max_tokens ||
+        std::ranges::count(options_.stop_tokens, token) > 0)
+      running_[row] = 0;
+  }
+
+  void choose(size_t row, std::vector<float> logits) {
+    suppress(logits, options_.suppressed);
+    if (tokens_[row].empty()) suppress(logits, options_.suppressed_first);
+    add(row, sample_token(logits, options_.sampling, randoms_[row]));
+  }
+
+  /// For so many steps on the device. A row's numbers are used up as it gets its tokens.
+  Stepper::Choice choice(int64_t count) const {
+    Stepper::Choice choice{options_.sampling, options_.suppressed};
+    for (Random random : randoms_) {
+      std::ranges::generate(choice.draws.emplace_back(count),
+                            [&] { return static_cast<float>(random.uniform()); });
+    }
+    return choice;
+  }
+
+  void add_chosen(size_t row, int64_t token) {
+    if (token < 0) throw logits_not_finite();
+    randoms_[row].uniform();
+    add(row, token);
+  }
+
+ private:
+  const GenerateOptions& options_;
+  size_t first_prompt_;
+  TokenRows tokens_;
+  std::vector<int64_t> running_;
+  std::vector<Random> randoms_;
+};
+
 Decoder::Decoder(const std::shared_ptr<const Engine>& engine, std::optional<int64_t> granule)
     : form_(DecoderForm::of(engine->info().inputs, engine->info().outputs, engine->graph())),
       session_(engine, form_.pairs),
-      granule_(granule.value_or(engine->device().info().is_gpu() ? kGranule : 1)) {}
+      granule_(granule.value_or(engine->device().info().is_gpu() ? kGranule : 1)) {
+  const auto* offer = dynamic_cast<const OffersSteps*>(engine.get());
+  if (auto steps = offer != nullptr ? offer->step_engine() : nullptr)
+    stepper_ = std::make_unique<Stepper>(std::move(steps), form_);
+}
+
+bool Decoder::may_step(const State& state, size_t rows) const {
+  return stepper_ && state.engine_ == session_.engine_ && state.mask_.size() == rows &&
+         std::ssize(state.mask_[0]) == state.length();
+}
 
 std::optional<int64_t> Decoder::most_of(const std::string& input, size_t axis) const {
   const Dims dims = find_input(form_.inputs, input).dims.value_or(Dims(axis + 1));
@@ -137,6 +209,15 @@ Tensor Decoder::step(State& state, const TokenRows& tokens) {
           "give its tokens in a step, or use a StatefulSession");
   }
   if (state.length() == 0) state.mask_.clear();
+  std::vector<int64_t> firsts;
+  for (const auto& row : tokens) firsts.insert(firsts.end(), row.begin(), row.end());
+  if (longest == 1 && firsts.size() == tokens.size() && may_step(state, tokens.size()) &&
+      stepper_->start(state, firsts, 1, {}) > 0) {
+    stepper_->enqueue();
+    stepper_->finish();
+    stepper_->take(state, std::vector<int64_t>(tokens.size(), 1));
+    return stepper_->logits();
+  }
   // Padding goes in front, so that the last position is every row's own.
   TokenRows padded;
   TokenRows visible;
@@ -165,35 +246,55 @@ Tensor Decoder::step(State& state, const TokenRows& tokens) {
   return cast(session_.fetch(form_.logits, /*last=*/true), DType::Float32);
 }
 
+// Each step is queued before the one in front of it is awaited. If the texts end there, it has
+// only written behind their past.
+bool Decoder::run_on_device(State& state, Texts& texts) {
+  constexpr int64_t kMostSteps = 4096;
+  if (!may_step(state, texts.tokens().size())) return false;
+  std::vector<int64_t> last;
+  for (const auto& text : texts.tokens()) last.push_back(text.back());
+  const bool pads = last.size() > 1 && padding() != Padding::Harmful;
+  const int64_t wanted = std::min(texts.left(), kMostSteps);
+  const int64_t count = stepper_->start(state, last, wanted, texts.choice(wanted));
+  if (count == 0) return false;
+  try {
+    stepper_->enqueue();
+    for (int64_t done = 0; done < count && texts.left() > 0; ++done) {
+      if (done + 1 < count) stepper_->enqueue();
+      const std::vector<int64_t> chosen = stepper_->await();
+      stepper_->take(state, pads ? texts.running() : std::vector<int64_t>(last.size(), 1));
+      for (size_t i = 0; i < chosen.size(); ++i) {
+        if (texts.running()[i] != 0) texts.add_chosen(i, chosen[i]);
+      }
+    }
+  } catch (...) {
+    stepper_->finish();  // the state may go, and a guard knows more of the cause
+    throw;
+  }
+  stepper_->finish();
+  return true;
+}
+
 TokenRows Decoder::continue_texts(State& state, TokenRows next, const GenerateOptions& options,
                                   size_t first_prompt) {
   check_sampling(options.sampling);
   if (std::ranges::any_of(next, &std::vector<int64_t>::empty))
     throw bad_input("a prompt has no tokens", "give at least the one that starts a text");
-  TokenRows texts(next.size());
-  std::vector<bool> running(next.size(), options.max_tokens > 0);
-  // A text's draws do not depend on what else is in the batch.
-  std::vector<Random> randoms;
-  for (size_t i = 0; i < next.size(); ++i)
-    randoms.emplace_back(options.sampling.seed + ((first_prompt + i) << 32));
-  while (std::ranges::count(running, true) > 0) {
+  Texts texts(next.size(), options, first_prompt);
+  while (texts.left() > 0) {
     const Tensor all = step(state, next);
     for (size_t i = 0; i < next.size(); ++i) {
-      if (!running[i]) continue;
-      std::vector<float> logits = to_floats(all.rows(static_cast<int64_t>(i), 1));
-      suppress(logits, options.suppressed);
-      if (texts[i].empty()) suppress(logits, options.suppressed_first);
-      const int64_t token =
-          texts[i].emplace_back(sample_token(logits, options.sampling, randoms[i]));
-      const bool wanted = !options.on_token || options.on_token(first_prompt + i, token);
-      running[i] = wanted && std::ssize(texts[i]) < options.max_tokens &&
-                   std::ranges::count(options.stop_tokens, token) == 0;
+      if (texts.running()[i] != 0) texts.choose(i, to_floats(all.rows(static_cast<int64_t>(i), 1)));
+    }
+    while (texts.left() > 0 && run_on_device(state, texts)) continue;
+    for (size_t i = 0; i < next.size(); ++i) {
       // A row that has ended gets padding, or where that cannot be hidden its last token again.
-      next[i].assign(running[i] || next.size() == 1 || padding() == Padding::Harmful ? 1 : 0,
-                     token);
+      const bool is_fed =
+          texts.running()[i] != 0 || next.size() == 1 || padding() == Padding::Harmful;
+      next[i].assign(is_fed ? 1 : 0, texts.tokens()[i].back());
     }
   }
-  return texts;
+  return texts.tokens();
 }
 
 TokenRows Decoder::generate(State& state, const TokenRows& prompts,

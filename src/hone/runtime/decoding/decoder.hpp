@@ -2,8 +2,7 @@
 
 #include <functional>
 
-#include "hone/runtime/decoding/form.hpp"
-#include "hone/runtime/decoding/sampler.hpp"
+#include "hone/runtime/decoding/stepper.hpp"
 
 namespace hone {
 
@@ -22,9 +21,9 @@ struct GenerateOptions {
 /// number of states may take turns on it.
 class Decoder {
  public:
-  /// Throws if the engine is no such decoder. Where the model allows, the past is padded to a
-  /// multiple of `granule` tokens, so that as many steps run at one shape. By default that is 64 on
-  /// a GPU, and 1 on the CPU.
+  /// Throws if the engine is no such decoder. Where its back end has no step engine, and the model
+  /// allows, the past is padded to a multiple of `granule` tokens, so that as many steps run at one
+  /// shape. By default that is 64 on a GPU, and 1 on the CPU.
   explicit Decoder(const std::shared_ptr<const Engine>& engine,
                    std::optional<int64_t> granule = std::nullopt);
 
@@ -45,17 +44,23 @@ class Decoder {
   /// What padding in front of a text does to its logits.
   enum class Padding { Hidden, Harmful, Untried };
 
+  class Texts;
+
   std::optional<int64_t> most_of(const std::string& input, size_t axis) const;
   void run(State& state, const TokenRows& tokens, const TokenRows& visible);
   void run_as_it_is(State& state, const TokenRows& tokens, const TokenRows& visible);
   int64_t slack_for(const State& state);
   Padding padding();
   Padding try_padding();
+  /// Whether a step engine, if there is one, may go on from the state.
+  bool may_step(const State& state, size_t rows) const;
+  bool run_on_device(State& state, Texts& texts);
   TokenRows continue_texts(State& state, TokenRows next, const GenerateOptions& options,
                            size_t first_prompt);
 
   DecoderForm form_;
   StatefulSession session_;
+  std::unique_ptr<Stepper> stepper_;
   int64_t granule_;
   std::optional<Padding> padding_;
 };

@@ -6,7 +6,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "hone/base/error.hpp"
 #include "hone/base/option.hpp"
 
 namespace hone {
@@ -25,11 +24,15 @@ void check_sampling(const Sampling& sampling) {
   }
 }
 
+Error logits_not_finite() {
+  return failure("the decoder's logits are not finite",
+                 fmt::format("build it in a wider {}", "precision"_option));
+}
+
 int64_t sample_token(const std::vector<float>& logits, const Sampling& sampling, Random& random) {
   const auto best = std::ranges::max_element(logits);
   if (std::ranges::any_of(logits, [](float x) { return std::isnan(x); }) || !std::isfinite(*best))
-    throw failure("the decoder's logits are not finite",
-                  fmt::format("build it in a wider {}", "precision"_option));
+    throw logits_not_finite();
   if (sampling.temperature == 0) return best - logits.begin();
 
   std::vector<int64_t> tokens(logits.size());

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "hone/base/error.hpp"
 #include "hone/base/random.hpp"
 
 namespace hone {
@@ -19,6 +20,8 @@ struct Sampling {
 
 /// Throws if a field is out of its range.
 void check_sampling(const Sampling& sampling);
+/// The error for logits that no token can be chosen by.
+Error logits_not_finite();
 /// Throws if a logit is NaN, or none is finite.
 int64_t sample_token(const std::vector<float>& logits, const Sampling& sampling, Random& random);
 

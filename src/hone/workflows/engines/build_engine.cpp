@@ -14,6 +14,7 @@
 #include "hone/runtime/cache.hpp"
 #include "hone/runtime/cuda_package.hpp"
 #include "hone/verify/check.hpp"
+#include "hone/workflows/engines/shared_builds.hpp"
 #include "hone/workflows/files/shipping.hpp"
 #include "hone/workflows/options/table.hpp"
 
@@ -62,7 +63,7 @@ std::vector<TensorMap> examples_of(Workload& workload) {
 // `clock` has run since the conversion began.
 EngineFile build_conversion(Workload& workload, const Job& job, const BuildOptions& build,
                             const Backend& backend, Conversion& conversion, const Stopwatch& clock,
-                            Built& built, Check& check) {
+                            Built& built, Check& check, SharedBuilds& shared) {
   const BackendInfo& info = backend.info();
   Model model = conversion.model.clone();
   if (job.anonymize) built.names = anonymize(model);
@@ -102,8 +103,12 @@ EngineFile build_conversion(Workload& workload, const Job& job, const BuildOptio
     conversion.remeasured.reset();
     built.engine.reset();
     BuildOptions options = manifest.options;
-    options.examples = [&] { return examples_of(workload); };
-    file = make_engine_file(build_bytes(backend, model, options, built.names), manifest);
+    options.examples = [&] {
+      const std::scoped_lock turn(shared.turn);
+      return examples_of(workload);
+    };
+    file = make_engine_file(
+        shared.apart([&] { return build_bytes(backend, model, options, built.names); }), manifest);
     seconds += build_clock.seconds();
     const auto obstacle = run_obstacle(info, build);
     check = obstacle && !conversion.timing_only
@@ -134,20 +139,21 @@ EngineFile build_conversion(Workload& workload, const Job& job, const BuildOptio
 }
 
 EngineFile build_fresh(Workload& workload, const Job& job, const BuildOptions& build,
-                       const Backend& backend, Built& built) {
+                       const Backend& backend, Built& built, SharedBuilds& shared) {
+  const std::scoped_lock turn(shared.turn);
   const Stopwatch clock;
   const BackendInfo& info = backend.info();
   Conversion conversion =
-      convert_model(workload, job.convert,
-                    {.gpu = info.targets_gpu,
-                     .half_scales = info.half_scales,
-                     .calibrator = info.targets_gpu && info.device ? &backend : nullptr,
-                     .checked = job.verify && !run_obstacle(info, build),
-                     .builder = &info});
+      shared.convert(workload, job.convert,
+                     {.gpu = info.targets_gpu,
+                      .half_scales = info.half_scales,
+                      .calibrator = info.targets_gpu && info.device ? &backend : nullptr,
+                      .checked = job.verify && !run_obstacle(info, build),
+                      .builder = &info});
   Check check;
   EngineFile file;
   do {
-    file = build_conversion(workload, job, build, backend, conversion, clock, built, check);
+    file = build_conversion(workload, job, build, backend, conversion, clock, built, check, shared);
   } while (check.miss && widen_further(workload, *check.miss, conversion));
   return file;
 }
@@ -190,11 +196,18 @@ BackendOptions builder_backend(const Job& job) {
 }
 
 Built build_engine(Workload& workload, const Job& job, const Backend& backend) {
+  SharedBuilds alone;
+  return build_engine(workload, job, backend, alone);
+}
+
+Built build_engine(Workload& workload, const Job& job, const Backend& backend,
+                   SharedBuilds& shared) {
+  std::unique_lock turn(shared.turn);
   const BuildOptions build = options_for(workload, job, backend.info());
   Built built{.cached = true};
   const auto fresh = [&] {
     built = {};
-    return build_fresh(workload, job, build, backend, built);
+    return build_fresh(workload, job, build, backend, built, shared);
   };
   const auto loads = [&](const EngineFile& file) {
     if (!file.manifest || !file.manifest->verification.verified()) return;
@@ -205,7 +218,11 @@ Built build_engine(Workload& workload, const Job& job, const Backend& backend) {
   // And no key can tell one user's metric from another.
   const bool uncached = job.anonymize || job.data.accuracy.task == Task::Custom;
   const EngineCache cache(uncached ? Path() : job.backend.cache_folder);
-  EngineFile file = cache.get_or_build(build_key(workload, job, backend.info()), fresh, loads);
+  const std::string key = build_key(workload, job, backend.info());
+  // Not while it may wait for another process, whose other builds may wait for ours.
+  turn.unlock();
+  EngineFile file = cache.get_or_build(key, fresh, loads);
+  turn.lock();
   built.file = std::move(file);
   stamp(workload, job, built.file.manifest.value());
   if (built.cached)

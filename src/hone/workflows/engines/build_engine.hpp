@@ -14,6 +14,8 @@
 
 namespace hone {
 
+class SharedBuilds;
+
 struct Built {
   EngineFile file;
   /// Null if nothing needed it loaded, or if it cannot be loaded here.
@@ -28,6 +30,8 @@ struct Built {
 
 /// Converts, builds and verifies, or finds that done in the cache.
 Built build_engine(Workload& workload, const Job& job, const Backend& backend);
+Built build_engine(Workload& workload, const Job& job, const Backend& backend,
+                   SharedBuilds& shared);
 /// Holds the engine to its limits on the inputs of a real run, which are those of the workload's
 /// model. If it misses them, returns one that has learned from that run, or throws.
 std::optional<Built> rebuild_if_wrong(Workload& workload, const Job& job, const Backend& backend,

@@ -38,7 +38,11 @@ Job shared_job(Job job, const std::vector<Precision>& precisions) {
 Job job_in(Job job, Precision precision) {
   job.convert.precision = precision;
   if (precision != Precision::Int8) job.convert.int8_cache.clear();
-  if (!is_8bit(precision)) job.convert.keep_fp16.clear();
+  if (precision != Precision::Fp16) {
+    job.convert.weights = DType::Undefined;
+    job.convert.weight_block.reset();
+  }
+  if (!job.convert.quantizes()) job.convert.keep_fp16.clear();
   return job;
 }
 

@@ -11,6 +11,10 @@ using namespace rows;
 
 constexpr int32_t kMany = 1'000'000'000;
 constexpr Named<bool> kIoTypes[] = {{"keep", false}, {"fp16", true}};
+constexpr Named<DType> kWeightTypes[] = {{"keep", DType::Undefined},
+                                         {"int4", DType::Int4},
+                                         {"int8", DType::Int8},
+                                         {"fp8", DType::Float8E4M3}};
 
 int parse_architecture(const std::string& text) {
   std::string digits = lowercase(text);
@@ -139,10 +143,14 @@ Options conversion_options(Job& job) {
       {
           choice("io_type", convert.half_io, kIoTypes,
                  "keep (default), or fp16 for the FP32 inputs and outputs"),
+          choice("weights", convert.weights, kWeightTypes,
+                 "With fp16: keep (default), or int4, int8 or fp8 for the matmuls' weights alone"),
+          integer("weight_block", convert.weight_block, 16, 1 << 16,
+                  "The weights that share a scale; 32 in int4 and else 128 by default"),
           text("keep_fp32", convert.keep_fp32,
                "Nodes to leave in FP32: a name, a pattern or an operator")
               .repeated(),
-          text("keep_fp16", convert.keep_fp16, "Nodes to leave out of 8 bits").repeated(),
+          text("keep_fp16", convert.keep_fp16, "Nodes to leave out of 8 or 4 bits").repeated(),
           custom("method", "INT8 calibration: mse (default), entropy, percentile or minmax",
                  set_method, convert.method, convert.method_stated),
           real("percentile", convert.percentile, 50, 100,

@@ -45,7 +45,8 @@ class Search {
   // They are counted down from the largest shapes or, if those lie far off, from 512 times the opt
   // ones.
   std::vector<Band> bands(const std::vector<Shape>& samples) const {
-    if (volume(high_) == kLargestVolume) return {{0, Interval::kUnbounded, samples}};
+    if (volume(high_) == kLargestVolume || target_.steps)
+      return {{0, Interval::kUnbounded, samples}};
     const int64_t least = volume(low_);
     int64_t top = std::min(volume(high_), std::min(volume(opt_), int64_t{1} << 40) * 512);
     std::vector<Band> all;
@@ -106,7 +107,7 @@ class Search {
                      : std::min(band.high,
                                 volume(high_) < kLargestVolume ? volume(high_) : 3 * volume(opt_)) /
                            3;
-    double sum = 2 * std::abs(log_of(volume(sample)) - log_of(middle));
+    double sum = target_.steps ? 0 : 2 * std::abs(log_of(volume(sample)) - log_of(middle));
     for (size_t i = 0; i < sample.size(); ++i) {
       if (low_[i] == high_[i]) continue;
       sum += std::abs(log_of(sample[i]) - log_of(opt_[i])) +

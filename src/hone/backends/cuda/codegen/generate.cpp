@@ -148,13 +148,6 @@ Coordinates coordinates_at(const Index& position, const Array& array) {
   return at;
 }
 
-// Whether the value, as the array stores it, is one that its guard forbids.
-Scalar is_lost(const Array& output, const Scalar& value) {
-  if (output.guard_site.value().kind == Guard::Kind::NotNan) return is_nan(value);
-  const Scalar limit = output.type == DType::Float16 ? Scalar(kFp16Overflow) : highest(value.type);
-  return !(call("magnitude", {value}) < limit);
-}
-
 Draft draft(const ArrayPtr& root, const ArrayPtr& twin) {
   const Division division = divide(root);
   const ThreadGroup& group = division.group;
@@ -203,6 +196,12 @@ float parse_float(const std::string& text) {
 }
 
 }  // namespace
+
+Scalar is_lost(const Array& output, const Scalar& value) {
+  if (output.guard_site.value().kind == Guard::Kind::NotNan) return is_nan(value);
+  const Scalar limit = output.type == DType::Float16 ? Scalar(kFp16Overflow) : highest(value.type);
+  return !(call("magnitude", {value}) < limit);
+}
 
 Draft draft_kernel(const ArrayPtr& array, const ArrayPtr& twin) {
   for (;;) {
@@ -262,7 +261,7 @@ std::string braced(const Sizes& numbers) {
   return fmt::format("{{{}}}", fmt::join(texts, ", "));
 }
 
-void settle_numbers(Kernel& kernel, Arguments arguments, Bucket& bucket) {
+void settle_numbers(Kernel& kernel, Arguments arguments, Bucket& bucket, bool table) {
   const std::string_view marked_source = kernel.source;
   const bool fit =
       4 * std::ranges::count(marked_source, kNumberStart) + 8 * kernel.buffers.size() <=
@@ -281,7 +280,10 @@ void settle_numbers(Kernel& kernel, Arguments arguments, Bucket& bucket) {
       if (fit && arguments != Arguments::None) place = kernel.numbers.size();
       if (place == kernel.numbers.size())
         kernel.numbers.push_back(bucket.numbered(std::stoul(number.substr(1))));
-      source += fmt::format("a.n[{}]", place);
+      source += fmt::format(fmt::runtime(table ? "size{}" : "a.n[{}]"), place);
+      if (!table) continue;
+      kernel.looked_up.resize(kernel.numbers.size());
+      kernel.looked_up[place] = true;
       continue;
     }
     const bool real = number.ends_with('f');
@@ -295,6 +297,16 @@ void settle_numbers(Kernel& kernel, Arguments arguments, Bucket& bucket) {
                                      : std::stoi(number));
   }
   source += marked_source.substr(done);
+  if (!kernel.looked_up.empty()) {
+    // They are loaded first, while the kernel before it still runs.
+    std::string loads;
+    for (size_t i = 0; i < kernel.looked_up.size(); ++i) {
+      if (kernel.looked_up[i])
+        loads += fmt::format("  const int size{0} = a.sizes ? a.sizes[a.n[{0}]] : a.n[{0}];\n", i);
+    }
+    source.insert(source.find("  prefetch(a.ahead"), loads);
+    source.insert(source.find("};"), "  const int* sizes;\n");
+  }
   if (!kernel.numbers.empty())
     source.insert(source.find("};"), fmt::format("  int n[{}];\n", kernel.numbers.size()));
   kernel.source = source;

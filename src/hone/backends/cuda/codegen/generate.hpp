@@ -39,7 +39,10 @@ Draft declare(const KernelWriter& writer, DType output, Kernel kernel,
 std::string address(KernelWriter& writer, const ArrayPtr& x);
 /// The sizes as a list of ints in braces.
 std::string braced(const Sizes& numbers);
-/// Writes the numbers into the source or into the arguments.
-void settle_numbers(Kernel& kernel, Arguments arguments, Bucket& bucket);
+/// Whether the value, as an output stores it, is one that its guard forbids.
+Scalar is_lost(const Array& output, const Scalar& value);
+/// Writes the numbers into the source or into the arguments. With `table`, the kernel can also look
+/// up those that vary; see Kernel::looked_up.
+void settle_numbers(Kernel& kernel, Arguments arguments, Bucket& bucket, bool table = false);
 
 }  // namespace hone::compiler

@@ -230,7 +230,8 @@ std::optional<Scalar> KernelWriter::load_from_parts(const Arrays& parts, size_t 
 }
 
 Scalar KernelWriter::compute(const ArrayPtr& array, const Coordinates& at) {
-  if (!array->element || (array->stored && !folding_) || array->scatter || array->contraction)
+  if (!array->element || (array->stored && !folding_) || array->scatter || array->contraction ||
+      (array->matvec && folding_))
     return load(array, array->offset(at));
   if (array->reduction && !folding_) {
     unsigned varies = wanted_.varies;

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "hone/backends/cuda/exec/plan_context.hpp"
+#include "hone/backends/cuda/exec/size_table.hpp"
 #include "hone/backends/cuda/exec/stage_launcher.hpp"
 #include "hone/backends/cuda/exec/staged_context.hpp"
 #include "hone/base/counters.hpp"
@@ -16,6 +17,7 @@ struct Bound {
   std::shared_ptr<const Plan> plan;
   BoundGraph graph;
   bool is_tuned = false;
+  std::shared_ptr<SizeTable> sizes;  // only for a decoder's steps
 };
 
 class CudaContext final : public PlanContext {
@@ -34,7 +36,10 @@ class CudaContext final : public PlanContext {
           plan->place(std::move(hints), arena_.data(), [&](const compiler::Buffer& buffer, Point&) {
             return buffer.role == Role::Flags ? flags_for(plan->program()) : stand_in.data();
           });
-      bound_.push_back({plan, BoundGraph(*plan, 0, std::move(placement)), true});
+      const auto sizes =
+          engine.runs_steps() ? std::make_shared<SizeTable>(engine.resources()) : nullptr;
+      placement.sizes = sizes ? &sizes->slots() : nullptr;
+      bound_.push_back({plan, BoundGraph(*plan, 0, std::move(placement)), true, sizes});
       if (options.cuda_graph) bound_.back().graph.prepare(native(*stream));
     }
     stream->synchronize();
@@ -87,6 +92,7 @@ class CudaContext final : public PlanContext {
       // Another plan's run has written over the arena.
       per_shape_is_stale_ |= found != bound_.begin();
       bound_.splice(bound_.begin(), bound_, found);
+      placement.sizes = bound_.front().graph.placement().sizes;
       per_shape_is_stale_ |= bound_.front().graph.update(std::move(placement));
     }
     is_bound_ = true;
@@ -129,6 +135,7 @@ class CudaContext final : public PlanContext {
     if (has_skipped_padding_) return;
     if (!is_bound_) bind(stream);
     Bound& bound = bound_.front();
+    if (bound.sizes) bound.sizes->write(bound.graph.placement().point, native(stream));
     if (per_shape_is_stale_) bound.plan->enqueue_per_shape(bound.graph.placement(), native(stream));
     per_shape_is_stale_ = false;
     bound.graph.launch(native(stream), options_.cuda_graph);

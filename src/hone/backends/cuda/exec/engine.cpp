@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "hone/backends/cuda/buckets/tuned_shapes.hpp"
+#include "hone/backends/cuda/exec/size_table.hpp"
 #include "hone/backends/cuda/exec/staged_context.hpp"
 #include "hone/backends/cuda/ir/print.hpp"
 #include "hone/backends/cuda/lower/host_parts.hpp"
@@ -67,8 +68,9 @@ void check_host_runs(const Model& model, const std::vector<UnsupportedNode>& ref
 CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
                        const std::shared_ptr<Device>& device)
     : Engine(device),
-      resources_(device, {std::clamp(options.effort.value_or(kDefaultEffort), 0, 3), options.tf32,
-                          options.workspace.value_or(kDefaultWorkspace)}),
+      shared_resources_(std::make_shared<EngineResources>(
+          device, Search{std::clamp(options.effort.value_or(kDefaultEffort), 0, 3), options.tf32,
+                         options.workspace.value_or(kDefaultWorkspace)})),
       model_(model.clone()),
       prepared_(compiler::prepare_for_lowering(model, options.approximate)) {
   refused_ = options.gpu_only ? compiler::find_gaps(prepared_.model)
@@ -86,6 +88,12 @@ CudaEngine::CudaEngine(const Model& model, const BuildOptions& options,
   if (staged_.empty())
     staged_.push_back(
         std::make_unique<StagedPlans>(resources_, prepared_.model, std::nullopt, target));
+}
+
+CudaEngine::CudaEngine(compiler::StepForm form, const std::shared_ptr<EngineResources>& resources)
+    : Engine(resources->device), shared_resources_(resources), prepared_{std::move(form.model)} {
+  target_.steps = true;
+  info_ = {prepared_.model.inputs(), prepared_.model.outputs(), std::move(form.profiles)};
 }
 
 // Returns, for each profile, the 8-bit layers that are faster in floats at its opt shapes.
@@ -130,7 +138,7 @@ std::vector<std::set<std::string>> CudaEngine::tune_single_shapes() {
 void CudaEngine::tune_buckets(const std::vector<std::set<std::string>>& in_floats) {
   const Stopwatch clock;
   for (size_t i = 0; i < info_.profiles.size(); ++i) {
-    compiler::Target target = resources_.target;
+    compiler::Target target = target_;
     target.in_floats = in_floats[i];
     buckets_.push_back(
         {compiler::cover(prepared_.model, info_.profiles[i], dimensions_[i], target)});
@@ -154,12 +162,25 @@ void CudaEngine::tune_buckets(const std::vector<std::set<std::string>>& in_float
 
 void CudaEngine::tune_without_padding() {
   if (dimensions_.empty()) return;
-  packed_ = compiler::without_padding(prepared_.model, dimensions_[0]);
+  if (!packed_) packed_ = compiler::without_padding(prepared_.model, dimensions_[0]);
   for (size_t i = 0; packed_ && i < info_.profiles.size(); ++i) {
     packed_plans_.push_back(std::make_unique<StagedPlans>(resources_, packed_->model,
                                                           info_.profiles[i], resources_.target));
     packed_plans_[i]->tune(packed_->typical_runs(info_.profiles[i], dimensions_[i]));
   }
+}
+
+void CudaEngine::tune_steps() {
+  if (!steps_) {
+    auto form = compiler::step_form(prepared_.model, info_.profiles);
+    if (!form) return;
+    steps_ = std::make_shared<CudaEngine>(std::move(*form), shared_resources_);
+  }
+  steps_->tune();
+  if (std::ranges::none_of(steps_->buckets_, [](const Buckets& own) { return own.plans.empty(); }))
+    return;
+  log_info("The decoder's steps cannot keep their past in place, and will copy it");
+  steps_ = nullptr;
 }
 
 // Growing memory within a run would stall it.
@@ -222,15 +243,22 @@ void CudaEngine::tune(const std::function<std::vector<TensorMap>()>& examples) {
   if (!staged_.empty()) return tune_stages(examples);
   for (const Profile& profile : std::span(info_.profiles).subspan(dimensions_.size()))
     dimensions_.push_back(compiler::dimensions_within(prepared_.model, profile));
-  tune_buckets(tune_single_shapes());
-  tune_without_padding();
+  if (runs_steps()) {
+    tune_buckets(std::vector<std::set<std::string>>(info_.profiles.size()));
+  } else {
+    tune_buckets(tune_single_shapes());
+    tune_without_padding();
+    tune_steps();
+  }
   set_reserves();
+  if (runs_steps()) SizeTable{resources_};  // so that its kernel is among those of the engine
 }
 
 void CudaEngine::drop_plans() {
   tuned_.clear();
   buckets_.clear();
   packed_plans_.clear();
+  if (steps_) steps_->drop_plans();
 }
 
 // Null with no profile, and for a model in stages that no example has run.
@@ -304,11 +332,12 @@ std::shared_ptr<const Plan> CudaEngine::untuned_plan_for(const ShapeMap& shapes)
       return found->second;
     }
   }
-  compiler::Target target = resources_.target;
+  compiler::Target target = target_;
   target.generic = true;
   // Only an engine that was never tuned, and so serves a build's own trials, may capture a stream.
   std::shared_ptr<const Plan> plan =
-      untuned_plan(resources_, compiler::compile(prepared_.model, shapes, target), tuned_.empty());
+      untuned_plan(resources_, compiler::compile(prepared_.model, shapes, target),
+                   tuned_.empty() && !runs_steps());
   if (!tuned_.empty()) add_to_counter(Counter::ProgramsCompiledInRuns);
   const std::scoped_lock lock(mutex_);
   recent_.emplace_front(shapes, plan);

@@ -7,7 +7,9 @@
 #include "hone/backends/cuda/exec/plan.hpp"
 #include "hone/backends/cuda/exec/staged_plans.hpp"
 #include "hone/backends/cuda/lower/lower.hpp"
+#include "hone/backends/cuda/rewrite/steps.hpp"
 #include "hone/runtime/backend.hpp"
+#include "hone/runtime/decoding/step_engine.hpp"
 
 namespace hone::cuda {
 
@@ -17,13 +19,18 @@ struct Selection {
   Shape values;
 };
 
-class CudaEngine final : public Engine {
+class CudaEngine final : public Engine, public OffersSteps {
  public:
   /// It can run at once, by compiling an untuned plan for each shape that it meets.
   CudaEngine(const Model& model, const BuildOptions& options,
              const std::shared_ptr<Device>& device);
 
+  /// The step engine of one that has these resources.
+  CudaEngine(compiler::StepForm form, const std::shared_ptr<EngineResources>& resources);
+
   EngineResources& resources() const { return resources_; }
+  std::shared_ptr<const Engine> step_engine() const override { return steps_; }
+  bool runs_steps() const { return target_.steps; }
   /// Makes plans for all shapes of the profiles.
   /// Where sizes depend on data, it runs the `examples`. With none, it takes the sizes in the
   /// tuning cache.
@@ -71,11 +78,14 @@ class CudaEngine final : public Engine {
   void tune_buckets(const std::vector<std::set<std::string>>& in_floats);
   void tune_stages(const std::function<std::vector<TensorMap>()>& examples);
   void tune_without_padding();
+  void tune_steps();
   void set_reserves();
   std::shared_ptr<const Plan> typical_plan() const;
   std::shared_ptr<const Plan> untuned_plan_for(const ShapeMap& shapes) const;
 
-  mutable EngineResources resources_;
+  std::shared_ptr<EngineResources> shared_resources_;
+  EngineResources& resources_ = *shared_resources_;
+  compiler::Target target_ = resources_.target;
   Model model_;
   compiler::Prepared prepared_;
   std::map<ShapeMap, std::shared_ptr<Plan>> tuned_;
@@ -84,7 +94,8 @@ class CudaEngine final : public Engine {
   std::vector<std::unique_ptr<StagedPlans>> staged_;  // likewise
   std::optional<compiler::PackedModel> packed_;
   std::vector<std::unique_ptr<StagedPlans>> packed_plans_;  // by profile
-  std::vector<UnsupportedNode> refused_;                    // for the host to run
+  std::shared_ptr<CudaEngine> steps_;
+  std::vector<UnsupportedNode> refused_;  // for the host to run
   std::map<std::string, double> host_milliseconds_;
   std::map<std::string, size_t> output_reserves_;
   mutable std::mutex mutex_;

@@ -49,7 +49,7 @@ KernelLaunch Function::bind(const Kernel& kernel, const Binding& binding) const 
                       .cluster = kernel.cluster};
   for (const compiler::TensorMap& map : kernel.maps)
     launch.arguments += encode(map, point, binding.buffers[kernel.buffers[map.read]]);
-  launch.arguments += kernel.arguments(binding.buffers, point, binding.ahead);
+  launch.arguments += kernel.arguments(binding.buffers, point, binding.ahead, binding.sizes);
   launch.arguments.resize(round_up(launch.arguments.size(), 64));  // as a struct with maps is
   return launch;
 }

@@ -69,6 +69,7 @@ struct Binding {
   /// are to prefetch into L2, which needs the same GPUs.
   bool dependent_launch = false;
   std::span<const char> ahead;
+  compiler::SizeSlots* sizes = nullptr;  ///< Where kernels are to look up their sizes.
 };
 
 }  // namespace hone::cuda

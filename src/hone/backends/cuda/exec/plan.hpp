@@ -24,6 +24,7 @@ struct Placement {
   void* arena = nullptr;
   /// By the program's numbers.
   std::vector<void*> buffers;
+  compiler::SizeSlots* sizes = nullptr;  ///< See Binding.
 };
 
 /// A program with its weights on the GPU and methods for each step. Once it has those, it is safe

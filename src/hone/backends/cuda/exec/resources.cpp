@@ -9,10 +9,19 @@
 #include "hone/backends/cuda/libraries/nvrtc.hpp"
 #include "hone/backends/cuda/tune/roofline.hpp"
 #include "hone/base/bytes.hpp"
+#include "hone/base/os/platform.hpp"
 #include "hone/base/parallel.hpp"
 
 namespace hone::cuda {
 namespace {
+
+// For tests and benchmarks, a newer GPU can be held to what Ada has.
+std::string restriction() {
+  const std::string kernels = environment("HONE_KERNELS").value_or("");
+  if (kernels.empty() || kernels == "portable" || kernels == "libraries") return kernels;
+  throw bad_input(fmt::format("HONE_KERNELS cannot be '{}'", kernels),
+                  "set it to portable or libraries, or unset it");
+}
 
 compiler::Target target_of(const DeviceInfo& device, const Search& search) {
   const auto attribute = [&](cudaDeviceAttr which) {
@@ -20,9 +29,14 @@ compiler::Target target_of(const DeviceInfo& device, const Search& search) {
     check(cudaDeviceGetAttribute(&value, which, device.index), "describing the GPU");
     return value;
   };
-  return {device.compute_capability, attribute(cudaDevAttrMultiProcessorCount),
-          static_cast<size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)), search.effort,
-          search.tf32};
+  compiler::Target target{device.compute_capability, attribute(cudaDevAttrMultiProcessorCount),
+                          static_cast<size_t>(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)),
+                          search.effort, search.tf32};
+  if (restriction().empty()) return target;
+  target.compute_capability = std::min(target.compute_capability, 89);
+  target.shared_bytes = compiler::Target().shared_bytes;
+  target.prefers_libraries = restriction() == "libraries";
+  return target;
 }
 
 }  // namespace
@@ -85,7 +99,8 @@ std::string library_versions() {
 }
 
 std::string machine_of(const Device& device) {
-  return fmt::format("{} with {}", device.info().name, library_versions());
+  return fmt::format("{} with {}{}", device.info().name, library_versions(),
+                     restriction().empty() ? "" : ", held to " + restriction());
 }
 
 }  // namespace hone::cuda

@@ -23,6 +23,9 @@ class KernelWriter;
 struct Array;
 struct Contraction;
 struct Draft;
+struct Kernel;
+struct Matvec;
+struct Step;
 
 using ArrayPtr = std::shared_ptr<Array>;
 using Arrays = std::vector<ArrayPtr>;
@@ -124,9 +127,16 @@ struct Array {
   /// For what no rule for one element can say, such as a recurrence: the whole kernel that stores
   /// it.
   std::function<Draft()> own_kernel;
+  /// If that kernel has rivals: adds them to its step. It is given what finishes their drafts.
+  std::function<void(Step&, const std::function<Kernel(Draft)>&)> describe;
+  std::shared_ptr<const Matvec> matvec;
+  /// Its kernel is no reason to store what another reads too.
+  bool recomputes = false;
 
   /// Whether `element` is all that it takes to store it, so that its kernel can do more with each.
-  bool is_plain() const { return element && !contraction && !scatter && !custom && !own_kernel; }
+  bool is_plain() const {
+    return element && !contraction && !scatter && !custom && !own_kernel && !matvec;
+  }
 };
 
 Order row_major(size_t rank);

@@ -98,6 +98,9 @@ struct Contraction {
   /// Whether they are that plus a bias, which differs from query to query.
   bool has_full_bias = false;
   bool zeroes_nan = false;
+  /// Of attention in a decoder's step: its kernel works out q, k, v and the masks as it reads them,
+  /// so that a rotary embedding and the joining of the past need no kernels.
+  bool computes_operands = false;
   /// Null, or what the masks do to each tile; see lower/masks.hpp. In a clear tile the logits are
   /// the scores times call.scale.
   ArrayPtr tile_map;

@@ -74,12 +74,32 @@ bool Kernel::takes(Point& point) const {
   return std::ranges::all_of(limits, [&](const Size& limit) { return limit.at(point) >= 0; });
 }
 
+std::optional<int32_t> SizeSlots::slot_of(const Size& size) {
+  const auto found = std::ranges::find_if(sizes, [&](const Size& other) {
+    return other.polynomial() == size.polynomial() && other.scale() == size.scale() &&
+           other.offset() == size.offset();
+  });
+  const auto slot = static_cast<size_t>(found - sizes.begin());
+  if (slot == kMost) return std::nullopt;
+  if (slot == sizes.size()) sizes.push_back(size);
+  return static_cast<int32_t>(slot);
+}
+
 std::string Kernel::arguments(std::span<void* const> addresses, Point& point,
-                              std::span<const char> ahead) const {
+                              std::span<const char> ahead, SizeSlots* table) const {
+  std::string values;
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    const bool is_slot = table != nullptr && i < looked_up.size() && looked_up[i];
+    const auto value =
+        is_slot ? table->slot_of(numbers[i]) : static_cast<int32_t>(numbers[i].at(point));
+    if (!value) return arguments(addresses, point, ahead);
+    values += bytes_of(*value);
+  }
   std::string bytes;
   for (const size_t buffer : buffers) bytes += bytes_of(addresses[buffer]);
   bytes.append(bytes_of(ahead.data())).append(bytes_of(ahead.size()));
-  for (const Size& number : numbers) bytes += bytes_of(static_cast<int32_t>(number.at(point)));
+  if (!looked_up.empty()) bytes += bytes_of(table != nullptr ? table->address : nullptr);
+  bytes += values;
   bytes.resize(round_up(bytes.size(), sizeof(void*)));
   return bytes;
 }

@@ -37,6 +37,12 @@ struct Target {
   /// The nodes of the main graph that run on the host if they cannot be lowered.
   std::set<std::string> on_host;
 
+  /// For a decoder's step form; see rewrite/steps.hpp. Its kernels are few, and can take their
+  /// sizes from memory.
+  bool steps = false;
+  /// For comparisons: Hone's GEMMs run only what no library can.
+  bool prefers_libraries = false;
+
   bool has_tma_and_wgmma() const { return compute_capability == 90; }
 };
 
@@ -98,8 +104,19 @@ struct TensorMap {
   Shape steps;
 };
 
+/// A table of ints in memory, and the size that belongs in each.
+struct SizeSlots {
+  static constexpr size_t kMost = 128;
+
+  /// Adds it if it is new. Nothing if the table is full.
+  std::optional<int32_t> slot_of(const Size& size);
+
+  const void* address = nullptr;
+  Sizes sizes;
+};
+
 /// A generated kernel. It takes one struct: its tensor maps, a pointer for each buffer, the address
-/// and size of memory to prefetch, then the numbers.
+/// and size of memory to prefetch, perhaps that of a table of sizes, then the numbers.
 struct Kernel {
   /// Follows prelude().
   std::string source;
@@ -116,12 +133,14 @@ struct Kernel {
   int64_t cluster = 1;  ///< The CTAs of one, as its source declares.
   /// A candidate may serve only part of the bucket: where none of these is negative.
   Sizes limits;
+  /// If not empty, it takes a table. Given one, the numbers that are marked here are slots in it.
+  std::vector<bool> looked_up;
 
   bool takes(Point& point) const;
 
   /// The bytes of that struct after the maps, given the address of each of the program's buffers.
   std::string arguments(std::span<void* const> addresses, Point& point,
-                        std::span<const char> ahead = {}) const;
+                        std::span<const char> ahead = {}, SizeSlots* table = nullptr) const;
 };
 
 /// The functions that every kernel may use. The first part is for the GPU alone.

@@ -195,6 +195,8 @@ ArrayPtr fuse_attention(const ArrayPtr& probabilities, const ArrayPtr& values,
                           [](const Mask& mask) { return !surely(mask.array->shape[2] == 1); });
   contraction.flops = 2 * probabilities->size() * (depth + width);
   contraction.sum = attend_plainly;
+  contraction.computes_operands =
+      target.steps && surely(queries == 1) && !has_wide_heads(contraction);
   Sizes result = shape;
   result.back() = width;
   const ArrayPtr whole =

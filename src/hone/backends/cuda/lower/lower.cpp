@@ -10,6 +10,7 @@
 #include "hone/backends/cuda/lower/host_parts.hpp"
 #include "hone/backends/cuda/lower/ops/op.hpp"
 #include "hone/backends/cuda/rewrite/rewrites.hpp"
+#include "hone/backends/cuda/rewrite/steps.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
 #include "hone/graph/edit.hpp"
@@ -27,7 +28,8 @@ const Rules& rules() {
     for (const auto table :
          {pointwise_rules, movement_rules, indexing_rules, reduction_rules, sorting_rules,
           window_rules, sampling_rules, contraction_rules, quantization_rules, control_flow_rules,
-          selection_rules, recurrent_rules, signal_rules, region_rules, random_rules})
+          selection_rules, recurrent_rules, signal_rules, region_rules, random_rules,
+          decoding_rules})
       merged.merge(table());
     return merged;
   }();
@@ -285,9 +287,10 @@ std::unordered_map<const Value*, Shape> value_shapes(const Model& prepared,
 }
 
 bool takes_shapes(const Model& prepared, const ShapeMap& shapes) {
+  const Target target{.steps = is_step_form(prepared)};
   try {
     return std::ranges::none_of(
-        lower(prepared, {shapes.begin(), shapes.end()}, {}, GuardSites(prepared)),
+        lower(prepared, {shapes.begin(), shapes.end()}, target, GuardSites(prepared)),
         [](const auto& output) { return output.second->empty(); });
   } catch (const Error& error) {
     return error.code() != ErrorCode::BadInput;

@@ -2,6 +2,7 @@
 
 #include "hone/backends/cuda/codegen/kernel_writer.hpp"
 #include "hone/backends/cuda/ir/contraction.hpp"
+#include "hone/backends/cuda/ir/matvec.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
 #include "hone/backends/cuda/lower/head_padding.hpp"
 #include "hone/backends/cuda/lower/quantized.hpp"
@@ -20,6 +21,13 @@ ArrayPtr without_axis(const ArrayPtr& x, int64_t from_end) {
   Sizes shape = x->shape;
   shape.erase(shape.end() - from_end);
   return reshape(x, shape);
+}
+
+bool takes_matvec(const ArrayPtr& a, const ArrayPtr& b) {
+  const int64_t depth = a->shape.back().hint();
+  return is_half(a->type) && !a->fixed && b->fixed && is_constant(a->shape) &&
+         is_constant(b->shape) && !as_quantized(a) &&
+         suits_matvec(a->size().hint() / depth, depth, WeightEncoding().piece());
 }
 
 }  // namespace
@@ -41,6 +49,11 @@ ArrayPtr matmul(ArrayPtr a, ArrayPtr b, const Target& target) {
   if (a->empty() || b->empty()) return filled(shape, 0, a->type);
 
   const bool shared = surely(element_count(batch_of(b)) == 1);
+  if (target.steps && shared && same(shape, joined(batch_of(a), {m, n})) && takes_matvec(a, b))
+    return matvec_array(a, n.pinned(), {.weights = packed(reshape(b, {k, n}), {1, 0})});
+  // Such as a rotary embedding's angles, which their readers can then work out.
+  if (target.steps && surely(k == 1))
+    return map(a->type, {a, b}, [](const Scalars& v) { return v[0] * v[1]; });
   if (ArrayPtr padded = multiply_padded_heads(a, b)) return padded;
   a = expand(a, joined(batch, {m, k}));
   Contraction contraction{.call = {Call::Kind::Matmul},

@@ -86,11 +86,13 @@ void materialize(const Arrays& outputs) {
   for (Array* array : std::views::reverse(order)) {
     Readers own = readers[array];
     const bool free = array->locate || array->cheap || (array->fixed && array->is_single());
+    if (!array->stored && own.first == nullptr) continue;  // only kernels that recompute it read it
     if (!free && (own.several || own.distance > kLongestChain || (array->fixed && own.every_run) ||
                   (array->gathers && own.repeatedly)))
       array->stored = true;
     if (array->stored) own = {.first = array, .every_run = !array->fixed};
     for (const ArrayPtr& source : array->sources) {
+      if (array->recomputes) break;
       Readers& theirs = readers[source.get()];
       theirs.several |= own.several || (theirs.first != nullptr && theirs.first != own.first);
       theirs.first = own.first;

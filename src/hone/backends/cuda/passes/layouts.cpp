@@ -166,7 +166,7 @@ void place_operands(Array& array, const Target& target) {
     operands = {is_uniform(array) ? place_matrix(x, {0, 1, 2}) : place(x, {0, 1, 2}, as_rows),
                 place_matrix(operands[1], {0, 2, 1})};
   } else if (contraction.call.kind == Call::Kind::Attention) {
-    place_attention(contraction);
+    if (!contraction.computes_operands) place_attention(contraction);
   } else {
     place_convolution(array, contraction, target);
   }

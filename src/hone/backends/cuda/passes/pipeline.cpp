@@ -3,6 +3,7 @@
 #include "hone/backends/cuda/ir/print.hpp"
 #include "hone/backends/cuda/lower/measure.hpp"
 #include "hone/backends/cuda/passes/alias.hpp"
+#include "hone/backends/cuda/passes/matvecs.hpp"
 #include "hone/backends/cuda/passes/schedule.hpp"
 
 namespace hone::compiler {
@@ -20,6 +21,7 @@ struct Pass {
 constexpr Pass kPasses[] = {
     {"claim_outputs", claim_outputs},
     {"choose_layouts", [](Compilation& c) { choose_layouts(c.roots(), c.target); }},
+    {"fuse_matvecs", [](Compilation& c) { fuse_matvecs(c.roots(), c.target); }},
     {"materialize", [](Compilation& c) { materialize(c.roots()); }},
     {"pair_quantized_copies", [](Compilation& c) { c.twins = pair_quantized_copies(c.roots()); }},
     {"schedule", schedule, true},

@@ -103,6 +103,7 @@ class Scheduler {
   static Arrays library_operands(const Contraction& contraction) {
     if (contraction.stem) return {contraction.operands[1]};
     Arrays operands = contraction.extras();
+    if (contraction.computes_operands) return operands;
     const auto first = contraction.operands.begin();
     operands.insert(operands.begin(), first + (contraction.parts.empty() ? 0 : 1),
                     first + (contraction.call.kind == Call::Kind::Attention ? 3 : 2));
@@ -150,14 +151,15 @@ class Scheduler {
     const Buffer::Role role = program_.buffers[step.writes].role;
     const bool generic =
         target_.generic || role == Buffer::Role::Prepared || role == Buffer::Role::PerShape;
-    return [buffers, generic, twin = step.also_writes, result = step.writes,
+    return [buffers, generic, table = target_.steps, twin = step.also_writes, result = step.writes,
             bucket = program_.bucket.get()](Draft draft) {
       for (const ArrayPtr& read : draft.reads)
         draft.kernel.buffers.push_back(buffers.at(read.get()));
       if (twin) draft.kernel.buffers.push_back(*twin);
       draft.kernel.buffers.push_back(result);
       settle_numbers(draft.kernel,
-                     draft.arguments.value_or(generic ? Arguments::All : Arguments::None), *bucket);
+                     draft.arguments.value_or(generic ? Arguments::All : Arguments::None), *bucket,
+                     table);
       return draft.kernel;
     };
   }
@@ -235,6 +237,7 @@ class Scheduler {
       step.reads = {numbers.begin(), numbers.end()};
       step.kernel = finisher(step, reads)(draft);
       if (array->contraction) describe_contraction(array, reads, step);
+      if (array->describe) array->describe(step, finisher(step, reads));
       if (!twin && &draft == drafts.data()) step.copies = copies_of(*array);
       step.reads_fresh_constants = array->contraction && !program_.measurements.empty() &&
                                    std::ranges::any_of(step.reads, [&](size_t read) {
@@ -312,7 +315,8 @@ class Scheduler {
     const bool attends = contraction.call.kind == Call::Kind::Attention;
     const bool real = array->type == DType::Float32 || is_half(array->type);
     // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.
-    return !contraction.stem && contraction.plain && contraction.parts.empty() &&
+    return !contraction.stem && !contraction.computes_operands && contraction.plain &&
+           contraction.parts.empty() &&
            (is_uniform(*array) ? real : !attends && !contraction.depthwise) &&
            is_constant(array->shape) && is_constant(contraction.window.pads) &&
            std::ranges::all_of(library_operands(contraction), has_constant_layout);

@@ -58,6 +58,10 @@ Value* merged_weights(const Cursor& at, const std::string& name,
     if (part.matrix.scales) scales.push_back(*part.matrix.scales);
   }
   if (scales.empty()) return weights;
+  if (const int64_t block = parts[0].matrix.block; block > 0)
+    return at.emit(name + "/dequantize", "DequantizeLinear",
+                   {weights, at.constant(name + "/scales", concatenate(scales, 1))},
+                   {{"axis", int64_t{0}}, {"block_size", block}}, scales[0].type());
   return at.emit(name + "/dequantize", "DequantizeLinear",
                  {weights, at.constant(name + "/scales", concatenate(scales))}, {},
                  scales[0].type());
@@ -78,7 +82,8 @@ bool merge_projections(Model& model) {
                             ? as_projection(*use.node)
                             : std::nullopt;
       if (!part || part->weights().shape()[0] != first->weights().shape()[0] ||
-          part->weights().type() != first->weights().type())
+          part->weights().type() != first->weights().type() ||
+          part->matrix.block != first->matrix.block)
         continue;
       parts.push_back(*part);
       biases.push_back(part->bias);

@@ -104,6 +104,12 @@ bool is_symmetric(const Node& node) {
 
 std::optional<Matrix> constant_matrix(const Value* value) {
   const Node* source = produced_by(value, "DequantizeLinear");
+  if (source != nullptr && source->inputs().size() == 2 && source->constant(0) != nullptr &&
+      source->constant(1) != nullptr && source->constant(0)->rank() == 2 &&
+      source->get<int64_t>("block_size", 0) > 0 && source->get<int64_t>("axis", 1) % 2 == 0 &&
+      !source->attributes.contains("output_dtype"))
+    return Matrix{*source->constant(0), *source->constant(1),
+                  source->get<int64_t>("block_size", 0)};
   if (source != nullptr && (!is_symmetric(*source) || source->attributes.contains("output_dtype")))
     return std::nullopt;
   const auto& elements = (source != nullptr ? source->input(0) : value)->constant;

@@ -38,8 +38,9 @@ bool is_symmetric(const Node& node);
 
 struct Matrix {
   Tensor elements;
-  /// For quantized weights: one for each column.
+  /// For quantized weights: one for each column, or with a `block` for each so many of its rows.
   std::optional<Tensor> scales;
+  int64_t block = 0;
 };
 /// The value, if it is a constant matrix or a dequantised one.
 std::optional<Matrix> constant_matrix(const Value* value);

@@ -54,9 +54,10 @@ std::optional<TuningProblem> next_round(TuningProblem problem, const Finalists& 
 // A few roundings of the result. Tensor cores keep about 14 bits of a sum of FP8 products.
 double tolerance(DType operands, DType result, bool tf32) {
   if (result == DType::Float8E4M3) return 4e-2;
-  if (result == DType::BFloat16 || result == DType::Int8 || operands == DType::Float8E4M3)
+  if (result == DType::BFloat16 || operands == DType::BFloat16 || result == DType::Int8 ||
+      operands == DType::Float8E4M3)
     return 2e-2;
-  return result == DType::Float16 || tf32 ? 2.5e-3 : 2e-5;
+  return result == DType::Float16 || operands == DType::Float16 || tf32 ? 2.5e-3 : 2e-5;
 }
 
 // Checks and times the candidates of one step, on noise, with the model's own weights.
@@ -174,6 +175,7 @@ Finalists time_candidates(EngineResources& resources, Bench& bench, const Tuning
     const Method& method = candidates[i % candidates.size()];
     // Even one run of it would take most of the time of a large problem, and lose.
     const bool hopeless = method.is_plain() && !times.empty() && candidates[1].is_generated() &&
+                          problem.step->kind != "matvec" &&
                           (problem.step->flops.at(point) > kPlainFlops ||
                            problem.step->problem.value().only_clusters);
     if (hopeless || !timer.can_time(method)) continue;

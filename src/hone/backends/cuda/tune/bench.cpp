@@ -65,9 +65,12 @@ Kernel kernel_over(const Elements& buffer, const char* text, int32_t seed) {
 
 }  // namespace
 
-std::unique_ptr<FileLock> take_turn_on_gpu() {
-  const auto path = environment("HONE_TUNING_LOCK");
-  return path ? std::make_unique<FileLock>(*path) : nullptr;
+std::unique_ptr<GpuTurn> take_turn_on_gpu() {
+  static std::mutex mutex;
+  auto turn = std::make_unique<GpuTurn>(std::unique_lock(mutex));
+  if (const auto path = environment("HONE_TUNING_LOCK"))
+    turn->among_processes = std::make_unique<FileLock>(*path);
+  return turn;
 }
 
 void Bench::run(const Kernel& kernel, std::vector<void*> buffers) {

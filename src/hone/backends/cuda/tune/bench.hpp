@@ -14,9 +14,13 @@ struct Elements {
   size_t bytes() const { return byte_size(type, {count}); }
 };
 
-/// Held while measuring. Builds that are given one file in HONE_TUNING_LOCK so take turns on the
-/// GPU, and still compile side by side. Null without that variable.
-std::unique_ptr<FileLock> take_turn_on_gpu();
+struct GpuTurn {
+  std::unique_lock<std::mutex> among_threads;
+  std::unique_ptr<FileLock> among_processes;
+};
+/// Held while measuring. The builds of one process, and of all that are given one file in
+/// HONE_TUNING_LOCK, so take turns on the GPU, and still compile side by side.
+std::unique_ptr<GpuTurn> take_turn_on_gpu();
 
 /// What tuning does on the GPU: make inputs, compare results and time. For one thread.
 class Bench {

@@ -6,6 +6,7 @@
 #include <bit>
 #include "hone/backends/cuda/ir/views.hpp"
 #include "hone/backends/cuda/kernels/attention/emitters.hpp"
+#include "hone/backends/cuda/rewrite/steps.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -101,7 +102,7 @@ std::vector<Candidate> candidates_at(const Request& request, const Shape& rung, 
   };
   if (rung[1] <= kFewQueries && !is_wide) {
     add(few_queries_candidates(request, rung));
-    if (request.is_untuned()) return all;
+    if (request.is_untuned() || request.contraction().computes_operands) return all;
   }
   if (is_long || is_wide || (has_flash && !has_short && !request.is_untuned() && rung[1] >= 64))
     add(flash_attention_candidates(request, rung));
@@ -113,12 +114,11 @@ std::vector<Candidate> candidates_at(const Request& request, const Shape& rung, 
 
 // As in a decoder's steps over a long past, where one CTA for each query would leave most SMs idle.
 bool keeps_to_clusters(const Request& request, const Sizes& extents) {
-  constexpr int64_t kFewestKeys = 512;
   return request.target.compute_capability >= 90 && !request.is_untuned() &&
          !is_constant(extents) && !has_wide_heads(request.contraction()) &&
          extents[1].high() <= kFewQueries &&
          extents[0].high() <= request.target.sm_count / 2 / extents[1].high() &&
-         extents[2].hint() >= kFewestKeys;
+         extents[2].hint() >= kLongPast;
 }
 
 // Heads go up by factors of 4, until the plain kernel would be too slow to check against.
@@ -141,8 +141,8 @@ std::optional<Problem> attention_problem(const Request& request) {
   if (contraction.call.kind != Call::Kind::Attention) return std::nullopt;
   const Sizes& shape = request.array->shape;
   const Sizes extents{shape[0] * shape[1], shape[2], contraction.operands[1]->shape[2]};
-  const bool has_short = !request.is_untuned() && suits_short_attention(request);
-  const bool has_flash = suits_flash_attention(request);
+  const bool has_flash = !contraction.computes_operands && suits_flash_attention(request);
+  const bool has_short = has_flash && !request.is_untuned() && suits_short_attention(request);
   std::vector<int64_t> mask_bits;
   for (const ArrayPtr& mask : contraction.masks) mask_bits.push_back(bit_width(mask->type));
   const bool clusters = keeps_to_clusters(request, extents);
@@ -151,7 +151,9 @@ std::optional<Problem> attention_problem(const Request& request) {
                   contraction.operands[0]->shape[3].text(), shape[3].text(), contraction.plain,
                   contraction.has_full_bias, mask_bits,
                   contraction.hidden_keys ? "of bits" : (contraction.tile_map ? "true" : "false"),
-                  has_flash, has_short, clusters ? " in clusters" : ""),
+                  has_flash, has_short,
+                  std::string(clusters ? " in clusters" : "") +
+                      (contraction.computes_operands ? " in a step" : "")),
       extents, [=](const Shape& values) { return ladder(extents, values); },
       [=](const Shape& rung) {
         return clusters ? few_queries_in_clusters(request)

@@ -20,6 +20,10 @@ struct alignas(16) Weighted {
     return base;
   }
 
+  DEVICE void add(float weight, const Pack<float, 8>& value) {
+    total += weight;
+    UNROLL for (int l = 0; l < 8; ++l) sums[l] += weight * value[l];
+  }
   // Becomes the whole of itself and of the parts that threads a multiple of `distance` away in the
   // warp have.
   DEVICE void merge_from(int distance) {
@@ -33,45 +37,64 @@ struct alignas(16) Weighted {
   }
 };
 
-// A `Team` of threads holds one key. It has `AtOnce` of them under way.
-template <int Depth, int Width, int Team, int Warps, int Splits, int AtOnce, bool ZeroNan, class T,
-          class Out, class Logit, class Gain>
-DEVICE void attend_one(const T* query, Matrix<const T> keys, Matrix<const T> values, Out* out,
-                       int count, Logit logit, Gain gain) {
+// A `Team` of threads holds one key. It has `AtOnce` of them under way. The lambdas give 8 features
+// of the query, of a key or value before the last, and of the last, which in a decoder's step is
+// the only new one. With `Early`, no kernel writes the others, and loading them starts at once.
+template <int Depth, int Width, int Team, int Warps, int Splits, int AtOnce, bool ZeroNan,
+          bool Early, class T, class Out, class Query, class Key, class Value, class LastKey,
+          class LastValue, class Logit, class Gain>
+DEVICE void attend_one(Out* out, int earlier, Query query, Key key_at, Value value_at,
+                       LastKey last_key, LastValue last_value, Logit logit, Gain gain) {
   constexpr int kTeams = 32 / Team * Warps * Splits;
   constexpr int kParts = Warps * Splits * Team;
+  using Eight = Pack<float, 8>;
   const Cluster<Splits> cluster(shared_memory(), kParts * sizeof(Weighted));
   const int lane = threadIdx.x % 32, warp = cluster.rank() * Warps + threadIdx.x / 32,
             feature = lane % Team * 8;
-  follow();
-  const Pack<T, 8> q = load_pack<8>(query + feature, feature < Depth);
-
-  Weighted own;
-  KEEP_LOOP for (int first = warp * (32 / Team); first < count; first += AtOnce * kTeams) {
-    Pack<T, 8> k[AtOnce], v[AtOnce];
+  // A thread past the head's end repeats its last features, and counts for nothing.
+  const int in_key = smaller(feature, Depth - 8) / 8, in_value = smaller(feature, Width - 8) / 8;
+  Eight k[AtOnce], v[AtOnce];
+  int first = warp * (32 / Team);
+  const auto key_of = [&](int i) { return first + i * kTeams + lane / Team; };
+  const auto fetch = [&] {
     UNROLL for (int i = 0; i < AtOnce; ++i) {
-      const int key = first + i * kTeams + lane / Team;
-      k[i] = load_pack<8>(keys.first + i64(key) * keys.pitch + feature,
-                          key < count && feature < Depth);
-      v[i] = load_pack<8>(values.first + i64(key) * values.pitch + feature,
-                          key < count && feature < Width);
+      const int key = smaller(key_of(i), earlier - 1);
+      k[i] = key_at(key, in_key), v[i] = value_at(key, in_value);
     }
+  };
+  if (Early)
+    launch_dependents();
+  else
+    follow();
+  if (first < earlier) fetch();
+  if (Early) follow();
+
+  const Eight q = query(in_key);
+  const auto dot_with = [&](const Eight& key) {
+    float dot = 0;
+    UNROLL for (int l = 0; l < 8; ++l) dot += q[l] * key[l];
+    if (8 * Team > Depth && feature >= Depth) dot = 0;
+    UNROLL for (int d = 1; d < Team; d *= 2) dot += shuffle(dot, d);
+    return dot;
+  };
+  Weighted own;
+  // The last warp has the fewest other keys.
+  if (warp == Warps * Splits - 1) {
+    const Eight key = last_key(in_key), value = last_value(in_value);
+    const float score = logit(earlier, dot_with(key));
+    if (lane < Team) own.add(quick_exp2((score - own.raise(score)) * kLog2E), value);
+  }
+  KEEP_LOOP while (first < earlier) {
     float logits[AtOnce], top = -infinity();
     UNROLL for (int i = 0; i < AtOnce; ++i) {
-      const int key = first + i * kTeams + lane / Team;
-      float dot = 0;
-      UNROLL for (int l = 0; l < 8; ++l) dot += q[l] * k[i][l];
-      UNROLL for (int d = 1; d < Team; d *= 2) dot += shuffle(dot, d);
-      logits[i] = logit(smaller(key, count - 1), dot);
-      if (key >= count) logits[i] = -infinity();
+      logits[i] = logit(smaller(key_of(i), earlier), dot_with(k[i]));
+      if (key_of(i) >= earlier) logits[i] = -infinity();
       top = fmaxf(top, logits[i]);
     }
     const float base = own.raise(top);
-    UNROLL for (int i = 0; i < AtOnce; ++i) {
-      const float weight = quick_exp2((logits[i] - base) * kLog2E);
-      own.total += weight;
-      UNROLL for (int l = 0; l < 8; ++l) own.sums[l] += weight * v[i][l];
-    }
+    UNROLL for (int i = 0; i < AtOnce; ++i) own.add(quick_exp2((logits[i] - base) * kLog2E), v[i]);
+    first += AtOnce * kTeams;
+    if (first < earlier) fetch();
   }
   own.merge_from(Team);
 

@@ -145,6 +145,13 @@ DEVICE void update(T* target, Change change) {
   }
 }
 
+// Where the 16 bytes at `offset` lie in shared memory, if its rows of `Span` bytes are swizzled as
+// the TMA does it. A column of 8 rows then falls into different banks.
+template <int Span>
+DEVICE u32 swizzled(u32 offset) {
+  return offset ^ (offset / 128 % (Span / 16) * 16);
+}
+
 // The item that this thread's thread group works on.
 template <class T, int Block, int Members, int Spacing>
 DEVICE T slot_of() {

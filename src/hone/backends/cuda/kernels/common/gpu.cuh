@@ -83,6 +83,16 @@ DEVICE unsigned larger_pair(bfloat, unsigned x, unsigned y) {
   return x;
 }
 
+// Of two numbers in FP16 each.
+DEVICE unsigned difference_of_pairs(unsigned x, unsigned y) {
+  asm("sub.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  return x;
+}
+DEVICE unsigned product_of_pairs(unsigned x, unsigned y) {
+  asm("mul.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+  return x;
+}
+
 // The sum of four products of signed bytes, and `sum`.
 DEVICE int dot_of_bytes(unsigned x, unsigned y, int sum) { return __dp4a(int(x), int(y), sum); }
 
@@ -128,6 +138,22 @@ DEVICE void prefetch(const char* first, unsigned long long size) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first + at),
                  "r"(size - at < kPiece ? unsigned(size - at) : kPiece));
 #endif
+}
+
+// Loads 16 bytes that no kernel writes and nothing reads again, or zeros if they are not wanted.
+// The load stays where it is written.
+DEVICE void load_once(unsigned (&words)[4], const void* source, bool wanted) {
+  words[0] = words[1] = words[2] = words[3] = 0;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0; "
+      "@p ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+      : "l"(source), "r"(int(wanted)));
+}
+
+// Has `x` computed, and so its loads done, for nothing. No arithmetic gives these bits.
+DEVICE void touch(float x) {
+  if (__float_as_uint(x) == 0xffc0dead) __nanosleep(0);
 }
 
 DEVICE unsigned shuffle_word(unsigned word, int distance) {

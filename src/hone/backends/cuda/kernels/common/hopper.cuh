@@ -121,8 +121,3 @@ template <class T, int N>
 DEVICE void pin(T (&all)[N]) {
   UNROLL for (int i = 0; i < N; ++i) pin(all[i]);
 }
-
-// Has `x` computed, and so its loads done, for nothing. No arithmetic gives these bits.
-DEVICE void touch(float x) {
-  if (bits_as<u32>(x) == 0xffc0dead) __nanosleep(0);
-}

@@ -29,12 +29,6 @@ DEVICE u64 overlapping_wgmma_descriptor(u32 address) {
   return u64(8) << 32 | 1 << 16 | (address & 0x3ffff) / 16;
 }
 
-// Where the TMA puts the 16 bytes that would lie at `offset` with no swizzle.
-template <int Span>
-DEVICE u32 swizzled(u32 offset) {
-  return offset ^ (offset / 128 % (Span / 16) * 16);
-}
-
 // An image whose channels are those of several tensors, one after another. Each begins at a
 // multiple of the bytes that one load takes.
 template <int Parts>

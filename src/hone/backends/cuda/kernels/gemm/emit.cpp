@@ -29,18 +29,20 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int
   Size down = ceil_div(g.rows, t.rows());
   if (t.consumers > 0 && t.splits == 1)
     down = ceil_div(down, ceil_div(down, std::max<int64_t>(sm_count / across, 1)));
+  const int64_t cluster = t.consumers > 0 ? t.splits : 1;
   KernelWriter writer({});
-  Kernel kernel{.blocks = down * across * t.splits,
+  Kernel kernel{.blocks = down * across * cluster,
                 .threads = static_cast<int>(t.threads()),
                 .shared_bytes = t.shared_bytes,
-                .cluster = t.splits};
+                .cluster = cluster};
   write_lambdas(writer, *array, g.work.columns);
   const std::string rest = results_of(writer, contraction, g);
   if (t.consumers == 0) {
     const std::string x = address(writer, contraction.operands[0]);
-    writer.line(fmt::format("multiply_tiles<{}, {}, {}>({}, {}, {}, {}, describe, finish);", t.down,
-                            t.strips, t.width, x, address(writer, contraction.tiled_weights()),
-                            rest, marked(across)));
+    writer.line(
+        fmt::format("multiply_tiles<{}, {}, {}, {}, {}, {}, {}>({}, {}, {}, {}, describe, finish);",
+                    t.down, t.across, t.splits, t.strips, t.width, t.span, t.stages, x,
+                    address(writer, contraction.tiled_weights()), rest, marked(across)));
   } else {
     add_weight_maps(writer, contraction, g, t.span, t.columns(), kernel);
     const std::string image = add_image_maps(writer, contraction, g, box_of(g, t), kernel);
@@ -73,13 +75,14 @@ std::optional<Problem> gemm_problem(const Request& request) {
 
   Geometry g(*array);
   g.work.has_libraries &= request.has_call;
-  // In 16 bits the libraries need no compiling, and only a pipeline can beat them, unless there are
-  // groups.
+  // In 16 bits the libraries need no compiling. On Hopper only a pipeline can beat them, unless
+  // there are groups.
   const Target& target = request.target;
+  const bool unpromising =
+      target.generic || target.effort < 2 ||
+      (contraction.groups == 1 && target.has_tma_and_wgmma() && !g.work.regular);
   const bool reserve =
-      request.has_call && is_uniform(*array) &&
-      (target.generic || target.effort < 2 ||
-       (contraction.groups == 1 && (!target.has_tma_and_wgmma() || !g.work.regular)));
+      request.has_call && (target.prefers_libraries || (is_uniform(*array) && unpromising));
   const int64_t most =
       most_rows(2 * g.work.columns * g.work.taps * g.work.bytes / (bit_width(x->type) / 8),
                 g.work.bytes + g.work.columns * (g.work.result_size + g.work.residual_size));

@@ -32,13 +32,17 @@ constexpr Tile kTilesForClusters[] = {
 constexpr int64_t kSplits[] = {2, 3, 4, 6};
 constexpr int64_t kMostStages = 24;
 
-// The epilogue's shared memory, as epilogue.cuh lays it out: three floats for each column, and for
-// each warp 16 rows to transpose results through and to hold the residual. A cluster's parts
-// follow.
-int64_t result_bytes(const GemmProblem& work, const Tiling& t) {
+// The epilogue's shared memory, as epilogue.cuh lays it out. Each warp has 16 rows to transpose
+// results through, and room for the residual.
+int64_t staging_bytes(const GemmProblem& work, const Tiling& t) {
   const int64_t residual = work.residual_size > 0 ? t.width * work.residual_size + 16 : 0;
+  return 16 * (144 + t.strips * residual);
+}
+
+// That, three floats for each column, and a cluster's parts.
+int64_t result_bytes(const GemmProblem& work, const Tiling& t) {
   const int64_t parts = t.splits > 1 ? 16 + (t.splits - 1) * t.rows() * t.columns() * 4 : 0;
-  return parts + 12 * t.columns() + t.warps() * 16 * (144 + t.strips * residual);
+  return parts + 12 * t.columns() + t.warps() * staging_bytes(work, t);
 }
 
 int64_t tiles_per_block(const GemmProblem& work, const Tiling& t) {
@@ -186,18 +190,50 @@ std::vector<Tiling> pipelined(const GemmProblem& work, const Target& target, boo
   return chosen;
 }
 
-// For gemm.cuh: the tiles that give every SM a CTA, and the smallest in case none does.
+// For gemm.cuh. The first two serve programs that are not tuned.
+constexpr Tiling kPortableTiles[] = {
+    {.down = 2, .across = 2, .strips = 2, .width = 32, .span = 128, .stages = 3},
+    {.down = 4, .across = 1, .strips = 2, .width = 64, .span = 64, .stages = 4},
+    {.down = 2, .across = 2, .strips = 4, .width = 64, .span = 64, .stages = 4},
+    {.down = 2, .across = 2, .strips = 4, .width = 64, .span = 128, .stages = 3},
+    {.down = 2, .across = 4, .strips = 4, .width = 32, .span = 64, .stages = 3},
+    {.down = 2, .across = 4, .strips = 4, .width = 64, .span = 64, .stages = 4},
+    {.down = 4, .across = 1, .strips = 2, .width = 32, .span = 64, .stages = 4},
+    {.down = 2, .across = 2, .strips = 2, .width = 32, .span = 128, .stages = 6, .splits = 2},
+    {.down = 2, .across = 1, .strips = 2, .width = 32, .span = 128, .stages = 6, .splits = 4},
+    {.down = 2, .across = 1, .strips = 1, .width = 32, .span = 128, .stages = 8, .splits = 4}};
+
+// Clocks as in estimate(). An SM does 64 products of 32 bytes in a clock and takes 32 bytes from
+// L2, for all its CTAs together; what each waits for, the others hide.
+double estimate_portable(const GemmProblem& work, const Target& target, const Tiling& t) {
+  const auto real = [](int64_t x) { return static_cast<double>(x); };
+  const int64_t each = ceil_div(t.blocks, target.sm_count);
+  const int64_t together =
+      std::min({static_cast<int64_t>(target.shared_bytes) / t.shared_bytes, 16 / t.warps(), each});
+  const double results = real(t.rows() * t.columns());
+  const double busy =
+      real(t.steps * t.span) * std::max(results / 2048, real(t.rows() + t.columns()) / 32) +
+      results * real(work.result_size + work.residual_size) / 32;
+  const double waiting = 2000 + real(t.steps) * (60 + 600 / real(t.stages - 1));
+  return real(each) * busy + real(ceil_div(each, together)) * waiting;
+}
+
 std::vector<Tiling> portable(const GemmProblem& work, const Target& target, bool generic) {
+  constexpr size_t kMostTiles[] = {1, 2, 4, std::size(kPortableTiles)};
   std::vector<Tiling> found;
-  for (const auto& [strips, columns] : {std::pair(2, 128), {2, 64}, {1, 64}, {1, 32}}) {
-    Tiling t{.strips = strips, .width = columns};
-    t.blocks = ceil_div(work.rows, t.rows()) * work.tiles_across(columns);
-    t.shared_bytes = 3 * (t.rows() + columns) * 80 + result_bytes(work, t);
-    const bool fills = t.blocks >= target.sm_count && work.columns > columns / 2;
-    const bool wanted = generic ? columns == 64 && (fills || strips == 1) : fills || columns == 32;
-    if (wanted && t.shared_bytes <= static_cast<int64_t>(target.shared_bytes)) found.push_back(t);
+  for (Tiling t : std::span(kPortableTiles).first(generic ? 2 : std::size(kPortableTiles))) {
+    t.blocks = ceil_div(work.rows, t.rows()) * work.tiles_across(t.columns());
+    t.steps = ceil_div(work.taps * work.bytes, t.span);
+    const int64_t parts = (t.splits - 1) * t.rows() * t.columns() * 4;
+    t.shared_bytes =
+        12 * t.columns() + std::max(t.stages * (t.rows() + t.columns()) * t.span,
+                                    t.down * t.across * staging_bytes(work, t) + parts);
+    if (t.shared_bytes > static_cast<int64_t>(target.shared_bytes)) continue;
+    t.clocks = estimate_portable(work, target, t);
+    found.push_back(t);
   }
-  found.resize(generic ? 1 : found.size());
+  std::ranges::stable_sort(found, {}, &Tiling::clocks);
+  found.resize(std::min(found.size(), kMostTiles[generic ? 0 : target.effort]));
   return found;
 }
 
@@ -211,11 +247,13 @@ int64_t GemmProblem::tiles_across(int64_t width) const {
 int64_t GemmProblem::span() const { return std::min(part_bytes, tma_span(bytes)); }
 
 std::string Tiling::label() const {
-  if (consumers == 0) return fmt::format("tiles {}x{}", rows(), columns());
+  const std::string split = splits > 1 ? fmt::format(", K split in {}", splits) : "";
+  if (consumers == 0)
+    return fmt::format("tiles {}x{}, {} warps, {} stages of {} bytes{}", rows(), columns(), warps(),
+                       stages, span, split);
   return fmt::format("pipeline {}x{}, {} by {} warpgroups, {} stages of {} bytes{}{}", rows(),
                      columns(), consumers, down * across, stages, depth * span,
-                     resident ? ", resident" : "",
-                     splits > 1 ? fmt::format(", K split in {}", splits) : "");
+                     resident ? ", resident" : "", split);
 }
 
 std::vector<Tiling> choose_tilings(const GemmProblem& work, const Target& target, bool generic) {

@@ -49,7 +49,8 @@ struct Tiling {
   int64_t span = 0, depth = 1, steps = 0, stages = 0;
   /// Whether a CTA's weights stay in shared memory for all its tiles.
   bool resident = false;
-  /// The CTAs that split the K of one tile, as a cluster. `steps` are then those of each.
+  /// The CTAs that split the K of one tile, as a cluster. `steps` are then those of each. In
+  /// gemm.cuh, groups of warps split it.
   int64_t splits = 1;
   /// The CTAs that share the tiles of one range of columns.
   int64_t persistent_ctas = 0;
@@ -61,7 +62,9 @@ struct Tiling {
   int64_t rows() const { return (consumers > 0 ? 64 : 16) * down * strips; }
   int64_t columns() const { return across * width; }
   /// Those that multiply; the producer is one more.
-  int64_t warps() const { return consumers > 0 ? 4 * consumers * down * across : down; }
+  int64_t warps() const {
+    return consumers > 0 ? 4 * consumers * down * across : down * across * splits;
+  }
   int64_t threads() const { return 32 * (warps() + (consumers > 0 ? 1 : 0)); }
   std::string label() const;
 };

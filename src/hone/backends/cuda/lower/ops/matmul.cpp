@@ -12,7 +12,7 @@ namespace {
 Results gemm(const Op& op) {
   require(op[0]->rank() == 2 && op[1]->rank() == 2, "it needs two matrices");
   const ArrayPtr y = scaled(matmul(op.flag("transA") ? transpose(op[0]) : op[0],
-                                   op.flag("transB") ? transpose(op[1]) : op[1]),
+                                   op.flag("transB") ? transpose(op[1]) : op[1], op.target),
                             op.real("alpha", 1));
   if (!op.optional(2) || op.real("beta", 1) == 0) return y;
   const ArrayPtr addend = scaled(op[2], op.real("beta", 1));

@@ -85,6 +85,7 @@ Rules recurrent_rules();
 Rules signal_rules();
 Rules region_rules();
 Rules random_rules();
+Rules decoding_rules();
 Results custom_operator(const Op& op, const plugin::Operator& described);
 
 Error unsupported(const std::string& what);

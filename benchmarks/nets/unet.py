@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import torch
-from random_weights import settle_batch_norms
 from torch import Tensor, nn
+
+from nets.random_weights import settle_batch_norms
 
 
 def stage(inputs: int, outputs: int) -> nn.Module:

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import generators
 import torch
 from export_models import Positional, Subject
 from torch import Tensor, nn
+
+from nets import generators
 
 HIDDEN = ["last_hidden_state"]
 

@@ -1,0 +1,250 @@
+// A decoder's step form and its kernels: in the simulator, and on the GPU.
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "hone/backends/cuda/rewrite/steps.hpp"
+#include "hone/base/convert.hpp"
+#include "hone/precision/recipe.hpp"
+#include "hone/runtime/decoding/decoder.hpp"
+#include "hone/runtime/decoding/step_engine.hpp"
+#include "hone/verify/reference.hpp"
+#include "support/simulated_steps.hpp"
+#include "support/simulator.hpp"
+#include "support/support.hpp"
+
+#ifdef HONE_HAS_NVRTC
+#include "hone/backends/cuda/libraries/nvrtc.hpp"
+#endif
+
+namespace hone::test {
+namespace {
+
+using Tokens = std::vector<int64_t>;
+constexpr int64_t kWords = 70;
+
+// One layer of a Llama: four heads that share two, a rotary embedding, RMS norms and a gate.
+constexpr const char* kLlama = R"((int64[batch,new] input_ids, int64[batch,total] attention_mask,
+    int64[batch,new] position_ids, float[batch,2,past,24] past_key, float[batch,2,past,24] past_value,
+    float[70,96] wt, float[64,24] wc, float[64,24] ws, float[96] wn, float[96,96] wq, float[96,48] wk,
+    float[96,48] wv, float[96,96] wo, float[96,160] wg, float[96,160] wu, float[160,96] wd, float[96,70] wh)
+  => (float[batch,new,70] logits, float[batch,2,total,24] present_key, float[batch,2,total,24] present_value)
+  <int64[4] heads = {0, 0, -1, 24}, int64[3] flat = {0, 0, 96}, int64 zero = {0}, int64 one = {1},
+   int64 two = {2}, int64[1] second = {1}, int64[1] third = {2}, int64[2] middle = {1, 2},
+   int64[5] twice = {1, 1, 2, 1, 1}, int64[4] four = {0, 4, -1, 24}, int64[2] halves = {12, 12},
+   float shut = {-10000}, float gain = {4}, float tiny = {1e-5}, float unit = {1}> {
+  t = Gather(wt, input_ids)  x = Mul(t, gain)  g = Add(wn, unit)
+  x2 = Mul(x, x)  xm = ReduceMean<axes=[-1]>(x2)  xe = Add(xm, tiny)  xs = Sqrt(xe)  xd = Div(x, xs)  n = Mul(xd, g)
+  q0 = MatMul(n, wq)  k0 = MatMul(n, wk)  v0 = MatMul(n, wv)
+  q1 = Reshape(q0, heads)  k1 = Reshape(k0, heads)  v1 = Reshape(v0, heads)
+  q2 = Transpose<perm=[0,2,1,3]>(q1)  k2 = Transpose<perm=[0,2,1,3]>(k1)  v = Transpose<perm=[0,2,1,3]>(v1)
+  c0 = Gather(wc, position_ids)  s0 = Gather(ws, position_ids)  c1 = Unsqueeze(c0, second)  s1 = Unsqueeze(s0, second)
+  c = Mul(c1, gain)  s = Mul(s1, gain)
+  ql, qr = Split<axis=3>(q2, halves)  qn = Neg(qr)  qt = Concat<axis=3>(qn, ql)  qc = Mul(q2, c)  qs = Mul(qt, s)  q = Add(qc, qs)
+  kl, kr = Split<axis=3>(k2, halves)  kn = Neg(kr)  kt = Concat<axis=3>(kn, kl)  kc = Mul(k2, c)  ks = Mul(kt, s)  k = Add(kc, ks)
+  present_key = Concat<axis=2>(past_key, k)  present_value = Concat<axis=2>(past_value, v)
+  ku = Unsqueeze(present_key, third)  ke = Expand(ku, twice)  kw = Reshape(ke, four)
+  vu = Unsqueeze(present_value, third)  ve = Expand(vu, twice)  vw = Reshape(ve, four)
+  keys = Transpose<perm=[0,1,3,2]>(kw)  scores = MatMul(q, keys)
+  before = Shape(past_key)  after = Shape(present_key)  old = Gather(before, two)  all = Gather(after, two)
+  rows = Range(old, all, one)  columns = Range(zero, all, one)  r = Unsqueeze(rows, second)
+  causal = GreaterOrEqual(r, columns)
+  shown = Cast<to=9>(attention_mask)  real = Unsqueeze(shown, middle)  open = And(causal, real)
+  m = Where(open, scores, shut)  a = Softmax<axis=-1>(m)  o0 = MatMul(a, vw)
+  o1 = Transpose<perm=[0,2,1,3]>(o0)  o2 = Reshape(o1, flat)  o = MatMul(o2, wo)  h = Add(x, o)
+  l = LayerNormalization(h, g, wn)  gate = MatMul(l, wg)  up = MatMul(l, wu)  sg = Sigmoid(gate)
+  silu = Mul(gate, sg)  p = Mul(silu, up)  d = MatMul(p, wd)  y = Add(h, d)  logits = MatMul(y, wh) })";
+
+Model llama(DType weights = DType::Undefined, bool half_io = true) {
+  const Recipe recipe{.precision = Precision::Fp16, .half_io = half_io, .weights = {weights, 32}};
+  return apply_recipe(prepare(model_of(kLlama), recipe, constant_evaluator()), recipe).model;
+}
+
+DecoderForm form_of(const Model& model) {
+  return DecoderForm::of(model.inputs(), model.outputs(), &model);
+}
+
+// Of the next token, from one run of the emulator on the whole text.
+Tensor logits_after(const Model& model, const Tokens& text) {
+  TensorMap inputs = form_of(model).step_inputs({text}, {Tokens(text.size(), 1)});
+  for (const char* past : {"past_key", "past_value"})
+    inputs[past] = Tensor(DType::Float32, {1, 2, 0, 24});
+  const Tensor all = evaluate(model, inputs).at("logits");
+  return cast(slice_cyclic(all, 1, std::ssize(text) - 1, 1).reshaped({1, kWords}), DType::Float32);
+}
+
+// Each token is the best after those before it, but for rounding.
+void expect_greedy(const Model& model, Tokens text, const Tokens& found) {
+  for (const int64_t token : found) {
+    const Tensor logits = logits_after(model, text);
+    EXPECT_GE(to_floats(logits)[token],
+              std::ranges::max(to_floats(logits)) - 0.01 * max_magnitude(logits));
+    text.push_back(token);
+  }
+}
+
+class Steps : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (const auto reason = GetParam() == "cuda" ? missing("cuda") : std::nullopt)
+      GTEST_SKIP() << *reason;
+  }
+
+  // The GPU autotunes where the simulator is given a candidate.
+  static std::shared_ptr<Engine> build(const Model& model, int64_t batch,
+                                       std::optional<size_t> candidate = std::nullopt) {
+    const Profile profile = form_of(model).profile(batch, 8, 40);
+    if (GetParam() != "cuda") return with_simulated_steps(model, profile, candidate);
+    const auto backend = open_backend({.name = "cuda"});
+    const BuildOptions options{.profiles = {profile}, .effort = candidate ? 1 : 0};
+    return backend->load(backend->build(model, options), options);
+  }
+
+  static void expect_right_steps(const Model& model,
+                                 std::optional<size_t> candidate = std::nullopt) {
+    Tally rejected(Counter::KernelsRejected);
+    Tally in_place(Counter::StepsInPlace);
+    Decoder decoder(build(model, 1, candidate));
+    State state;
+    Tokens text;
+    for (const size_t count : {3, 1, 1, 7, 8, 8, 8, 1, 1}) {
+      Tokens next;
+      while (next.size() < count) next.push_back(text.emplace_back(13 * text.size() % kWords));
+      const Tensor logits = decoder.step(state, {next});
+      EXPECT_LT(max_error({{"y", logits_after(model, text)}}, {{"y", logits}}), 8e-3)
+          << text.size();
+    }
+    EXPECT_EQ(in_place.take(), 4);
+    EXPECT_EQ(rejected.take(), 0);
+  }
+};
+
+}  // namespace
+
+TEST(StepForm, HasFiveKernelsForALayer) {
+  const Model model = llama();
+  for (const auto& program :
+       step_programs(model, form_of(model).profile(1, 8, 40), {90, 132, 227 << 10})) {
+    std::vector<std::string> kinds;
+    for (const compiler::Step& step : program.steps) kinds.push_back(step.kind);
+    EXPECT_EQ(std::ranges::count(kinds, "matvec"), 5);  // with that of the logits
+    EXPECT_EQ(std::ranges::count(kinds, "attention"), 1);
+    EXPECT_EQ(std::ranges::count(kinds, "reduction"), 0);
+    // The embedding, and the sines and the cosines, which every layer would share.
+    EXPECT_LE(std::ranges::count(kinds, "pointwise"), 3);
+    EXPECT_TRUE(program.per_shape.empty());
+  }
+}
+
+TEST(StepForm, IsNoneForAPastThatTheModelChanges) {
+  std::string graph = kLlama;
+  const std::string joined = "present_key = Concat<axis=2>(past_key, k)";
+  graph.replace(graph.find(joined), joined.size(),
+                "faded = Mul(past_key, gain)  present_key = Concat<axis=2>(faded, k)");
+  const Model model = model_of(graph);
+  EXPECT_FALSE(compiler::step_form(model, {form_of(model).profile(1, 8, 40)}));
+}
+
+#ifdef HONE_HAS_NVRTC
+TEST(StepForm, CompilesForAdaAndHopper) {
+  for (const auto& [weights, capability] : {std::pair(DType::Int4, 90), {DType::Float8E4M3, 89}}) {
+    const Model model = llama(weights);
+    const auto programs = step_programs(model, form_of(model).profile(1, 8, 40),
+                                        {.compute_capability = capability, .effort = 0});
+    for (const compiler::Kernel& kernel : kernels_of(programs.at(0)))
+      EXPECT_FALSE(cuda::compile_kernel(kernel, capability).empty());
+  }
+}
+#endif
+
+TEST_P(Steps, GiveWhatOneRunOnTheWholeTextDoes) { expect_right_steps(llama()); }
+TEST_P(Steps, GiveTheSameWithOtherKernels) { expect_right_steps(llama(), 1); }
+TEST_P(Steps, TakeAPastInFp32) { expect_right_steps(llama(DType::Undefined, false), 0); }
+TEST_P(Steps, ReadWeightsOfFourBits) { expect_right_steps(llama(DType::Int4), 0); }
+TEST_P(Steps, ReadWeightsInInt8) { expect_right_steps(llama(DType::Int8)); }
+TEST_P(Steps, ReadWeightsInFp8) { expect_right_steps(llama(DType::Float8E4M3)); }
+
+TEST_P(Steps, ContinueTextsOfUnequalLengthsAndLeaveAStateToGoOnFrom) {
+  const Model model = llama();
+  Decoder decoder(build(model, 2));
+  const TokenRows prompts{{3, 1, 4, 1, 5}, {9, 2}};
+  Tally in_place(Counter::StepsInPlace);
+  size_t heard = 0;
+  const auto end_the_first = [&](size_t prompt, int64_t) { return prompt > 0 || ++heard < 3; };
+  State state;
+  const TokenRows texts =
+      decoder.generate(state, prompts, {.max_tokens = 7, .on_token = end_the_first});
+  EXPECT_GE(in_place.take(), 6);
+  ASSERT_THAT(texts, ElementsAre(testing::SizeIs(3), testing::SizeIs(7)));
+  State twin = state.copy();
+  const Tensor logits = decoder.step(twin, {{8}, {8}});
+  for (const int64_t row : {0, 1}) {
+    expect_greedy(model, prompts[row], texts[row]);
+    Tokens text = prompts[row];
+    text.insert(text.end(), texts[row].begin(), texts[row].end() - 1);
+    text.push_back(8);
+    EXPECT_LT(max_error({{"y", logits_after(model, text)}}, {{"y", logits.rows(row, 1)}}), 8e-3);
+  }
+  // A text that stops leaves the step that was queued behind it uncounted.
+  state.reset();
+  const Tokens text = decoder.generate(state, {prompts[1]}, {.stop_tokens = {texts[1][2]}})[0];
+  EXPECT_EQ(state.length(), 1 + text.size());
+  EXPECT_THAT(error_of([&] { decoder.generate(state, {{1}}, {.max_tokens = 60}); }),
+              HasSubstr("the cache is full"));
+  EXPECT_EQ(state.length(), 41);
+}
+
+TEST_P(Steps, DrawTokensAsTheirLogitsSay) {
+  const Model model = llama();
+  const auto engine = build(model, 1);
+  Session session(dynamic_cast<const OffersSteps&>(*engine).step_engine());
+  const Tensor past = random_tensor({1, 2, 3, 24}, 1);
+  std::vector<int64_t> suppressed(kWords);
+  TensorMap inputs{{"input_ids", Tensor::integers({1, 1}, {5})},
+                   {"position_ids", Tensor::integers({1, 1}, {0})},
+                   {"attention_mask", Tensor::integers({1, 3}, {1, 1, 1})},
+                   {"past_key", past},
+                   {"past_value", past},
+                   {kStepExtent, Tensor(DType::Bool, {0, 2, 1})}};
+  std::vector<float> logits;
+  const auto draw = [&](const std::vector<float>& sampling, float uniform) {
+    inputs[kStepSuppressed] = cast(Tensor::integers({kWords}, suppressed), DType::Bool);
+    inputs[kStepSampling] = Tensor::floats({3}, sampling);
+    inputs[kStepDraws] = Tensor::floats({1, 3}, {0, 0, uniform});
+    const TensorMap outputs = session.run(inputs);
+    logits = to_floats(outputs.at("logits"));
+    return to_integers(outputs.at(kStepTokens))[0];
+  };
+  const int64_t best = draw({0, 0, 1}, 0);
+  Tokens ranked(kWords);
+  std::iota(ranked.begin(), ranked.end(), 0);
+  std::ranges::stable_sort(ranked, std::greater(), [&](int64_t token) { return logits[token]; });
+  EXPECT_EQ(best, ranked[0]);
+  suppressed[best] = 1;
+  EXPECT_EQ(draw({0, 0, 1}, 0), ranked[1]);
+
+  // Of the best five that are left, top-p keeps three.
+  constexpr float kTemperature = 2;
+  std::vector<float> sums{0};
+  for (size_t i = 1; i <= 5; ++i)
+    sums.push_back(sums.back() + std::exp(logits[ranked[i]] / kTemperature));
+  constexpr int kDraws = 24;
+  std::map<int64_t, float> counts;
+  for (int i = 0; i < kDraws; ++i)
+    ++counts[draw({kTemperature, 5, (sums[2] + sums[3]) / 2 / sums[5]},
+                  (static_cast<float>(i) + 0.5F) / kDraws)];
+  EXPECT_EQ(counts.size(), 3);
+  for (size_t i = 1; i <= 3; ++i)
+    EXPECT_NEAR(counts[ranked[i]], kDraws * (sums[i] - sums[i - 1]) / sums[3], 1);
+
+  inputs["past_value"] = Tensor::floats(past.shape(), std::vector(past.size(), NAN));
+  Session unguarded(dynamic_cast<const OffersSteps&>(*engine).step_engine(), true, false);
+  EXPECT_THAT(to_integers(unguarded.run(inputs).at(kStepTokens)), ElementsAre(-1));
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, Steps, testing::Values("simulator", "cuda"),
+                         [](const auto& place) { return place.param; });
+
+}  // namespace hone::test
