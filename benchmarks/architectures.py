@@ -2,10 +2,10 @@
 
     python benchmarks/architectures.py --precisions int8 fp8
 
-The models are those of nets/networks.py, and the peers and the timing those of speed.py. Everything is
-compiled side by side and timed afterwards. An FP16 engine is checked against FP32. In 8 bits no
-node is kept wide for accuracy, which random weights say nothing of, and the engine is checked
-against the emulation of its graph.
+The models are those of nets/networks.py, and the peers and the timing those of speed.py.
+Everything is compiled side by side and timed afterwards. An FP16 engine is checked against FP32.
+In 8 bits no node is kept wide for accuracy, which random weights say nothing of, and the engine is
+checked against the emulation of its graph.
 """
 
 from __future__ import annotations

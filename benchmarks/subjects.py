@@ -9,7 +9,7 @@ from typing import Any
 
 from common import hone
 
-KEPT_WIDE = json.loads((Path(__file__).parent / "kept_wide.json").read_text())
+KEPT_WIDE = json.loads((Path(__file__).parent / "nets/kept_wide.json").read_text())
 SAMPLES = 40  # enough for a build to take GELU's tanh form
 
 

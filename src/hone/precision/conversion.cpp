@@ -291,8 +291,10 @@ Conversion convert_model(Workload& workload, const ConvertOptions& options, cons
             .half_rest = eight_bit && target.gpu,
             .half_scales = eight_bit && target.gpu && target.half_scales,
             .half_io = options.half_io,
-            .integer_kernels = options.precision == Precision::Int8 && !target.gpu};
+            .integer_kernels = options.precision == Precision::Int8 && !target.gpu,
+            .weights = {options.weights}};
   const Model prepared = prepare(workload.model(), recipe, constant_evaluator());
+  recipe.weights = {};  // until the rest is settled
   recipe.keep_fp32 =
       match_patterns(options.keep_fp32, "keep_fp32"_option, workload.model(), prepared);
   recipe.keep_fp16 =

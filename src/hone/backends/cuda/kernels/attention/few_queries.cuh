@@ -58,34 +58,30 @@ DEVICE void attend_one(Out* out, int earlier, Query query, Key key_at, Value val
   const auto key_of = [&](int i) { return first + i * kTeams + lane / Team; };
   const auto fetch = [&] {
     UNROLL for (int i = 0; i < AtOnce; ++i) {
-      const int key = smaller(key_of(i), earlier - 1);
-      k[i] = key_at(key, in_key), v[i] = value_at(key, in_value);
+      const int place = larger(smaller(key_of(i), earlier - 1), 0);
+      k[i] = key_at(place, in_key), v[i] = value_at(place, in_value);
     }
   };
   if (Early)
     launch_dependents();
   else
     follow();
-  if (first < earlier) fetch();
+  fetch();
   if (Early) follow();
 
-  const Eight q = query(in_key);
-  const auto dot_with = [&](const Eight& key) {
+  // No branch comes before the first round's end, so that all its loads are under way at once.
+  const Eight q = query(in_key), key = last_key(in_key), value = last_value(in_value);
+  const auto dot_with = [&](const Eight& other) {
     float dot = 0;
-    UNROLL for (int l = 0; l < 8; ++l) dot += q[l] * key[l];
+    UNROLL for (int l = 0; l < 8; ++l) dot += q[l] * other[l];
     if (8 * Team > Depth && feature >= Depth) dot = 0;
     UNROLL for (int d = 1; d < Team; d *= 2) dot += shuffle(dot, d);
     return dot;
   };
   Weighted own;
-  // The last warp has the fewest other keys.
-  if (warp == Warps * Splits - 1) {
-    const Eight key = last_key(in_key), value = last_value(in_value);
-    const float score = logit(earlier, dot_with(key));
-    if (lane < Team) own.add(quick_exp2((score - own.raise(score)) * kLog2E), value);
-  }
-  KEEP_LOOP while (first < earlier) {
-    float logits[AtOnce], top = -infinity();
+  // `extra` is the logit of the last key, for the one team that takes it.
+  const auto add_round = [&](float extra) {
+    float logits[AtOnce], top = extra;
     UNROLL for (int i = 0; i < AtOnce; ++i) {
       logits[i] = logit(smaller(key_of(i), earlier), dot_with(k[i]));
       if (key_of(i) >= earlier) logits[i] = -infinity();
@@ -94,7 +90,18 @@ DEVICE void attend_one(Out* out, int earlier, Query query, Key key_at, Value val
     const float base = own.raise(top);
     UNROLL for (int i = 0; i < AtOnce; ++i) own.add(quick_exp2((logits[i] - base) * kLog2E), v[i]);
     first += AtOnce * kTeams;
-    if (first < earlier) fetch();
+    return quick_exp2((extra - base) * kLog2E);
+  };
+  // Loads do not move up past a shuffle, so the masks are read once before the first.
+  float masks = logit(earlier, 0);
+  UNROLL for (int i = 0; i < AtOnce; ++i) masks += logit(smaller(key_of(i), earlier), 0);
+  float score = logit(earlier, dot_with(key));
+  touch(masks);
+  if (warp != 0 || lane >= Team) score = -infinity();
+  own.add(add_round(score), value);
+  KEEP_LOOP while (first < earlier) {
+    fetch();
+    add_round(-infinity());
   }
   own.merge_from(Team);
 
