@@ -116,5 +116,7 @@ class Options(TypedDict, total=False):
     version_compatible: bool
     warmup: float
     warmup_iterations: int
+    weight_block: int
+    weights: str
     workspace: int | str
     zero_padding: str
