@@ -1,11 +1,12 @@
 """`hone generate`, the decoder in Python, and a decoder's check over time."""
 
 import json
+import subprocess
 import sys
 import unittest
 from pathlib import Path
 
-from support.package import PackageTest, hone, np, onnx
+from support.package import PROGRAM, PackageTest, hone, np, onnx, ort
 
 try:
     from tokenizers import Tokenizer, models, pre_tokenizers
@@ -165,6 +166,12 @@ class Engines(GenerateTest):
         with self.assertRaisesRegex(hone.Error, "token by token"):
             self.build()
 
+    def test_benchmark_times_a_text_as_long_as_the_cache_allows(self):
+        self.build()
+        found = hone.benchmark("e.engine", iterations=2, warmup=0)["generation"]
+        self.assertEqual((found["prompt_tokens"], found["new_tokens"]), (2, 10))
+        self.assertAlmostEqual(found["tokens_per_second"] * found["token_ms"], 1000, 0)
+
     def test_a_declared_pair_is_fed_back(self):
         self.save(
             "sum.onnx",
@@ -174,6 +181,56 @@ class Engines(GenerateTest):
         session, state = hone.StatefulSession(hone.Engine("sum.engine"), {"h": "g"}), hone.State()
         results = [session.run(state, {"x": [1, 2]})["y"].tolist() for _ in range(2)]
         self.assertEqual(results, [[-1, -2], [-2, -4]])
+
+
+class NarrowWeights(GenerateTest):
+    def setUp(self):
+        super().setUp()
+        self.save(
+            "wide.onnx",
+            f"""(int64[batch,new] input_ids, float[batch,past,128] past_sum)
+            => (float[batch,new,12] logits, float[batch,total,128] present_sum)
+            <{floats("ahead", np.eye(12, k=1) * 8)}, int64[1] axes = {{1}}, int64 axis = {{1}},
+             float tenth = {{0.1}}> {{
+              x = Gather(table, input_ids)  present_sum = Concat<axis=1>(past_sum, x)
+              before = ReduceSum(past_sum, axes)  since = CumSum(x, axis)  sum = Add(before, since)
+              mixed = MatMul(sum, w)  low = MatMul(mixed, head)  lower = Mul(low, tenth)
+              next = Gather(ahead, input_ids)  logits = Add(next, lower) }}""",
+            table=(12, 128),
+            w=(128, 128),
+            head=(128, 12),
+        )
+        texts = [" ".join(self.random.choice(WORDS[:11], 12)) for _ in range(64)]
+        Path("texts.txt").write_text("\n".join(texts))
+
+    def test_they_are_standard_onnx_with_a_scale_for_each_block(self):
+        feeds = {"input_ids": [[3, 1, 4]], "past_sum": np.zeros((1, 0, 128), np.float32)}
+        expected = ort.InferenceSession("wide.onnx").run(["logits"], feeds)[0]
+        for weights, blocks in (("int4", 4), ("int8", 1), ("fp8", 1)):
+            options = {"precision": "fp16", "weights": weights, "data": "texts.txt"} | CPU
+            report = hone.convert("wide.onnx", f"{weights}.onnx", **options)
+            self.assertEqual(report["verification"]["status"], "verified")
+            graph = onnx.load(f"{weights}.onnx").graph
+            constants = {x.name: x for x in graph.initializer}
+            (node,) = (x for x in graph.node if x.op_type == "DequantizeLinear")
+            stored = onnx.TensorProto.DataType.Name(constants[node.input[0]].data_type)
+            self.assertIn(weights.replace("fp", "float").upper(), stored)
+            self.assertEqual(constants[node.input[1]].dims, [blocks, 128])
+            found = ort.InferenceSession(f"{weights}.onnx").run(["logits"], feeds)[0]
+            np.testing.assert_allclose(found, expected, atol=0.05)
+
+    def test_they_need_fp16_for_the_rest(self):
+        with self.assertRaisesRegex(hone.Error, "FP16 for the rest"):
+            hone.convert("wide.onnx", "out.onnx", precision="int8", weights="int4", **CPU)
+
+    def test_optimize_races_them_on_cuda_by_the_time_of_a_token(self):
+        backends = json.loads(subprocess.check_output([PROGRAM, "devices", "--json"]))["backends"]
+        if not any(x["name"] == "cuda" and x["available"] for x in backends):
+            self.skipTest("the cuda back end needs a GPU")
+        report = hone.optimize("wide.onnx", "out", data="texts.txt", backend="cuda", effort=0)
+        rows = [x for x in report["candidates"] if x["precision"] == "fp16" and x["token_ms"]]
+        self.assertEqual([x["weights"] for x in rows], [None, "int8", "int4"])
+        self.assertGreater(report["generation"]["bandwidth_percent"], 0)
 
 
 if __name__ == "__main__":

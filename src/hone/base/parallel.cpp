@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "hone/base/option.hpp"
 #include "hone/base/os/platform.hpp"
 
 namespace hone {
@@ -13,7 +14,8 @@ namespace hone {
 void parallel_for(size_t count, const std::function<void(size_t)>& work, size_t threads) {
   std::atomic<size_t> next = 0;
   std::vector<std::exception_ptr> errors(count);
-  const auto drain = [&] {
+  const auto drain = [&, spelling = current_spelling()] {
+    const SpellingScope words(spelling);
     for (size_t i = next++; i < count; i = next++) {
       try {
         work(i);

@@ -207,6 +207,8 @@ class ImageDataset final : public Dataset {
         preprocessor_(options, input) {}
 
   size_t size() const override { return items_.size(); }
+  // Each holds a photo at its full size.
+  size_t readers() const override { return std::min<size_t>(core_count(), 8); }
 
   Batch read(size_t index) const override {
     Row row{items_[index].path.lexically_relative(root_).generic_string(), index};

@@ -8,6 +8,7 @@
 
 #include "hone/base/convert.hpp"
 #include "hone/base/minifloat.hpp"
+#include "hone/base/parallel.hpp"
 #include "hone/base/progress.hpp"
 #include "hone/base/text.hpp"
 
@@ -138,13 +139,16 @@ void Samples::for_each_batch(const std::string& label, Batching batching,
     parts.clear();
     rows = 0;
   };
-  for (size_t i = 0; i < size(); ++i) {
-    Batch sample = read(i);
-    if (!parts.empty() &&
-        (rows + sample.rows.size() > batching.most || !joinable(parts[0], sample, inputs_)))
-      flush();
-    rows += sample.rows.size();
-    parts.push_back(std::move(sample));
+  for (size_t first = 0; first < size(); first += dataset_->readers()) {
+    std::vector<Batch> ahead(std::min(dataset_->readers(), size() - first));
+    parallel_for(ahead.size(), [&](size_t i) { ahead[i] = read(first + i); });
+    for (Batch& sample : ahead) {
+      if (!parts.empty() &&
+          (rows + sample.rows.size() > batching.most || !joinable(parts[0], sample, inputs_)))
+        flush();
+      rows += sample.rows.size();
+      parts.push_back(std::move(sample));
+    }
   }
   flush();
 }

@@ -30,13 +30,15 @@ struct Batch {
   size_t filled = 0;
 };
 
-/// A source of samples that are read on demand. Use it from one thread at a time.
+/// A source of samples that are read on demand.
 class Dataset {
  public:
   virtual ~Dataset() = default;
   virtual size_t size() const = 0;
   /// One row, or as many as a model with a fixed batch takes.
   virtual Batch read(size_t index) const = 0;
+  /// How many threads should read at once. Unless it says more, only one may.
+  virtual size_t readers() const { return 1; }
 };
 
 /// How samples are grouped into runs. A `most` of 0 leaves each sample as it is.

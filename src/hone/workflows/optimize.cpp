@@ -10,7 +10,9 @@
 #include "hone/base/os/platform.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/graph/ops.hpp"
+#include "hone/precision/quantize/blocks.hpp"
 #include "hone/report/ranking.hpp"
+#include "hone/runtime/decoding/form.hpp"
 #include "hone/workflows/engines/candidates.hpp"
 #include "hone/workflows/engines/layers.hpp"
 #include "hone/workflows/engines/shared_builds.hpp"
@@ -39,11 +41,19 @@ struct Entry : OptimizeCandidate {
     reason = std::move(how);
   }
 
-  std::string label() const { return fmt::format("{} on {}", to_string(precision), backend); }
+  std::string kind() const {
+    return to_string(precision) + (weights == DType::Undefined
+                                       ? ""
+                                       : fmt::format(" with {} weights", precision_name(weights)));
+  }
+  std::string label() const { return fmt::format("{} on {}", kind(), backend); }
   double time() const {
+    if (tokens) return tokens->token_ms;
     return mixed ? mixed->repeated.latency.mean : timing.value().compute.latency.p50;
   }
-  int bits() const { return bit_width(element_type(precision)); }
+  int bits() const {
+    return bit_width(weights == DType::Undefined ? element_type(precision) : weights);
+  }
 };
 
 class CandidateSearch {
@@ -62,8 +72,13 @@ class CandidateSearch {
              const std::vector<Precision>& precisions, bool asked_for) {
     const size_t first = entries_.size();
     for (const auto& backend : backends) {
-      for (const Precision precision : precisions)
-        entries_.push_back({{backend->info().name, precision}, backend});
+      for (const Precision precision : precisions) {
+        const DType weights = job_in(job_, precision).convert.weights;
+        entries_.push_back({{backend->info().name, precision, weights}, backend});
+      }
+      if (asked_for || !races_weights(backend->info())) continue;
+      for (const DType weights : {DType::Int8, DType::Int4})
+        entries_.push_back({{backend->info().name, Precision::Fp16, weights}, backend});
     }
     std::vector<Entry*> leading;
     std::vector<Entry*> others;
@@ -84,7 +99,11 @@ class CandidateSearch {
   const Entry* decide() {
     Entry* winner = nullptr;
     std::vector<Entry*> able;
+    const bool by_tokens = std::ranges::any_of(
+        entries_, [](const Entry& e) { return e.outcome == Outcome::Slower && e.tokens; });
     for (Entry& entry : entries_) {
+      if (entry.outcome == Outcome::Slower && by_tokens && !entry.tokens)
+        entry.set_aside(Outcome::Skipped, "it cannot generate a text, and others can");
       if (entry.outcome == Outcome::Slower) able.push_back(&entry);
     }
     std::ranges::stable_sort(able, std::greater(), &Entry::bits);
@@ -112,9 +131,9 @@ class CandidateSearch {
     for (const Entry& entry : entries_) {
       if (!entry.timing) continue;
       const BackendInfo& info = entry.builder->info();
-      Result& result = results.emplace_back(
-          Result{fmt::format("{} {}", entry.backend, to_string(entry.precision)), info.name,
-                 info.version, device_name(info.device.value())});
+      Result& result =
+          results.emplace_back(Result{fmt::format("{} {}", entry.backend, entry.kind()), info.name,
+                                      info.version, device_name(info.device.value())});
       result.add(entry.file->manifest.value());
       result.add(*entry.timing, batch_);
       result.streams = timing_.streams;
@@ -150,6 +169,15 @@ class CandidateSearch {
   int64_t batch() const { return batch_; }
 
  private:
+  // A decoder's step takes as long as its weights take to read, and `cuda` reads them narrow.
+  bool races_weights(const BackendInfo& backend) const {
+    const Model& model = workload_.model();
+    return backend.name == "cuda" && job_.convert.weights == DType::Undefined &&
+           workload_.data_split().test.real() &&
+           DecoderForm::find(model.inputs(), model.outputs(), &model) &&
+           !find_block_sites(model).empty();
+  }
+
   // Builds overlap where there are cores and memory to spare. Timing has the machine to itself.
   void run(std::vector<Entry*> entries, bool asked_for) {
     constexpr size_t kMostWeightBytes = 256 << 20;
@@ -237,6 +265,7 @@ class CandidateSearch {
 
   void build(Entry& entry, bool blames) {
     Job job = job_in(job_, entry.precision);
+    job.convert.weights = entry.weights;
     job.blames = blames;
     entry.built = build_engine(workload_, job, *entry.builder, shared_);
   }
@@ -253,7 +282,8 @@ class CandidateSearch {
     entry.manifest = built.manifest();
     const auto engine = built.engine ? built.engine : load_engine(built.file, *entry.builder);
     entry.timing = time_engine(engine, inputs_, timing_);
-    if (!mix_.empty()) {
+    entry.tokens = time_tokens(engine, inputs_);
+    if (!mix_.empty() && !entry.tokens) {
       constexpr size_t kPasses = 4;
       size_t next = 0;
       entry.mixed =

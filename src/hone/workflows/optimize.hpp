@@ -2,6 +2,7 @@
 
 #include "hone/report/results.hpp"
 #include "hone/report/system.hpp"
+#include "hone/timing/tokens.hpp"
 #include "hone/workflows/engines/layers.hpp"
 
 namespace hone {
@@ -12,7 +13,7 @@ struct OptimizeRequest {
   std::vector<std::string> backends;
   /// Empty: all that make sense there.
   std::vector<Precision> precisions;
-  TimingOptions timing;
+  TimingOptions timing{.seconds = 0.4};
   /// Empty: MODEL.hone.
   Path folder;
   /// Try only what stock Triton loads.
@@ -25,6 +26,8 @@ struct OptimizeCandidate {
 
   std::string backend;
   Precision precision = Precision::Fp32;
+  /// Their type, where they alone are narrower.
+  DType weights = DType::Undefined;
   Outcome outcome = Outcome::Slower;
   /// Why it has not won.
   std::string reason;
@@ -34,6 +37,8 @@ struct OptimizeCandidate {
   /// Over the shapes of the samples, where those differ. Candidates are then ranked by the mean of
   /// its repeated runs.
   std::optional<MixedTiming> mixed;
+  /// Of a decoder. Candidates are then ranked by the time of a token.
+  std::optional<TokenTiming> tokens;
 };
 
 struct OptimizeResult {

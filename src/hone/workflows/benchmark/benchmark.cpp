@@ -140,6 +140,7 @@ SubjectTiming time_subject(const Job& job, const TimingOptions& timing, bool pro
                        .on_gpu = subject.engine->device().info().is_gpu(),
                        .context_memory = info.context_memory,
                        .timing = only.timing,
+                       .tokens = time_tokens(subject.engine, only.inputs),
                        .result = only.result,
                        .system = describe_system({only.result.device}, {only.sensors})};
   if (timing.mixed_runs > 0) {

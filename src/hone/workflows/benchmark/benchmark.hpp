@@ -4,6 +4,7 @@
 #include "hone/report/gate.hpp"
 #include "hone/report/system.hpp"
 #include "hone/timing/noise.hpp"
+#include "hone/timing/tokens.hpp"
 #include "hone/workflows/engines/layers.hpp"
 #include "hone/workflows/engines/subject.hpp"
 
@@ -30,6 +31,7 @@ struct SubjectTiming {
   std::optional<uint64_t> context_memory;
   Timing timing;
   std::optional<MixedTiming> mixed;
+  std::optional<TokenTiming> tokens;
   LayerProfile layers;
   Result result;
   SystemInfo system;

@@ -290,8 +290,9 @@ Options timing_options(TimingOptions& timing) {
                   timing.iterations ? fmt::format("Runs to time; {} by default", *timing.iterations)
                                     : "Runs to time"),
           custom("duration",
-                 timing.iterations ? "Seconds to time for instead"
-                                   : "Seconds to time for instead; 1 by default",
+                 timing.iterations
+                     ? "Seconds to time for instead"
+                     : fmt::format("Seconds to time for instead; {} by default", timing.seconds),
                  set_duration, timing.seconds)
               .holds(Type::Real)
               .excludes("iterations"),

@@ -21,7 +21,7 @@ void add_manifest(Report& report, const Manifest& manifest) {
   if (const auto& accuracy = manifest.findings.accuracy) add_worst_samples(report, *accuracy);
 }
 
-Json candidate_row(const OptimizeCandidate& candidate, bool has_mix) {
+Json candidate_row(const OptimizeCandidate& candidate, bool has_mix, bool has_tokens) {
   const auto& timing = candidate.timing;
   const AccuracySummary accuracy =
       candidate.manifest ? candidate.manifest->findings.accuracy.value_or(AccuracySummary())
@@ -36,6 +36,11 @@ Json candidate_row(const OptimizeCandidate& candidate, bool has_mix) {
       {"cosine", accuracy.differences.empty() ? Json() : Json(accuracy.differences[0].cosine)}};
   if (has_mix)
     row["mix_ms"] = candidate.mixed ? Json(candidate.mixed->repeated.latency.mean) : Json();
+  if (has_tokens) {
+    row["weights"] =
+        candidate.weights == DType::Undefined ? Json() : Json(precision_name(candidate.weights));
+    row["token_ms"] = candidate.tokens ? Json(candidate.tokens->token_ms) : Json();
+  }
   row["reason"] = candidate.reason;
   return row;
 }
@@ -45,9 +50,9 @@ Report public_part(const Report& whole) {
   Report report(whole.command);
   report.appendix = whole.appendix;
   for (const auto& [name, section] : whole.sections.items()) {
-    if (is_one_of(name, {"candidates", "differences", "engine", "folded_preprocessing", "metric",
-                         "mix", "output", "preprocessing", "profiles", "results", "system",
-                         "timing", "verification", "winner"}))
+    if (is_one_of(name, {"candidates", "differences", "engine", "folded_preprocessing",
+                         "generation", "metric", "mix", "output", "preprocessing", "profiles",
+                         "results", "system", "timing", "verification", "winner"}))
       report[name] = section;
   }
   if (whole.miss)
@@ -89,14 +94,18 @@ Report to_report(const OptimizeResult& result) {
   report["candidates"] = Json::array();
   const auto mixed = std::ranges::find_if(
       result.candidates, [](const OptimizeCandidate& x) { return x.mixed.has_value(); });
+  const bool has_tokens = std::ranges::any_of(
+      result.candidates, [](const OptimizeCandidate& x) { return x.tokens.has_value(); });
   for (const OptimizeCandidate& candidate : result.candidates)
-    report["candidates"].push_back(candidate_row(candidate, mixed != result.candidates.end()));
+    report["candidates"].push_back(
+        candidate_row(candidate, mixed != result.candidates.end(), has_tokens));
   if (mixed != result.candidates.end()) report["mix"] = mix_record(mixed->mixed.value());
   if (const auto& winner = result.winner) {
     const OptimizeCandidate& candidate = result.candidates.at(winner->candidate);
     const Manifest& manifest = candidate.manifest.value();
     add_manifest(report, manifest);
     report["timing"] = timing_table(candidate.timing.value(), result.batch);
+    if (candidate.tokens) report["generation"] = generation_record(*candidate.tokens);
     report["winner"] = {{"backend", candidate.backend},
                         {"backend_version", manifest.backend_version},
                         {"device", manifest.device},

@@ -97,6 +97,7 @@ Report to_report(const SubjectTiming& result) {
         phase_row("all", mixed->all), phase_row("stall_of_a_new_shape", mixed->stall)};
     report["mix"] = mix_record(*mixed);
   }
+  if (result.tokens) report["generation"] = generation_record(*result.tokens);
   report.sections.update(to_json(result.layers));
   report["results"] = to_json(Results{row});
   report["system"] = to_json(result.system);

@@ -41,6 +41,15 @@ Json subject_record(const SubjectInfo& subject) {
           {"folded_inputs", subject.folded_inputs.empty() ? Json() : Json(subject.folded_inputs)}};
 }
 
+Json generation_record(const TokenTiming& tokens) {
+  return {{"prompt_tokens", tokens.prompt_tokens},
+          {"new_tokens", tokens.new_tokens},
+          {"first_token_ms", tokens.first_token_ms},
+          {"token_ms", tokens.token_ms},
+          {"tokens_per_second", 1000 / tokens.token_ms},
+          {"bandwidth_percent", or_null(tokens.bandwidth_percent)}};
+}
+
 Json mix_record(const MixedTiming& mixed) {
   return {{"runs", mixed.all.latency.count},
           {"distinct_shapes", mixed.distinct_shapes},

@@ -5,6 +5,7 @@
 #include "hone/base/json.hpp"
 #include "hone/report/report.hpp"
 #include "hone/timing/latency.hpp"
+#include "hone/timing/tokens.hpp"
 #include "hone/workflows/engines/subject.hpp"
 
 namespace hone {
@@ -17,6 +18,7 @@ Json phase_row(const std::string& name, const Phase& phase);
 void add_worst_samples(Report& report, const AccuracySummary& accuracy);
 /// Which shapes a mix was made of.
 Json mix_record(const MixedTiming& mixed);
+Json generation_record(const TokenTiming& tokens);
 /// A row for compute and one for end to end.
 Json timing_table(const Timing& timing, int64_t batch);
 
