@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 PROCESSES, THREADS = 8, 8
-LENGTHS = range(8, 65, 8)  # clients pad to a multiple of 8, as Triton batches only equal shapes
+LENGTHS = range(8, 65, 8)  # clients pad to a multiple of 8, as only equal shapes share a run
 MAX_ERROR = 0.02
 Case = tuple[bytes, Any]
 
@@ -106,7 +106,7 @@ def main() -> None:
     p50, p99 = 1000 * np.percentile(times, [50, 99])
     figures = {"per_second": len(times) / args.seconds, "p50_ms": p50, "p99_ms": p99}
     figures |= {"answers": len(times), "wrong": int((~(errors <= MAX_ERROR)).sum())}
-    print(json.dumps(figures | {"mean_batch": len(times) / counts["execution_count"]}))
+    print(json.dumps(figures | {"per_execution": len(times) / counts["execution_count"]}))
 
 
 if __name__ == "__main__":

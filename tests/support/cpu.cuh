@@ -116,6 +116,7 @@ T atomicCAS(T* target, T old, T next) {
   return seen;
 }
 inline void follow() {}
+inline void prefetch_range(const void*, unsigned) {}
 inline void prefetch(const char*, unsigned long long) {}
 inline char* shared_memory() { return host.shared; }
 inline unsigned shared_address(const void* pointer) {

@@ -77,7 +77,7 @@ class Server(PackageTest):
         for ids, answer in zip(requests, answers, strict=True):
             np.testing.assert_allclose(answer, plain.run(None, {"ids": ids})[0], atol=1e-6)
         (counts,) = self.ask("stats")["model_stats"]
-        self.assertLess(counts["execution_count"], len(requests))
+        self.assertLess(counts["execution_count"], len(requests) / 3)
 
         with self.assertRaises(urllib.error.HTTPError) as refusal:
             self.infer(np.full((1, 5), 100))

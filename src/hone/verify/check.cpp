@@ -250,6 +250,7 @@ class Checker {
 
   void explain(Check& check) {
     check.miss = Error(ErrorCode::Inaccurate, miss_of(verdict_));
+    log_debug("{}", check.miss->summary());
     try {
       const bool overflowed =
           std::isinf(verdict_.budget_used) && job_.convert.widen && !against_emulation_;

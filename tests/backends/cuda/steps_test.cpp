@@ -95,7 +95,11 @@ class Steps : public testing::TestWithParam<std::string> {
   // The GPU autotunes where the simulator is given a candidate.
   static std::shared_ptr<Engine> build(const Model& model, int64_t batch,
                                        std::optional<size_t> candidate = std::nullopt) {
-    const Profile profile = form_of(model).profile(batch, 8, 40);
+    return build(model, form_of(model).profile(batch, 8, 40), candidate);
+  }
+
+  static std::shared_ptr<Engine> build(const Model& model, const Profile& profile,
+                                       std::optional<size_t> candidate = std::nullopt) {
     if (GetParam() != "cuda") return with_simulated_steps(model, profile, candidate);
     const auto backend = open_backend({.name = "cuda"});
     const BuildOptions options{.profiles = {profile}, .effort = candidate ? 1 : 0};
@@ -194,6 +198,32 @@ TEST_P(Steps, ContinueTextsOfUnequalLengthsAndLeaveAStateToGoOnFrom) {
   EXPECT_THAT(error_of([&] { decoder.generate(state, {{1}}, {.max_tokens = 60}); }),
               HasSubstr("the cache is full"));
   EXPECT_EQ(state.length(), 41);
+}
+
+// It lists the encoder's words from the highest down.
+TEST_P(Steps, TakeTheBranchOfAMergedDecoderThatHasAPast) {
+  const Model model =
+      model_of(R"((int64[batch,new] input_ids, float[batch,n,4] encoder_hidden_states,
+      float[batch,past,4] past_self, float[batch,m,4] past_cross, bool[1] use_cache_branch)
+    => (float[batch,1,4] logits, float[batch,total,4] present_self, float[batch,k,4] present_cross)
+    <float[4,4] table = {1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,1}, float[4] rank = {1, 2, 3, 4}> {
+    present_self, present_cross = If(use_cache_branch) <
+      then_branch = a () => (float[batch,total,4] s, float[batch,k,4] c) {
+        own = Gather(table, input_ids)  s = Concat<axis=1>(past_self, own)  c = Identity(past_cross) },
+      else_branch = b () => (float[batch,total,4] t, float[batch,k,4] d) {
+        t = Gather(table, input_ids)  d = Identity(encoder_hidden_states) }>
+    heard = ReduceMax<axes=[1]>(present_cross)  said = ReduceMax<axes=[1]>(present_self)
+    left = Sub(heard, said)  logits = Mul(left, rank) })");
+  Profile profile = exact_profile({{"input_ids", {1, 1}}, {"use_cache_branch", {1}}});
+  profile["encoder_hidden_states"] = {{1, 2, 4}, {1, 5, 4}, {1, 5, 4}};
+  profile["past_self"] = profile["past_cross"] = {{1, 0, 4}, {1, 5, 4}, {1, 5, 4}};
+  Decoder decoder(build(model, profile));
+  State state;
+  state.set("encoder_hidden_states",
+            Tensor::floats({1, 3, 4}, {0, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 0}));
+  Tally in_place(Counter::StepsInPlace);
+  EXPECT_THAT(decoder.generate(state, {{0}}, {.max_tokens = 3})[0], ElementsAre(3, 2, 1));
+  EXPECT_EQ(in_place.take(), 2);
 }
 
 TEST_P(Steps, DrawTokensAsTheirLogitsSay) {

@@ -24,6 +24,13 @@ std::string literal(std::string_view text) {
   return quoted + '"';
 }
 
+// Triton ends a batch at the first request of another shape. Hone's Python model takes them all,
+// and sorts them by shape.
+bool is_ragged(const TensorSpec& input, const TritonConfig& config) {
+  return config.backend == "python" && config.max_batch > 1 &&
+         !std::ranges::all_of(std::span(input.dims.value()).subspan(1), &Dim::fixed);
+}
+
 std::string tensor_entry(const char* side, const TensorSpec& spec, const TritonConfig& config) {
   const auto refuse = [&](const std::string& why, const char* fix) {
     return Error(ErrorCode::Unsupported,
@@ -46,10 +53,12 @@ std::string tensor_entry(const char* side, const TensorSpec& spec, const TritonC
   const bool reshaped = dims.empty() && config.max_batch > 0;
   if (dims.empty()) dims = {1};
   const bool is_shape = std::ranges::count(config.shape_inputs, spec.name) > 0;
-  return fmt::format("{} {{\n  name: {}\n  data_type: TYPE_{}\n  dims: [{}]\n{}{}}}\n", side,
+  const bool ragged = std::string_view(side) == "input" && is_ragged(spec, config);
+  return fmt::format("{} {{\n  name: {}\n  data_type: TYPE_{}\n  dims: [{}]\n{}{}{}}}\n", side,
                      literal(spec.name), name_of(kTypes, spec.type), fmt::join(dims, ", "),
                      reshaped ? "  reshape { shape: [] }\n" : "",
-                     is_shape ? "  is_shape_tensor: true\n" : "");
+                     is_shape ? "  is_shape_tensor: true\n" : "",
+                     ragged ? "  allow_ragged_batch: true\n" : "");
 }
 
 }  // namespace
@@ -61,7 +70,8 @@ std::string to_pbtxt(const TritonConfig& config) {
   for (const TensorSpec& output : config.outputs) text += tensor_entry("output", output, config);
   if (config.max_batch > 1) {
     text += "dynamic_batching {\n";
-    if (config.preferred_batch)
+    const auto ragged = [&](const TensorSpec& input) { return is_ragged(input, config); };
+    if (config.preferred_batch && std::ranges::none_of(config.inputs, ragged))
       text += fmt::format("  preferred_batch_size: [{}]\n", *config.preferred_batch);
     if (config.queue_microseconds)
       text += fmt::format("  max_queue_delay_microseconds: {}\n", *config.queue_microseconds);

@@ -24,8 +24,18 @@ class TritonPythonModel:
         self.scalars = {spec.name for spec in self.engine.inputs if spec.shape == ()}
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        """Triton's batcher only joins requests whose samples have one shape."""
-        feeds = [{name: self.read(request, name) for name in self.inputs} for request in requests]
+        """Those whose samples have one shape run as one batch."""
+        groups: dict[object, dict[int, dict[str, Any]]] = {}
+        for place, request in enumerate(requests):
+            feed = {name: self.read(request, name) for name in self.inputs}
+            shapes = tuple(array.shape[1:] for array in feed.values())
+            groups.setdefault(shapes, {})[place] = feed
+        responses: dict[int, Any] = {}
+        for group in groups.values():
+            responses |= zip(group, self.run_group(list(group.values())), strict=True)
+        return [responses[place] for place in range(len(requests))]
+
+    def run_group(self, feeds: list[dict[str, Any]]) -> list[Any]:
         if self.batched and len(feeds) > 1:
             try:
                 return self.run_together(feeds)

@@ -173,7 +173,7 @@ void CudaEngine::tune_without_padding() {
 void CudaEngine::tune_steps() {
   if (!steps_) {
     auto form = compiler::step_form(prepared_.model, info_.profiles);
-    if (!form) return;
+    if (!form || !refused_.empty() || compiler::runs_in_stages(form->model)) return;
     steps_ = std::make_shared<CudaEngine>(std::move(*form), shared_resources_);
   }
   steps_->tune();
@@ -240,7 +240,10 @@ void CudaEngine::tune_stages(const std::function<std::vector<TensorMap>()>& exam
 
 void CudaEngine::tune(const std::function<std::vector<TensorMap>()>& examples) {
   device().activate();
-  if (!staged_.empty()) return tune_stages(examples);
+  if (!staged_.empty()) {
+    tune_stages(examples);
+    return tune_steps();  // which leave out the If of a merged decoder
+  }
   for (const Profile& profile : std::span(info_.profiles).subspan(dimensions_.size()))
     dimensions_.push_back(compiler::dimensions_within(prepared_.model, profile));
   if (runs_steps()) {

@@ -130,13 +130,19 @@ DEVICE void launch_dependents() {
 
 // Starts to bring memory that later kernels will read into the L2 cache. `size` is a multiple
 // of 16.
+DEVICE void prefetch_range(const void* first, unsigned size) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(size));
+#endif
+}
+
+// The same, shared among the grid's CTAs.
 DEVICE void prefetch(const char* first, unsigned long long size) {
 #if __CUDA_ARCH__ >= 900
   constexpr unsigned kPiece = 1 << 14;
   if (threadIdx.x != 0) return;
   for (auto at = 1ULL * blockIdx.x * kPiece; at < size; at += 1ULL * gridDim.x * kPiece)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first + at),
-                 "r"(size - at < kPiece ? unsigned(size - at) : kPiece));
+    prefetch_range(first + at, size - at < kPiece ? unsigned(size - at) : kPiece);
 #endif
 }
 

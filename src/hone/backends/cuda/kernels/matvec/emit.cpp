@@ -12,6 +12,7 @@ namespace {
 // A CTA's warps take its columns in eights, and `splits` of them share the K of each.
 struct Division {
   int64_t warps, splits;
+  bool prefetches = false;
   bool operator==(const Division&) const = default;
 };
 
@@ -46,6 +47,10 @@ class Emitter {
     add(warps, splits / 2);
     add(2 * warps, splits);
     add(warps / 2, splits);
+    for (Division division : std::vector(all)) {
+      division.prefetches = true;
+      if (target.compute_capability >= 90 && chunks_ahead(division) > 0) all.push_back(division);
+    }
     all.resize(target.effort == 0 || target.generic ? 1 : all.size());
     return all;
   }
@@ -98,6 +103,21 @@ class Emitter {
   }
 
  private:
+  // The loads that a thread has under way for each matrix.
+  int64_t slots(const Division& division) const {
+    const int64_t share = ceil_div(chunks_, division.splits);
+    const int64_t most = (matvecs_.size() > 1 && share > 6 ? 4 : 8) + (share == 9 ? 1 : 0);
+    return ceil_div(share, ceil_div(share, most));
+  }
+
+  // As many as L2 keeps until they are read.
+  int64_t chunks_ahead(const Division& division) const {
+    constexpr int64_t kMostBytes = 24 << 20;
+    const int64_t bytes_of_each = 64 * columns_ * division.splits * std::ssize(matvecs_);
+    return std::min(ceil_div(chunks_, division.splits) - slots(division),
+                    division.prefetches ? kMostBytes / bytes_of_each : 0);
+  }
+
   Coordinates place_in(const Array& x) const {
     return unflatten(Index::variable("row", rows_) * columns_ + Index::variable("column", columns_),
                      x.shape);
@@ -113,15 +133,13 @@ class Emitter {
       matrices.push_back(fmt::format("{{{}, {}}}", values,
                                      matvec.scales ? address(writer, matvec.scales) : "nullptr"));
     }
-    const int64_t share = ceil_div(chunks_, division.splits);
-    const int64_t most = (matvecs_.size() > 1 && share > 6 ? 4 : 8) + (share == 9 ? 1 : 0);
     writer.line(fmt::format("const WeightMatrix<{}> matrices[] = {{{}}};", scale,
                             fmt::join(matrices, ", ")));
     writer.line(fmt::format(
-        "Matvec<{}, Encoding<Format::{}, {}, {}>, {}, {}, {}, {}, {}, {}, {}> matvec(matrices, "
+        "Matvec<{}, Encoding<Format::{}, {}, {}>, {}, {}, {}, {}, {}, {}, {}, {}> matvec(matrices, "
         "{});",
         type_name(first_->rows->type), format, block, zero, scale, matrices.size(), rows_, depth_,
-        division.warps, division.splits, ceil_div(share, ceil_div(share, most)), columns_));
+        division.warps, division.splits, slots(division), chunks_ahead(division), columns_));
     writer.line("const int row = matvec.own_row(), column = matvec.own_column();");
   }
 
@@ -178,7 +196,8 @@ void write_by_matvec(const ArrayPtr& result, const Arrays& matvecs, const Target
     std::vector<Candidate> others;
     for (const Division& division : std::span(divisions).subspan(1)) {
       const std::string label =
-          fmt::format("matvec, {} warps with K split in {}", division.warps, division.splits);
+          fmt::format("matvec, {} warps with K split in {}{}", division.warps, division.splits,
+                      division.prefetches ? ", prefetching" : "");
       others.push_back({label, [=, owner = weak.lock()] {
                           Kernel kernel = finish(emitter.draft(division));
                           kernel.label = label;

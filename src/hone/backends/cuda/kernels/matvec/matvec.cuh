@@ -1,6 +1,6 @@
 // A few rows times constant weights, as in a decoder's step. That takes as long as reading the
-// weights, so a warp starts on those before the kernel before it has ended, and always has `Depth`
-// loads under way.
+// weights, so a warp starts on those before the kernel before it has ended, and has up to `Depth`
+// loads under way. It also has the `Ahead` chunks behind its first loads brought into L2.
 //
 // A warp has 8 columns, and a share of K. Each thread loads 16 bytes of one column. The order of K
 // does not matter to a sum, so those go to the tensor cores as they are, with the same part of the
@@ -48,7 +48,7 @@ struct WeightMatrix {
 
 // With two `Matrices`, as for a gate, each result is made of two sums.
 template <class T, class Code, class Scale, int Matrices, int Rows, int K, int Warps, int Splits,
-          int Depth>
+          int Depth, int Ahead>
 class Matvec {
   static constexpr int kPiece = 8 * Code::kEights, kPieces = K / kPiece;
   static constexpr int kChunks = (kPieces + 3) / 4, kShare = (kChunks + Splits - 1) / Splits;
@@ -67,6 +67,12 @@ class Matvec {
       scales_[m] = matrices[m].scales + (Code::kIsPlain ? 0 : column * kBlocks);
     }
     UNROLL for (int slot = 0; slot < Depth; ++slot) fetch(slot, first_chunk_ + slot);
+    const int first = 4 * (first_chunk_ + Depth);
+    const int end = smaller(4 * smaller(first_chunk_ + Depth + Ahead, end_chunk_), kPieces);
+    if (Ahead > 0 && threadIdx.x % 4 == 0 && first < end) {
+      UNROLL for (int m = 0; m < Matrices; ++m)
+          prefetch_range(values_[m] + first, 16 * (end - first));
+    }
     launch_dependents();
     for (int i = threadIdx.x; i < Rows * (kPitch - K); i += 32 * Warps)
       row(i / (kPitch - K))[K + i % (kPitch - K)] = T{};
@@ -93,17 +99,12 @@ class Matvec {
     KEEP_LOOP for (int done = 0; done < kShare; done += Depth) {
       UNROLL for (int slot = 0; slot < Depth; ++slot) {
         const int chunk = first_chunk_ + done + slot;
-        if (chunk >= end_chunk_) continue;
-        UNROLL for (int eight = 0; eight < Code::kEights; ++eight) {
-          const auto a =
-              load_pack<4>(reinterpret_cast<const u32*>(x + 4 * kPiece * chunk + 8 * eight));
-          UNROLL for (int m = 0; m < Matrices; ++m) {
-            const auto b = Code::decode(loaded_[slot][m], eight, blocks_[slot][m]);
-            mma(T(), sums[m][0], {a[0], 0, a[1], 0}, b[0], b[1]);
-            mma(T(), sums[m][1], {a[2], 0, a[3], 0}, b[2], b[3]);
-          }
-        }
-        if (kShare > Depth) fetch(slot, chunk + Depth);
+        if (chunk < end_chunk_) multiply(sums, x + 4 * kPiece * chunk, slot);
+        // Loads share a few scoreboards, so a wait for one is a wait for any that is issued beside
+        // it. The slots are therefore refilled half at a time.
+        if (kShare <= Depth || (slot + 1 != Depth / 2 && slot + 1 != Depth)) continue;
+        UNROLL for (int i = slot + 1 == Depth ? Depth / 2 : 0; i <= slot; ++i)
+            fetch(i, first_chunk_ + done + i + Depth);
       }
     }
 
@@ -124,6 +125,17 @@ class Matvec {
 
  private:
   DEVICE static int wanted_column() { return blockIdx.x * kColumns + threadIdx.x % kColumns; }
+
+  DEVICE void multiply(float (&sums)[Matrices][2][4], const T* x, int slot) const {
+    UNROLL for (int eight = 0; eight < Code::kEights; ++eight) {
+      const auto a = load_pack<4>(reinterpret_cast<const u32*>(x + 8 * eight));
+      UNROLL for (int m = 0; m < Matrices; ++m) {
+        const auto b = Code::decode(loaded_[slot][m], eight, blocks_[slot][m]);
+        mma(T(), sums[m][0], {a[0], 0, a[1], 0}, b[0], b[1]);
+        mma(T(), sums[m][1], {a[2], 0, a[3], 0}, b[2], b[3]);
+      }
+    }
+  }
 
   DEVICE void fetch(int slot, int chunk) {
     const int piece = 4 * chunk + threadIdx.x % 4;
