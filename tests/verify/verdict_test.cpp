@@ -71,6 +71,16 @@ TEST(Verdict, AtAnotherShapeAnOutputThatItsTaskJudgesIsHeldToFourTimesTheToleran
   EXPECT_FALSE(passes(0.01, 0.03));
 }
 
+TEST(Verdict, ADecodersPresentKeysAreLeftToTheTaskOfItsLogits) {
+  Accuracy accuracy{
+      .differences = {{.output = "logits"}, {.output = "present.0.key", .max_error = 0.03}}};
+  EXPECT_FALSE(judge(accuracy, {}, Precision::Fp16).passed());
+  accuracy.left_to_task = "logits";
+  EXPECT_TRUE(judge(accuracy, {}, Precision::Fp16).passed());
+  accuracy.differences[1].rms_error = 0.15;
+  EXPECT_FALSE(judge(accuracy, {}, Precision::Fp16).passed());
+}
+
 TEST(Verdict, AGuessedTaskAddsToTheToleranceAndAStatedOneReplacesIt) {
   const Tensor position = changed(random_tensor({100, 2}, 1), [](float x, size_t column, float) {
     return x + (column == 0 ? 8.0F : -8.0F);

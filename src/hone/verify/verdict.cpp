@@ -78,6 +78,12 @@ void consider(Verdict& verdict, double budget_used, const std::string& reason) {
   if (budget_used > verdict.budget_used || verdict.reason.empty()) verdict = {budget_used, reason};
 }
 
+// A decoder's present keys and values are good if the token scores that come of them are.
+bool is_left_to_task(const Accuracy& accuracy, const std::string& output) {
+  return output == accuracy.left_to_task ||
+         (!accuracy.left_to_task.empty() && output.starts_with("present"));
+}
+
 class Policy {
  public:
   Policy(const Accuracy& accuracy, const Budget& budget, Precision precision)
@@ -129,7 +135,7 @@ class Policy {
   }
 
   bool task_stands_for(const std::string& output) const {
-    return output == accuracy_.left_to_task && task_decides(accuracy_, budget_, precision_);
+    return is_left_to_task(accuracy_, output) && task_decides(accuracy_, budget_, precision_);
   }
 
   bool by_default() const { return by_default_; }
@@ -268,7 +274,7 @@ Verdict judge_beside(Accuracy runs, const Accuracy& usual, const Budget& budget,
       d.max_error = d.max_absolute / known->reference_peak;
     if (d.reference_rms < known->reference_rms) d.rms_error = d.rms_absolute / known->reference_rms;
     if (d.unequal == 1 && precision != Precision::Fp32) d.mismatch = 0;  // it may be a near tie
-    (has_task && d.output == usual.left_to_task ? judged_by_task : judged).push_back(d);
+    (has_task && is_left_to_task(usual, d.output) ? judged_by_task : judged).push_back(d);
   }
   runs.left_to_task = usual.left_to_task;
   const Budget values{.min_cosine = budget.min_cosine, .max_error = budget.max_error};
