@@ -63,6 +63,18 @@ if(TARGET hone_cuda)
   target_link_libraries(hone_tests PRIVATE CUDA::nvrtc)
   target_compile_definitions(hone_tests PRIVATE HONE_HAS_NVRTC)
 
+  # The oldest NVRTC that Hone supports compiles the kernels too, where scripts/test has installed it.
+  set(old ${PROJECT_SOURCE_DIR}/.deps/nvrtc12/nvidia/cuda_nvrtc/lib)
+  if(EXISTS ${old}/libnvrtc.so.12)
+    add_executable(hone_nvrtc12_tests $<TARGET_OBJECTS:hone_tests>)
+    target_link_libraries(hone_nvrtc12_tests PRIVATE test_support rapidcheck ONNX::onnx_proto
+                          protobuf::libprotobuf ${old}/libnvrtc.so.12)
+    add_test(NAME OldestNvrtc COMMAND hone_nvrtc12_tests
+             --gtest_filter=*HopperKernels.Compile*:StepForm.Compiles*)
+    set_tests_properties(OldestNvrtc PROPERTIES COST 100
+                         ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${old})
+  endif()
+
   # These choose what tuning would, and so need the inside of the module.
   add_executable(hone_plan_tests backends/cuda/exec/plan_test.cpp
                  backends/cuda/exec/recording_test.cpp $<TARGET_OBJECTS:hone_cuda>)

@@ -62,6 +62,10 @@ Domain infer_domain(const Value& input) {
     if (const auto size = table_size(use)) rows = std::min(*size, rows.value_or(*size));
     if (use.node->is("Resize") && use.index >= 2)
       return use.index == 3 ? Domain{Kind::Whole, 8, 64} : Domain{Kind::Uniform, 1, 2};
+    if (use.node->is_any({"BlackmanWindow", "HammingWindow", "HannWindow"}))
+      return {Kind::Whole, 8, 64};
+    if (use.node->is("OneHot") && use.index < 2)
+      return use.index == 0 ? Domain{Kind::Whole, 0, 2} : Domain{Kind::Whole, 2, 8};
     const bool divisor = use.node->is_any({"Div", "Mod"}) && use.index == 1;
     const bool length =
         use.index > 0 && use.node->is_any({"TopK", "Range", "Tile", "Expand", "Col2Im"});

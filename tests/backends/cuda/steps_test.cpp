@@ -208,9 +208,9 @@ TEST_P(Steps, TakeTheBranchOfAMergedDecoderThatHasAPast) {
     => (float[batch,1,4] logits, float[batch,total,4] present_self, float[batch,k,4] present_cross)
     <float[4,4] table = {1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,1}, float[4] rank = {1, 2, 3, 4}> {
     present_self, present_cross = If(use_cache_branch) <
-      then_branch = a () => (float[batch,total,4] s, float[batch,k,4] c) {
+      then_branch = a () => (float[batch,total,4] s, float[batch,m,4] c) {
         own = Gather(table, input_ids)  s = Concat<axis=1>(past_self, own)  c = Identity(past_cross) },
-      else_branch = b () => (float[batch,total,4] t, float[batch,k,4] d) {
+      else_branch = b () => (float[batch,new,4] t, float[batch,n,4] d) {
         t = Gather(table, input_ids)  d = Identity(encoder_hidden_states) }>
     heard = ReduceMax<axes=[1]>(present_cross)  said = ReduceMax<axes=[1]>(present_self)
     left = Sub(heard, said)  logits = Mul(left, rank) })");

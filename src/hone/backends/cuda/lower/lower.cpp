@@ -45,6 +45,9 @@ std::optional<std::string> gap(const Node& node) {
   } else if (!rules().contains(node.op)) {
     return "it has no kernel for this operator";
   }
+  if (node.is("Resize") &&
+      node.get<std::string>("coordinate_transformation_mode", "") == "tf_crop_and_resize")
+    return "it crops";
   for (const auto* values : {&node.inputs(), &node.outputs()}) {
     for (const Value* value : *values) {
       if (value == nullptr) continue;

@@ -121,27 +121,35 @@ DEVICE void produce_tiles(const TensorMap (&maps)[3], const Sequences& s, State 
       ring.advance(at.kStages);
     };
 
-    // A tile waits here until it is known whether another follows.
-    int pending = -1;
-    KEEP_LOOP for (int start = 0; start < s.keys; start += 32 * at.kKeys) {
-      const int key = start + lane * at.kKeys, last = smaller(key + at.kKeys, s.keys) - 1;
-      int state = key + at.kKeys <= s.keys ? ~0 : ~kClearTile;
-      UNROLL for (int i = 0; i < at.kGroups; ++i) {
-        const int row = smaller(item.query + 64 * i, s.queries - 1) / 64;
-        UNROLL for (int j = 0; j < at.kKeys + (at.kKeys % 64 == 0 ? 0 : 63); j += 64) state &=
-            state_of(item.sample, item.head, row, smaller(key + j, last) / 64);
+    int start = -32 * at.kKeys;
+    u32 left = 0, clear = 0, binary = 0;
+    // The note of the next tile that is not hidden, or -1.
+    const auto next = [&] {
+      KEEP_LOOP while (left == 0) {
+        start += 32 * at.kKeys;
+        if (start >= s.keys) return -1;
+        const int key = start + lane * at.kKeys, last = smaller(key + at.kKeys, s.keys) - 1;
+        int state = key + at.kKeys <= s.keys ? ~0 : ~kClearTile;
+        UNROLL for (int i = 0; i < at.kGroups; ++i) {
+          const int row = smaller(item.query + 64 * i, s.queries - 1) / 64;
+          UNROLL for (int j = 0; j < at.kKeys + (at.kKeys % 64 == 0 ? 0 : 63); j += 64) state &=
+              state_of(item.sample, item.head, row, smaller(key + j, last) / 64);
+        }
+        clear = lanes_where((state & kClearTile) != 0);
+        binary = lanes_where((state & Tile::kBinary) != 0);
+        left = lanes_where(key < s.keys && (state & kHiddenTile) == 0);
       }
-      const u32 clear = lanes_where((state & kClearTile) != 0);
-      const u32 binary = lanes_where((state & Tile::kBinary) != 0);
-      KEEP_LOOP for (u32 left = lanes_where(key < s.keys && (state & kHiddenTile) == 0); left != 0;
-                     left &= left - 1) {
-        if (pending >= 0) send(pending);
-        const int i = __ffs(left) - 1;
-        pending = start + i * at.kKeys + int(clear >> i & 1) * Tile::kClear +
-                  int(binary >> i & 1) * Tile::kBinary;
-      }
+      const int i = __ffs(left) - 1;
+      left &= left - 1;
+      return start + i * at.kKeys + int(clear >> i & 1) * Tile::kClear +
+             int(binary >> i & 1) * Tile::kBinary;
+    };
+    // The assembler of CUDA 12.6 crashes if `send` is called in two places.
+    KEEP_LOOP for (int note = larger(next(), 0); note >= 0;) {
+      const int after = next();
+      send(after < 0 ? note | Tile::kLast : note);
+      note = after;
     }
-    send(larger(pending, 0) | Tile::kLast);
     parity ^= 1;
   });
 }

@@ -83,7 +83,6 @@ struct Taps {
 Taps find_taps(const Op& op, const Stretch& s) {
   const std::string mode = op.text("mode", "nearest");
   const std::string transformation = op.text("coordinate_transformation_mode", "half_pixel");
-  if (transformation == "tf_crop_and_resize") throw unsupported("it crops");
   const Scalar narrowing = as(op.flag("antialias") ? smaller(s.scale, 1) : 1, DType::Float64);
   const int64_t reach =
       to_size(call("ceil", {(mode == "cubic" ? 2 : 1) / narrowing})).value().pinned();
