@@ -184,6 +184,14 @@ TEST(Seeded, IdsStayInTheirTableAndMasksArePadding) {
   EXPECT_EQ(inputs, inputs_for(model));
 }
 
+TEST(Seeded, ClassesAreWholeNumbersEvenAsFloatsAndAWindowHasALength) {
+  const TensorMap inputs = inputs_for(model_of(
+      R"((float[16] classes, float depth, float[2] values, int32 size) => (float[16,?] y, float[?] w) {
+    y = OneHot(classes, depth, values)  w = HannWindow(size) })"));
+  EXPECT_THAT(to_floats(inputs.at("classes")), testing::Each(testing::AnyOf(0, 1)));
+  EXPECT_GE(to_integers(inputs.at("size"))[0], 8);
+}
+
 TEST(CalibrationCache, SplitsAtTheLastColon) {
   const std::string text = "TRT-100300-MinMaxCalibration\nhead/out:0: 3f800000\n";
   const CalibrationCache cache = parse_calibration_cache(text, "c");

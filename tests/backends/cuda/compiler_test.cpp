@@ -85,6 +85,13 @@ TEST(Lowering, FindsEveryBlockerAndNotJustTheFirstKind) {
   EXPECT_THAT(names, ElementsAre("first", "det", "second"));
 }
 
+TEST(Lowering, FindsACroppingResizeThoughItsSizesAreData) {
+  const Model model =
+      model_of(R"((float[1,1,4,4] x, float[8] roi, int64[4] sizes) => (float[?,?,?,?] y) {
+    y = Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, roi, "", sizes) })");
+  EXPECT_EQ(compiler::find_unsupported(model).at(0).reason, "it crops");
+}
+
 TEST(Index, JoinsTheDigitsOfAPosition) {
   const Index position = Index::variable("t", 105) * 8 + Index::variable("l", 8);
   EXPECT_EQ(compiler::flatten(compiler::unflatten(position, {3, 7, 5, 8}), {3, 7, 5, 8}).key(),
