@@ -114,7 +114,7 @@ class Case:
         write_model(self.mask, self.features, self.keys, model)
         hone.build(model, engine, backend="cuda", no_verify=True, log_level="warning")
         feeds = dict(zip(["q0", "k", "v"], self.tokens.cpu().numpy(), strict=True))
-        if self.mask == "padding":
+        if self.mask == "padding" and self.seen is not None:
             feeds["real"] = self.seen.cpu().numpy()
         np.savez(data, **feeds)
         replays = self.peers()

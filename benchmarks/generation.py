@@ -73,7 +73,7 @@ def time_compiled(sizes: Sizes) -> float:
         token, position = torch.zeros(2, 1, 1, dtype=torch.int64)
     net.static = True
 
-    @torch.compile(fullgraph=True)
+    @torch.compile(fullgraph=True)  # type: ignore[untyped-decorator]
     def step() -> tuple[torch.Tensor, ...]:
         token.copy_(net(token, position, *cache)[0].argmax(-1))
         return (position.add_(1),)
@@ -203,7 +203,7 @@ def endure(decoder: hone.Decoder, tokens: int) -> None:
 
 
 def run_exported(args: argparse.Namespace, folder: Path) -> None:
-    dims = {
+    dims: dict[str, Any] = {
         "batch_size": 1,
         "past_sequence_length": (0, 96, LONGEST),
         "sequence_length": (1, 32, 32),
@@ -231,7 +231,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=["compile", "genai"], default=[])
     parser.add_argument("--exported", type=Path)
     parser.add_argument("--texts", type=Path)
-    parser.add_argument("--endurance", type=int, help="then draw this many tokens")
+    parser.add_argument("--endurance", type=int, help="then draw this many tokens, on an idle GPU")
     args = parser.parse_args()
     with share_the_gpu(), tempfile.TemporaryDirectory() as name, torch.no_grad():
         if args.exported:

@@ -1,6 +1,6 @@
 """The perplexity of decoders on a text, in windows of 256 tokens, with ONNX Runtime on the CPU.
 
-    python benchmarks/perplexity.py tokenizer.json text.txt fp32.onnx int4.onnx genai/model.onnx
+python benchmarks/perplexity.py tokenizer.json text.txt fp32.onnx int4.onnx genai/model.onnx
 """
 
 import argparse

@@ -119,8 +119,13 @@ def main() -> None:
         engines = []
         for name, data in zip(FILES, (sources, steps), strict=True):
             path = Path(folder) / f"{name}.engine"
-            options = {"precision": "fp16", "io_type": "fp16", "dim": {"batch_size": 1}}
-            hone.build(args.model / name, path, backend="cuda", data=data, **options)
+            options: hone.Options = {
+                "precision": "fp16",
+                "io_type": "fp16",
+                "dim": {"batch_size": 1},
+            }
+            options |= {"backend": "cuda", "data": data}
+            hone.build(args.model / name, path, **options)
             engines.append(hone.Engine(path))
         decoder = hone.Decoder(engines[1])
 
@@ -133,7 +138,11 @@ def main() -> None:
             )[0]
 
         same = [with_hone(source) == text for source, text in zip(sources, expected, strict=True)]
-        figures = {"texts": len(same), "same": sum(same), "tokens": sum(map(len, expected))}
+        figures: dict[str, float] = {
+            "texts": len(same),
+            "same": sum(same),
+            "tokens": sum(map(len, expected)),
+        }
         figures["hone_ms"] = text_ms(with_hone, sources)
         print(json.dumps(figures), flush=True)
         ort.preload_dlls()

@@ -94,7 +94,7 @@ NETWORKS: dict[str, Callable[[], Subject]] = {
 TRACED = {"rtdetr", "densenet121", "regnet_y", "upscaler", "wav2vec2"}
 
 
-@torch.no_grad()
+@torch.no_grad()  # type: ignore[untyped-decorator]
 def make_network(name: str) -> Subject:
     """No two constants are equal, and batch norms hold the statistics of their inputs."""
     torch.manual_seed(0)
