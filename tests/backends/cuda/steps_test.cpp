@@ -1,6 +1,6 @@
 // A decoder's step form and its kernels: in the simulator, and on the GPU.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <numeric>
@@ -57,9 +57,37 @@ constexpr const char* kLlama = R"((int64[batch,new] input_ids, int64[batch,total
   l = LayerNormalization(h, g, wn)  gate = MatMul(l, wg)  up = MatMul(l, wu)  sg = Sigmoid(gate)
   silu = Mul(gate, sg)  p = Mul(silu, up)  d = MatMul(p, wd)  y = Add(h, d)  logits = MatMul(y, wh) })";
 
+Model converted(const Model& model, const Recipe& recipe) {
+  return apply_recipe(prepare(model, recipe, constant_evaluator()), recipe).model;
+}
+
 Model llama(DType weights = DType::Undefined, bool half_io = true) {
-  const Recipe recipe{.precision = Precision::Fp16, .half_io = half_io, .weights = {weights, 32}};
-  return apply_recipe(prepare(model_of(kLlama), recipe, constant_evaluator()), recipe).model;
+  return converted(model_of(kLlama),
+                   {.precision = Precision::Fp16, .half_io = half_io, .weights = {weights, 32}});
+}
+
+// With other nodes for `d = MatMul(p, wd)`. They have `scales` for blocks of 32, as many
+// `zeros`, and `bytes` of this shape. The last two are below `limit`.
+Model llama_with(const std::string& nodes, const Shape& shape, int limit) {
+  const auto constant = [&](const char* name, const Shape& sizes) {
+    std::vector<int> values(element_count(sizes));
+    std::ranges::generate(values, [&, x = 1]() mutable { return (x = x * 75 % 65537) % limit; });
+    return fmt::format("uint8[{}] {} = {{{}}}, ", fmt::join(sizes, ","), name,
+                       fmt::join(values, ","));
+  };
+  std::string graph = kLlama;
+  const auto replace = [&](const std::string& part, const std::string& other) {
+    graph.replace(graph.find(part), part.size(), other);
+  };
+  std::vector<double> scales(480);
+  std::ranges::generate(scales, [i = 0]() mutable { return 0.005 + 0.001 * (i++ % 11); });
+  replace("int64[4] heads",
+          fmt::format("{}{}float[96,5] scales = {{{}}}, int64[4] heads", constant("bytes", shape),
+                      constant("zeros", {96, 5}), fmt::join(scales, ",")));
+  replace("d = MatMul(p, wd)", nodes);
+  // Blocks need opset 21, where the axes of a reduction are an input.
+  replace("ReduceMean<axes=[-1]>(x2)", "ReduceMean(x2, third)");
+  return converted(model_of(graph, 21), {.precision = Precision::Fp16, .half_io = true});
 }
 
 DecoderForm form_of(const Model& model) {
@@ -167,6 +195,21 @@ TEST_P(Steps, GiveWhatOneRunOnTheWholeTextDoes) { expect_right_steps(llama()); }
 TEST_P(Steps, GiveTheSameWithOtherKernels) { expect_right_steps(llama(), 1); }
 TEST_P(Steps, TakeAPastInFp32) { expect_right_steps(llama(DType::Undefined, false), 0); }
 TEST_P(Steps, ReadWeightsOfFourBits) { expect_right_steps(llama(DType::Int4), 0); }
+TEST_P(Steps, ReadTheFourBitsOfOtherQuantizers) {
+  for (const Model& model :
+       {llama_with(
+            "d = com.microsoft.MatMulNBits<K=160, N=96, bits=4, block_size=32>(p, bytes, scales)",
+            {96, 5, 16}, 256),
+        llama_with("wide = DequantizeLinear<axis=1, block_size=32>(bytes, scales, zeros)  matrix = "
+                   "Transpose(wide)  d = MatMul(p, matrix)",
+                   {96, 160}, 16)}) {
+    const auto programs = step_programs(model, form_of(model).profile(1, 8, 40), {.effort = 0});
+    EXPECT_TRUE(std::ranges::any_of(kernels_of(programs.at(0)), [](const compiler::Kernel& kernel) {
+      return kernel.source.find("Format::Int4") != std::string::npos;
+    })) << ops_of(model);
+    expect_right_steps(model, 0);
+  }
+}
 TEST_P(Steps, ReadWeightsInInt8) { expect_right_steps(llama(DType::Int8)); }
 TEST_P(Steps, ReadWeightsInFp8) { expect_right_steps(llama(DType::Float8E4M3)); }
 
