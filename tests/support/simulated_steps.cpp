@@ -31,7 +31,7 @@ class StepContext final : public Context {
                         {.effort = candidate ? 2 : 0})) {}
 
   DeviceTensor output(const std::string& name) const override {
-    return {outputs_.at(name).shape(), outputs_.at(name).bytes().data()};
+    return {outputs_.at(name).shape(), outputs_.at(name).values<char>().data()};
   }
 
  private:

@@ -64,8 +64,8 @@ class Region {
 
   // False if a tensor comes from a node that cannot give more channels.
   bool close() {
-    for (size_t i = 0; i < values_.size(); ++i) {
-      const Value& value = *values_[i];
+    for (size_t next = 0; next < values_.size();) {  // join() adds to them
+      const Value& value = *values_[next++];
       Node* writer = value.producer();
       if (writer == nullptr || value.is_output() || !(is_dense(*writer) || join(*writer)))
         return false;
