@@ -15,13 +15,14 @@ namespace {
 // A value that the option takes, and that is not its default.
 std::string example_for(const Option& option) {
   static const std::map<std::string, std::string> special = {
-      {"precision", "fp16"},   {"io_type", "fp16"},
-      {"method", "entropy"},   {"percentile", "90"},
-      {"task", "embedding"},   {"provider_option", "a=b"},
-      {"target_arch", "sm89"}, {"profiling_verbosity", "none"},
-      {"shard", "2/3"},        {"streams", "2"},
-      {"duration", "2"},       {"pin", "a=1"},
-      {"sample_rate", "16000"}};
+      {"precision", "fp16"},    {"io_type", "fp16"},
+      {"method", "entropy"},    {"percentile", "90"},
+      {"task", "embedding"},    {"provider_option", "a=b"},
+      {"target_arch", "sm89"},  {"profiling_verbosity", "none"},
+      {"shard", "2/3"},         {"streams", "2"},
+      {"duration", "2"},        {"pin", "a=1"},
+      {"sample_rate", "16000"}, {"weights", "int4"},
+      {"weight_block", "64"}};
   return special.contains(option.name) ? special.at(option.name) : "1";
 }
 
