@@ -75,6 +75,8 @@ TEST(Verdict, ADecodersPresentKeysAreLeftToTheTaskOfItsLogits) {
   Accuracy accuracy{
       .differences = {{.output = "logits"}, {.output = "present.0.key", .max_error = 0.03}}};
   EXPECT_FALSE(judge(accuracy, {}, Precision::Fp16).passed());
+  accuracy.left_to_task = "mask";
+  EXPECT_FALSE(judge(accuracy, {}, Precision::Fp16).passed());
   accuracy.left_to_task = "logits";
   EXPECT_TRUE(judge(accuracy, {}, Precision::Fp16).passed());
   accuracy.differences[1].rms_error = 0.15;

@@ -80,8 +80,8 @@ void consider(Verdict& verdict, double budget_used, const std::string& reason) {
 
 // A decoder's present keys and values are good if the token scores that come of them are.
 bool is_left_to_task(const Accuracy& accuracy, const std::string& output) {
-  return output == accuracy.left_to_task ||
-         (!accuracy.left_to_task.empty() && output.starts_with("present"));
+  const bool is_present = output.starts_with("present.") || output.starts_with("present_");
+  return output == accuracy.left_to_task || (is_present && accuracy.left_to_task == "logits");
 }
 
 class Policy {
