@@ -5,7 +5,9 @@
 The models are those of nets/networks.py, and the peers and the timing those of speed.py.
 Everything is compiled side by side and timed afterwards. An FP16 engine is checked against FP32.
 In 8 bits no node is kept wide for accuracy, which random weights say nothing of, and the engine is
-checked against the emulation of its graph.
+checked against the emulation of its graph. One that fails is timed all the same, and marked.
+With random weights, rounding decides which queries RT-DETR's TopK keeps, so for Hone and for the
+peers its detections are compared with FP32's as a set.
 """
 
 from __future__ import annotations
@@ -16,18 +18,19 @@ import shutil
 import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import replace
+from contextlib import nullcontext
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 from common import gpu_turn, hone, share_the_gpu
-from speed import PEERS, TIMED_MS, WARMUP_MS, ask_peers, held, print_table, say
+from speed import MAX_ERROR, PEERS, TIMED_MS, WARMUP_MS, ask_peers, held, print_table, say
 from subjects import Exported, build, convert
 
 NAMES = ["rtdetr", "densenet121", "regnet_y", "mobilevit", "upscaler", "vae_decoder"]
 NAMES += ["modernbert", "llama_prefill", "clip_l14", "t5_encoder", "wav2vec2"]
+DETECTORS = {"rtdetr"}
 
 
 def export(name: str, folder: Path) -> Exported:
@@ -46,15 +49,20 @@ def prepare_peers(model: Path, peers: list[str]) -> None:
 
     subject = held["subject"]
     held["peers"] = Peers(subject, subject.inputs, partial(shutil.copy, model))
-    with gpu_turn():  # cuDNN times its kernels here, and the compiled model takes its choices
-        ask_peers("prepare", [peer for peer in peers if peer == "graph"])
-    ask_peers("prepare", [peer for peer in peers if peer != "graph"])
+    # The likeliest to fail come last, as a capture that fails can spoil those after it.
+    for peer in sorted(peers, key=["rtx", "graph", "compile"].index):
+        # cuDNN times its kernels for `graph`, and the compiled model takes its choices.
+        with gpu_turn() if peer == "graph" else nullcontext():
+            ask_peers("prepare", [peer])
 
 
 def build_engine(model: Exported, precision: str) -> dict[str, Any]:
     converted = convert(model, precision, kept_wide=[])
-    flags = [*converted.build_flags, "--no-widen"]
-    built = build(replace(converted, build_flags=flags), [])
+    try:
+        built = build(converted, ["--no-widen", *["--no-verify"] * (model.name in DETECTORS)])
+    except RuntimeError as error:
+        say(f"{model.name} in {precision}: {error}")
+        built = build(converted, ["--no-widen", "--no-verify"]) | {"status": "failed"}
     say(f"{model.name} is built in {precision}")
     return built
 
@@ -64,6 +72,12 @@ def time_engine(built: dict[str, Any], samples: Path) -> dict[str, Any]:
     report = hone("benchmark", built["engine"], "--data", samples, "--profile", *spans)
     timing = {"ms": report["timing"][0]["p50_ms"], "layers": report["layers"]}
     return built | timing | {"device": report["subject"]["device"]}
+
+
+def save_outputs(built: dict[str, Any], samples: Path) -> Path:
+    path = Path(built["engine"]).with_suffix(".outputs.npz")
+    hone("run", built["engine"], "--inputs", samples, "-o", path)
+    return path
 
 
 def run(args: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
@@ -88,14 +102,18 @@ def run(args: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
     rows = []
     for name, worker in workers.items():
         row = worker.submit(ask_peers, "measure", WARMUP_MS, TIMED_MS).result()
-        worker.shutdown()
         row |= {"model": name, "batch": "", "hone": {}}
+        samples = exports[name].result().samples
         for precision in args.precisions:
             if error := builds[name, precision].exception():
                 say(f"{name} does not build in {precision}: {error}")
                 continue
-            samples = exports[name].result().samples
             row["hone"][precision] = time_engine(builds[name, precision].result(), samples)
+        if name in DETECTORS:
+            saved = {f"Hone {p}": save_outputs(built, samples) for p, built in row["hone"].items()}
+            row["found"] = worker.submit(ask_peers, "shares_found", saved, MAX_ERROR).result()
+            say(f"the share of FP32's detections that each finds in {name}: {row['found']}")
+        worker.shutdown()
         with args.results.open("a") as results:
             print(json.dumps(row), file=results)
         rows.append(row)

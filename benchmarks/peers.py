@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from export_models import Subject, make
 from nets.random_weights import vary_constants
@@ -69,6 +71,16 @@ def fused_resnet(net: nn.Module) -> Callable[[Tensor], Tensor]:
     return run
 
 
+def share_found(expected: Sequence[Tensor], actual: Sequence[Tensor], limit: float) -> float:
+    """Of a detector's queries on one picture, those that `actual` has too, in any order."""
+    peaks = [x.abs().max() for x in expected]
+    wanted, got = (
+        torch.cat([x[0].float() / peak for x, peak in zip(outputs, peaks, strict=True)], 1)
+        for outputs in (expected, actual)
+    )
+    return float((torch.cdist(wanted, got, p=torch.inf).amin(1) <= limit).float().mean())
+
+
 class Peers:
     def __init__(
         self, subject: Subject, inputs: dict[str, Tensor], write_onnx: Callable[[Path], object]
@@ -85,7 +97,8 @@ class Peers:
         wide = [x.float() if x.is_floating_point() else x for x in self.inputs.values()]
         self.expected = self.call(net, wide)
         if hasattr(getattr(net, "net", None), "set_attn_implementation"):
-            net.net.set_attn_implementation("sdpa")
+            with suppress(ValueError):  # not every model has it
+                net.net.set_attn_implementation("sdpa")
         self.net = net.half().to(memory_format=torch.channels_last)
         torch.backends.cudnn.benchmark = True
         self.replays: dict[str, Replay] = {}
@@ -130,3 +143,13 @@ class Peers:
             pairs = zip(self.expected, replay.outputs, strict=True)
             errors[peer] = max(float((b - a).abs().max() / a.abs().max()) for a, b in pairs)
         return {"peers": times, "peer_errors": errors, "peer_failures": self.failures}
+
+    def shares_found(self, saved: dict[str, Path], limit: float) -> dict[str, float]:
+        """share_found() of each peer, and of the outputs in each .npz file."""
+        outputs = {peer: replay.outputs for peer, replay in self.replays.items()}
+        for name, path in saved.items():
+            arrays, device = np.load(path), self.expected[0].device
+            outputs[name] = tuple(
+                torch.tensor(arrays[key]).to(device) for key in self.subject.outputs
+            )
+        return {name: share_found(self.expected, x, limit) for name, x in outputs.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,7 @@ def build(model: Exported, options: list[str]) -> dict[str, Any]:
     return {
         "engine": str(engine),
         "status": report["verification"]["status"],
-        "max_error": max(difference["max_error"] for difference in report["differences"]),
+        "max_error": max((d["max_error"] for d in report.get("differences", [])), default=math.nan),
         "approximations": report["verification"].get("approximations", []),
         "build_seconds": report["engine"]["build_seconds"],
         "narrow_percent": model.narrow_percent,
