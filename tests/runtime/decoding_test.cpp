@@ -117,6 +117,27 @@ TEST_P(Decoding, AModelThatExpectsItsPaddingBehindGetsNone) {
   EXPECT_THAT(error_of([&] { decoder().step(state, {{3, 1}, {2}}); }), HasSubstr("cannot hide"));
 }
 
+// Its attention is even, so it says one above the highest word that it may see.
+TEST_P(Decoding, ACacheOfAFixedSizeIsFilledAndCutBack) {
+  const Model model =
+      model_of(R"((int64[batch,new] input_ids, int64[batch] first, int64[batch] count,
+      float[batch,1,5,4] kept) => (float[batch,new,4] logits, float[batch,1,5,4] renewed)
+    <float[4,4] table = {1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,1}, int64[1] second = {1},
+     float[4,4] above = {0,1,0,0, 0,0,2,0, 0,0,0,3, 0,0,0,0}> {
+    x = Gather(table, input_ids)  v = Unsqueeze(x, second)  q = Sub(v, v)
+    renewed = TensorScatter(kept, v, first)  a = Attention(q, renewed, renewed, "", "", "", count)
+    seen = Squeeze(a, second)  once = Sign(seen)  logits = MatMul(once, above) })",
+               24);
+  Decoder steps(
+      build(model, DecoderForm::of(model.inputs(), model.outputs(), &model).profile(1, 2, 4)));
+  State state;
+  EXPECT_THAT(steps.generate(state, {{0, 0}}, {.max_tokens = 3})[0], ElementsAre(1, 2, 3));
+  EXPECT_THAT(error_of([&] { steps.step(state, {{1, 1}}); }), HasSubstr("has 5 slots"));
+  EXPECT_EQ(state.length(), 4);
+  state.truncate(1);
+  EXPECT_THAT(to_floats(steps.step(state, {{0}})), ElementsAre(0, 1, 0, 0));
+}
+
 TEST_P(Decoding, AStateIsCopiedCutBackAndReset) {
   Decoder steps = decoder();
   State state;

@@ -166,6 +166,24 @@ class Engines(GenerateTest):
         with self.assertRaisesRegex(hone.Error, "token by token"):
             self.build()
 
+    def test_texts_fill_a_cache_of_a_fixed_size(self):
+        model = onnx.parser.parse_model(
+            f"""<ir_version: 11, opset_import: ["": 24]>
+            g (int64[batch,new] input_ids, int64[batch] write_indices, float[batch,10,12] key_cache)
+            => (float[batch,new,12] logits, float[batch,10,12] updated_key_cache)
+            <{TABLE}, {floats("w", np.eye(12, k=1) * 1.5 ** np.arange(12))}, int64 axis = {{1}},
+             int64[1] axes = {{1}}> {{
+              sums = Gather(table, input_ids)
+              updated_key_cache = TensorScatter(key_cache, sums, write_indices)
+              before = ReduceSum(key_cache, axes)  since = CumSum(sums, axis)
+              seen = Add(before, since)  once = Sign(seen)  logits = MatMul(once, w) }}"""
+        )
+        onnx.save(model, "counter.onnx")
+        self.assertEqual(self.build(precision="fp16")["verification"]["status"], "verified")
+        for subject in ("counter.onnx", "e.engine"):
+            report = hone.generate(subject, "w3 w1", max_tokens=3, **CPU)
+            self.assertEqual(report["texts"][0]["text"], "w4 w5 w6")
+
     def test_benchmark_times_a_text_as_long_as_the_cache_allows(self):
         self.build()
         found = hone.benchmark("e.engine", iterations=2, warmup=0)["generation"]

@@ -42,6 +42,8 @@ std::optional<std::string> present_name(const std::string& name,
     std::string present = std::string(name).replace(at, past.size(), "present");
     if (std::ranges::count(outputs, present) > 0) return present;
   }
+  if (std::ranges::count(outputs, "updated_" + name) > 0 && contains_any(name, {"cache"}))
+    return "updated_" + name;
   return std::nullopt;
 }
 
@@ -58,6 +60,26 @@ std::optional<std::string> attention_output(const Model& model, const std::strin
       continue;
     const Value* present = use.node->output(use.index - kPastKey + 1);
     if (std::ranges::count(graph.outputs(), present) > 0) return present->name();
+  }
+  return std::nullopt;
+}
+
+// Where a cache is written to in order. The casts are those of a conversion.
+const Node* scatter_into(const std::vector<Use>& uses) {
+  for (const auto& [node, index] : uses) {
+    if (node->is("TensorScatter") && index == 0 &&
+        node->get<std::string>("mode", "linear") == "linear")
+      return node;
+    if (const Node* found = node->is("Cast") ? scatter_into(node->output()->uses()) : nullptr)
+      return found;
+  }
+  return nullptr;
+}
+
+std::optional<std::string> as_output(const Value* value) {
+  if (value->is_output()) return value->name();
+  for (const Use& use : value->uses()) {
+    if (use.node->is("Cast") && use.node->output()->is_output()) return use.node->output()->name();
   }
   return std::nullopt;
 }
@@ -101,10 +123,20 @@ std::vector<StatePair> find_state_pairs(const std::vector<TensorSpec>& inputs,
   for (const TensorSpec& input : inputs) {
     auto output = present_name(input.name, names);
     if (!output && graph != nullptr) output = attention_output(*graph, input.name);
+    const Node* scatter = graph != nullptr ? scatter_into(uses_of(*graph, input.name)) : nullptr;
+    if (!output && scatter != nullptr) output = as_output(scatter->output());
     if (!output) continue;
-    pairs.push_back({input.name, *output, growing_axis(input, inputs),
-                     is_cross_attention(input.name),
-                     graph != nullptr ? grouped_head_size(*graph, input.name) : std::nullopt});
+    StatePair& pair = pairs.emplace_back(
+        StatePair{input.name, *output, growing_axis(input, inputs), is_cross_attention(input.name),
+                  graph != nullptr ? grouped_head_size(*graph, input.name) : std::nullopt});
+    // Where an engine has no graph, that input tells of TensorScatter.
+    const int64_t rank = std::ssize(input.dims.value_or(Dims()));
+    if (pair.axis || rank < 3 ||
+        (scatter == nullptr && std::ranges::count(inputs, "write_indices", &TensorSpec::name) == 0))
+      continue;
+    const int64_t axis = scatter != nullptr ? scatter->get<int64_t>("axis", -2) : -2;
+    if (const Dim& dim = input.dims.value().at((axis + rank) % rank); dim.fixed())
+      pair.slots = dim.size;
   }
   return pairs;
 }
@@ -146,7 +178,7 @@ void State::truncate(int64_t length) {
         "give no more than it holds");
   }
   for (const auto& [name, held] : held_) {
-    if (held.pair && !held.pair->axis)
+    if (held.pair && !held.pair->axis && !held.pair->slots)
       throw bad_input(fmt::format("the state '{}' keeps no history to go back in", name),
                       "copy the state where you may want to return to it");
   }

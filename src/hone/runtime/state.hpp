@@ -15,19 +15,22 @@ namespace hone {
 /// An input that gets what an output held after the run before.
 struct StatePair {
   std::string input, output;
-  /// Along which it grows by the run's tokens. None for a recurrent state.
+  /// Along which it grows by the run's tokens. None for a recurrent state, or a cache with slots.
   std::optional<size_t> axis;
   /// Only the first run writes it, as it does the keys of cross-attention.
   bool once = false;
   /// The size of its last axis, where the input leaves that open.
   std::optional<int64_t> head_size;
+  /// The tokens that it has room for, if its size is fixed and TensorScatter writes to it.
+  std::optional<int64_t> slots;
 
   bool grows() const { return axis && !once; }
 };
 
 /// Whether a past of this name holds keys or values of cross-attention.
 bool is_cross_attention(std::string_view name);
-/// The past keys and values of a decoder: by their names, or as the standard Attention has them.
+/// The past keys and values of a decoder: by their names, or as the standard Attention and
+/// TensorScatter have them.
 std::vector<StatePair> find_state_pairs(const std::vector<TensorSpec>& inputs,
                                         const std::vector<TensorSpec>& outputs,
                                         const Model* graph = nullptr);

@@ -4,7 +4,6 @@
 
 #include "hone/base/log.hpp"
 #include "hone/base/progress.hpp"
-#include "hone/base/text.hpp"
 #include "hone/graph/model.hpp"
 #include "hone/runtime/decoding/decoder.hpp"
 #include "hone/timing/latency.hpp"
@@ -45,10 +44,7 @@ double copied_bytes_per_ms(const Device& device) {
 State new_state(const DecoderForm& form, const TensorMap& inputs) {
   State state;
   for (const auto& [name, values] : inputs) {
-    if (!is_one_of(name, {form.ids, form.mask, form.types, form.positions, form.cache_positions,
-                          form.uses_past}) &&
-        std::ranges::count(form.pairs, name, &StatePair::input) == 0)
-      state.set(name, values);
+    if (!form.makes(name)) state.set(name, values);
   }
   return state;
 }

@@ -12,7 +12,7 @@
 #include "hone/metrics/tasks/hint.hpp"
 #include "hone/verify/bisect.hpp"
 #include "hone/verify/coverage.hpp"
-#include "hone/verify/decoding.hpp"
+#include "hone/verify/over_time.hpp"
 #include "hone/verify/verdict.hpp"
 
 namespace hone {
@@ -52,7 +52,8 @@ class Checker {
                        : tolerance_of(workload, conversion, target)),
         reference_(
             [&workload](const TensorMap& inputs) { return workload.reference().run(inputs); }),
-        candidate_(workload.folding().before(runner(target.load()))),
+        engine_(target.load()),
+        candidate_(workload.folding().before(runner(engine_))),
         branches_(workload.model(),
                   target.options.profiles.empty() ? std::vector<Profile>()
                                                   : workload.profiles_for(target.backend.info()),
@@ -113,19 +114,39 @@ class Checker {
   void check_over_time() {
     const Model& model = workload_.model();
     const auto form = DecoderForm::find(model.inputs(), model.outputs(), &model);
-    if (!form || !samples_.real() || !verdict_.passed()) return;
+    if (!form || !verdict_.passed() || !OverTime::can_run(*engine_)) return;
+    OverTime steps(engine_, *form, reference_);
+    try {
+      if (samples_.real()) check_texts(steps);
+      for (const OverTime::Trial& trial : steps.trials()) {
+        if (!verdict_.passed()) return;
+        const auto found =
+            steps.compare(trial, samples_, workload_.accuracy_options().values_only());
+        if (!found) continue;
+        note(judge_beside(*found, accuracy_, budget_, precision_),
+             fmt::format("in steps of batch {} after {} tokens", trial.rows, trial.past));
+      }
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Inaccurate) throw;
+      note({INFINITY, error.detail().cause}, "token by token");  // a guard has tripped
+    }
+  }
+
+  void check_texts(OverTime& steps) {
     const AccuracyOptions& options = workload_.accuracy_options();
     const bool by_task = accuracy_.metric && accuracy_.metric->task == Task::Tokens;
-    auto stepped =
-        compare_over_time(samples_, *form, reference_, candidate_, target_.options.profiles,
-                          by_task ? options.for_trials() : options.values_only());
+    auto stepped = steps.compare(samples_, by_task ? options.for_trials() : options.values_only());
     if (!stepped) return;
     // The samples as a whole have shown the task, though these may be too few to.
     stepped->left_to_task = accuracy_.left_to_task;
     if (by_task && stepped->metric) stepped->metric->guessed = accuracy_.metric->guessed;
-    const Verdict verdict = by_task ? judge(*stepped, budget_, precision_)
-                                    : judge_beside(*stepped, accuracy_, budget_, precision_);
-    if (!verdict.passed()) verdict_ = {verdict.budget_used, "token by token, " + verdict.reason};
+    note(by_task ? judge(*stepped, budget_, precision_)
+                 : judge_beside(*stepped, accuracy_, budget_, precision_),
+         "token by token");
+  }
+
+  void note(const Verdict& verdict, const std::string& where) {
+    if (!verdict.passed()) verdict_ = {verdict.budget_used, where + ", " + verdict.reason};
   }
 
   void check_outlier(size_t position) {
@@ -144,10 +165,8 @@ class Checker {
     comparison.add({}, std::move(*expected), candidate_(inputs));
     branches_.note(inputs);
     shapes_run_.insert(shapes_of(inputs));
-    const Verdict verdict = judge_beside(comparison.result(), accuracy_, budget_, precision_);
-    if (verdict.passed()) return;
-    verdict_ = {verdict.budget_used, where + ", " + verdict.reason};
-    failed_run_ = inputs;
+    note(judge_beside(comparison.result(), accuracy_, budget_, precision_), where);
+    if (!verdict_.passed()) failed_run_ = inputs;
   }
 
   void check_at(const ShapePoint& point) {
@@ -291,6 +310,7 @@ class Checker {
   const Budget budget_;
   const Precision precision_;
   RunFunction reference_;
+  std::shared_ptr<const Engine> engine_;
   RunFunction candidate_;
   BranchCoverage branches_;
 

@@ -7,21 +7,6 @@
 namespace hone {
 namespace {
 
-// One run for each, on top of the samples' own.
-constexpr int64_t kMostSteps = 256;
-
-// Empty unless the run is one text, with no past and no input that a text does not give.
-std::vector<int64_t> text_of(const TensorMap& run, const DecoderForm& form) {
-  const Tensor& ids = run.at(form.ids);
-  if (ids.rank() != 2 || ids.shape()[0] != 1) return {};
-  std::vector<int64_t> tokens = to_integers(ids);
-  TensorMap plain = form.step_inputs({tokens}, {std::vector<int64_t>(tokens.size(), 1)});
-  for (const StatePair& pair : form.pairs) {
-    if (run.at(pair.input).size() == 0) plain[pair.input] = run.at(pair.input);
-  }
-  return plain == run ? tokens : std::vector<int64_t>();
-}
-
 // For the tokens from `first` to `end`. `earlier` is the run's own inputs if there is no past, and
 // else the results for the tokens before.
 TensorMap step_of(const std::vector<int64_t>& tokens, int64_t first, int64_t end,
@@ -51,6 +36,11 @@ class WithPasts final : public Dataset {
 
   Batch read(size_t index) const override {
     Batch sample = texts_.read(index);
+    if (form_.slots) {
+      std::vector<int64_t> ids = to_integers(sample.inputs.at(form_.ids));
+      ids.resize(std::min(std::ssize(ids), *form_.slots));
+      sample.inputs = form_.first_inputs({ids}).value_or(sample.inputs);
+    }
     const std::vector<int64_t> tokens = text_of(sample.inputs, form_);
     // The data split deals samples out in turn, so each part must get both kinds.
     if ((index + index / 4) % 2 == 0 || tokens.size() < 2) return sample;
@@ -70,6 +60,13 @@ class WithPasts final : public Dataset {
 
 }  // namespace
 
+std::vector<int64_t> text_of(const TensorMap& run, const DecoderForm& form) {
+  const Tensor& ids = run.at(form.ids);
+  if (ids.rank() != 2 || ids.shape()[0] != 1) return {};
+  std::vector<int64_t> tokens = to_integers(ids);
+  return form.first_inputs({tokens}) == run ? tokens : std::vector<int64_t>();
+}
+
 Samples with_pasts(const Samples& texts, const DecoderForm& form, RunFunction reference,
                    const std::vector<Profile>& profiles) {
   return {std::make_shared<WithPasts>(texts, form, std::move(reference), profiles), form.inputs};
@@ -82,35 +79,6 @@ Profile decoding_profile(const DecoderForm& form, const Profile& seen) {
       longest = std::max(longest, seen.at(pair.input).max.at(pair.axis.value()) + 1);
   }
   return form.profile(1, longest, longest);
-}
-
-std::optional<Accuracy> compare_over_time(const Samples& samples, const DecoderForm& form,
-                                          const RunFunction& reference,
-                                          const RunFunction& candidate,
-                                          const std::vector<Profile>& profiles,
-                                          const AccuracyOptions& options) {
-  Comparison comparison({form.logits}, options);
-  int64_t steps = 0;
-  for (size_t i = 0; i < samples.size() && steps < kMostSteps; ++i) {
-    Batch sample = samples.read(i);
-    const std::vector<int64_t> tokens = text_of(sample.inputs, form);
-    std::vector<Tensor> logits;
-    TensorMap earlier = sample.inputs;
-    for (int64_t at = 0; at < std::min(std::ssize(tokens), kMostSteps); ++at) {
-      const TensorMap run = step_of(tokens, at, at + 1, earlier, form);
-      if (!is_taken(run, profiles)) break;
-      earlier = candidate(run);
-      logits.push_back(earlier.at(form.logits));
-    }
-    if (logits.size() < 2) continue;
-    steps += std::ssize(logits);
-    sample.inputs = step_of(tokens, 0, std::ssize(logits), sample.inputs, form);
-    const Tensor expected = reference(sample.inputs).at(form.logits);
-    // Some exports give the logits of the last position alone.
-    if (expected.shape().at(1) == 1) logits = {logits.back()};
-    comparison.add(sample, {{form.logits, expected}}, {{form.logits, concatenate(logits, 1)}});
-  }
-  return steps > 0 ? std::optional(comparison.result()) : std::nullopt;
 }
 
 }  // namespace hone

@@ -281,8 +281,10 @@ void Workload::read_data() {
   const auto open = [&](const SampleSource& source, bool finite) {
     if (source.empty()) return DataSurvey();
     const auto form = DecoderForm::find(model_.inputs(), model_.outputs(), &model_);
-    const Samples samples = open_data(source, form ? form->inputs : model_.inputs(), profiles_,
-                                      options.preprocess, folds_);
+    std::vector<TensorSpec> inputs = form ? form->inputs : model_.inputs();
+    if (form && form->slots && holds_texts(source) && !reference_.obstacle())
+      inputs = {find_input(inputs, form->ids)};
+    const Samples samples = open_data(source, inputs, profiles_, options.preprocess, folds_);
     if (!form || !holds_texts(source) || reference_.obstacle()) return survey(samples, finite);
     const auto run = [this](const TensorMap& inputs) { return reference_.run(inputs); };
     DataSurvey found = survey(with_pasts(samples, *form, run, profiles_), finite);

@@ -12,6 +12,7 @@
 #include "hone/graph/onnx/schema.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/emulate.hpp"
+#include "hone/passes/expand/expand.hpp"
 #include "hone/passes/noise.hpp"
 #include "hone/passes/onnxruntime/forms.hpp"
 #include "hone/passes/onnxruntime/hidden_rows.hpp"
@@ -91,6 +92,7 @@ bool computes_in_bf16(const Model& model) {
 Model guard_arithmetic(const Model& model, const Providers& providers, Widening widening,
                        Ort::SessionOptions& options) {
   Model prepared = model.clone();
+  expand_fixed_caches(prepared);
   zero_hidden_rows(prepared);
   if (providers.options().emulate) {
     run_pass(prepared, {"freeze_noise", freeze_noise});

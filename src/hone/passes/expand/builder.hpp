@@ -80,6 +80,7 @@ Rules block_rules();
 /// These are for standard operators.
 Rules integer_rules();
 Rules rotary_rules();
+Rules cache_rules();
 
 /// (x - zero_point) * scale in FP32. Where there are several scales, they lie along `axis`.
 Value* dequantize(const Builder& b, Value* x, Value* scale, Value* zero_point, int64_t axis = -1);

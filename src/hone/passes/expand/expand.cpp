@@ -106,11 +106,20 @@ bool expand_contrib_operators(Model& model) {
 }
 
 Model expanded_for_gpu(const Model& source) {
-  static const Rules rules = joined({integer_rules(), rotary_rules()});
+  static const Rules rules = joined({integer_rules(), rotary_rules(), cache_rules()});
   Model model = source.clone();
   const bool contrib = expand_contrib_operators(model);
   if (apply_all(model, rules) || contrib) run_pass(model, {"legalize", legalize});
   return model;
+}
+
+void expand_fixed_caches(Model& model) {
+  static const Rules rules = cache_rules();
+  const auto has_lengths = [](const Node& node) {
+    return node.is("Attention") && node.input(6) != nullptr;
+  };
+  apply_all(model, rules);
+  if (model.opset() >= 24) expand_functions(model, has_lengths);
 }
 
 bool expand_functions(Model& model, const std::function<bool(const Node&)>& lacks) {

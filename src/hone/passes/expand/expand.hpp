@@ -14,8 +14,12 @@ namespace hone {
 bool expand_contrib_operators(Model& model);
 
 /// A copy without those, and without the standard operators that GPU back ends lack: the integer
-/// forms and RotaryEmbedding.
+/// forms, RotaryEmbedding and TensorScatter.
 Model expanded_for_gpu(const Model& source);
+
+/// What a cache of a fixed size needs, and ONNX Runtime 1.24 does not do: it lacks TensorScatter,
+/// and its Attention ignores `nonpad_kv_seqlen`.
+void expand_fixed_caches(Model& model);
 
 /// Puts ONNX's definition in place of each node that `lacks` and that ONNX defines as a function.
 bool expand_functions(Model& model, const std::function<bool(const Node&)>& lacks);

@@ -106,8 +106,7 @@ Decoder::Decoder(const std::shared_ptr<const Engine>& engine, std::optional<int6
     : form_(DecoderForm::of(engine->info().inputs, engine->info().outputs, engine->graph())),
       session_(engine, form_.pairs),
       granule_(granule.value_or(engine->device().info().is_gpu() ? kGranule : 1)) {
-  const auto* offer = dynamic_cast<const OffersSteps*>(engine.get());
-  if (auto steps = offer != nullptr ? offer->step_engine() : nullptr)
+  if (auto steps = step_engine_of(*engine))
     stepper_ = std::make_unique<Stepper>(std::move(steps), form_);
 }
 
@@ -126,18 +125,30 @@ std::optional<int64_t> Decoder::most_of(const std::string& input, size_t axis) c
 }
 
 std::optional<int64_t> Decoder::capacity() const {
+  if (form_.slots) return *form_.slots - 1;
   const StatePair& pair = *std::ranges::find_if(form_.pairs, &StatePair::grows);
   return most_of(pair.input, pair.axis.value());
 }
 
+std::optional<int64_t> Decoder::longest_text() const {
+  const auto past = capacity();
+  const auto seen = form_.mask.empty() ? std::nullopt : most_of(form_.mask, 1);
+  return past ? std::min(*past + 1, seen.value_or(INT64_MAX)) : seen;
+}
+
 void Decoder::run(State& state, const TokenRows& tokens, const TokenRows& visible) {
+  const auto count = std::ssize(tokens[0]);
+  if (form_.slots && state.length() + count > *form_.slots) {
+    throw Error(ErrorCode::OverLimit,
+                {.cause = fmt::format("the cache is full: the model has {} slots", *form_.slots),
+                 .fix = "cut the state back, or export the model with a larger cache"});
+  }
   if (const auto most = capacity(); most && state.length() > *most) {
     throw Error(ErrorCode::OverLimit,
                 {.cause = fmt::format("the cache is full: the engine takes {} past tokens", *most),
                  .fix = fmt::format("cut the state back, or build for a longer past with {}",
                                     "dim"_option)});
   }
-  const auto count = std::ssize(tokens[0]);
   const int64_t slack = count == 1 && state.slack_ == 0 ? slack_for(state) : 0;
   if (slack > 0) state.rearrange(state.length(), slack);
   if (state.slack_ > 0 && count > state.slack_) state.rearrange(state.length(), 0);
@@ -155,6 +166,7 @@ void Decoder::run_as_it_is(State& state, const TokenRows& tokens, const TokenRow
   }
   session_.step(state, form_.step_inputs(tokens, slots));
   state.mask_ = std::move(mask);
+  if (form_.slots) state.length_ = std::ssize(state.mask_[0]);
 }
 
 // Up to the next multiple of the granule, within the engine's bounds.

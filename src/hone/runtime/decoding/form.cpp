@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "hone/base/convert.hpp"
+#include "hone/graph/model.hpp"
 
 namespace hone {
 namespace {
@@ -21,6 +22,16 @@ bool is_split(const std::vector<TensorSpec>& inputs) {
   };
   return std::ranges::any_of(inputs, is_cross_past) &&
          std::ranges::count(inputs, "use_cache_branch", &TensorSpec::name) == 0;
+}
+
+// The name of the graph's input that such nodes read there, or else `usual`.
+std::string input_of(const Model* model, const char* op, size_t index, const std::string& usual) {
+  for (const Value* input : model != nullptr ? model->graph->inputs() : std::vector<Value*>()) {
+    for (const Use& use : input->uses()) {
+      if (use.node->is(op) && use.index == index) return input->name();
+    }
+  }
+  return usual;
 }
 
 }  // namespace
@@ -48,13 +59,20 @@ std::optional<DecoderForm> DecoderForm::find(const std::vector<TensorSpec>& inpu
                    .positions = named({"position_ids"}),
                    .cache_positions = named({"cache_position"}),
                    .uses_past = named({"use_cache_branch"})};
+  for (const StatePair& pair : form.pairs) {
+    if (pair.slots) form.slots = std::min(form.slots.value_or(INT64_MAX), *pair.slots);
+  }
+  if (form.slots) {
+    form.starts = input_of(graph, "TensorScatter", 2, named({"write_indices"}));
+    form.ends = input_of(graph, "Attention", 6, named({"nonpad_kv_seqlen"}));
+  }
   const auto logits = std::ranges::find_if(outputs, [&](const TensorSpec& output) {
     return is_float(output.type) && (!output.dims || output.dims->size() == 3) &&
            std::ranges::count(form.pairs, output.name, &StatePair::output) == 0;
   });
 
   if (form.ids.empty() || logits == outputs.end() || is_split(inputs) ||
-      std::ranges::none_of(form.pairs, &StatePair::grows))
+      std::ranges::any_of(form.pairs, &StatePair::grows) == form.slots.has_value())
     return std::nullopt;
   form.logits = logits->name;
   for (TensorSpec& input : form.inputs) {
@@ -73,6 +91,11 @@ DecoderForm DecoderForm::of(const std::vector<TensorSpec>& inputs,
       "export it with its past; of an encoder-decoder model, give the merged decoder");
 }
 
+bool DecoderForm::makes(const std::string& input) const {
+  return step_inputs({{0}}, {{1}}).contains(input) ||
+         std::ranges::count(pairs, input, &StatePair::input) > 0;
+}
+
 TensorMap DecoderForm::step_inputs(const TokenRows& tokens, const TokenRows& visible) const {
   const int64_t count = std::ssize(tokens.at(0));
   const int64_t past = std::ssize(visible.at(0)) - count;
@@ -82,22 +105,44 @@ TensorMap DecoderForm::step_inputs(const TokenRows& tokens, const TokenRows& vis
     auto& own = places.emplace_back();
     for (int64_t i = past; i < past + count; seen += row[i++]) own.push_back(seen);
   }
-  std::vector<int64_t> slots(count);
-  std::iota(slots.begin(), slots.end(), past);
+  std::vector<int64_t> in_cache(count);
+  std::iota(in_cache.begin(), in_cache.end(), past);
+  TokenRows shown = visible;
+  if (slots && !mask.empty() && find_input(inputs, mask).dims.value_or(Dims(1)).back().fixed()) {
+    for (auto& row : shown) row.resize(*slots);
+  }
+  const auto for_each_row = [&](int64_t value) {
+    return Tensor::integers({std::ssize(tokens)}, std::vector(tokens.size(), value));
+  };
   TensorMap values;
   const auto give = [&](const std::string& name, const Tensor& tensor) {
     if (!name.empty()) values[name] = cast(tensor, find_input(inputs, name).type);
   };
   give(ids, joined(tokens));
-  give(mask, joined(visible));
+  give(mask, joined(shown));
   give(types, joined(TokenRows(tokens.size(), std::vector<int64_t>(count))));
   give(positions, joined(places));
-  give(cache_positions, Tensor::integers({count}, slots));
+  give(cache_positions, Tensor::integers({count}, in_cache));
+  give(starts, for_each_row(past));
+  give(ends, for_each_row(past + count));
   give(uses_past, Tensor::integers({1}, {past > 0 ? 1 : 0}));
   return values;
 }
 
+std::optional<TensorMap> DecoderForm::first_inputs(const TokenRows& texts) const {
+  TensorMap run =
+      step_inputs(texts, TokenRows(texts.size(), std::vector<int64_t>(texts.at(0).size(), 1)));
+  for (const StatePair& pair : pairs) {
+    const auto start =
+        initial_state(find_input(inputs, pair.input), pair, inputs, std::ssize(texts));
+    if (!start) return std::nullopt;
+    run[pair.input] = *start;
+  }
+  return run;
+}
+
 Profile DecoderForm::profile(int64_t batch, int64_t new_tokens, int64_t past) const {
+  new_tokens = std::min(new_tokens, slots.value_or(INT64_MAX));
   const auto shapes_for = [&](int64_t rows, int64_t count, int64_t before) {
     ShapeMap shapes = shapes_of(step_inputs(TokenRows(rows, std::vector<int64_t>(count)),
                                             TokenRows(rows, std::vector<int64_t>(before + count))));

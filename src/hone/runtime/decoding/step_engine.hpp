@@ -32,4 +32,7 @@ class OffersSteps {
   virtual std::shared_ptr<const Engine> step_engine() const = 0;
 };
 
+/// Null unless the engine offers one.
+std::shared_ptr<const Engine> step_engine_of(const Engine& engine);
+
 }  // namespace hone

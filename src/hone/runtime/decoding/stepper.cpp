@@ -18,6 +18,11 @@ constexpr int64_t kMostRoomAtOnce = 1024;
 
 OffersSteps::~OffersSteps() = default;
 
+std::shared_ptr<const Engine> step_engine_of(const Engine& engine) {
+  const auto* offer = dynamic_cast<const OffersSteps*>(&engine);
+  return offer != nullptr ? offer->step_engine() : nullptr;
+}
+
 Stepper::Stepper(std::shared_ptr<const Engine> steps, DecoderForm form)
     : engine_(std::move(steps)),
       form_(std::move(form)),

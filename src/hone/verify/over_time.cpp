@@ -1,0 +1,146 @@
+#include "hone/verify/over_time.hpp"
+
+#include <algorithm>
+
+#include "hone/base/convert.hpp"
+#include "hone/base/log.hpp"
+#include "hone/runtime/decoding/step_engine.hpp"
+#include "hone/verify/decoding.hpp"
+
+namespace hone {
+namespace {
+
+// Of all texts together, and of one trial.
+constexpr int64_t kMostSteps = 256;
+constexpr int64_t kTrialSteps = 8;
+
+TokenRows column(const TokenRows& texts, size_t at) {
+  TokenRows tokens;
+  for (const auto& text : texts) tokens.push_back({text[at]});
+  return tokens;
+}
+
+// The sample's inputs that a decoder does not make itself, repeated for so many rows.
+TensorMap given_inputs(const TensorMap& sample, const DecoderForm& form, int64_t rows) {
+  TensorMap given;
+  for (const auto& [name, values] : sample) {
+    if (form.makes(name)) continue;
+    const auto axis = batch_axis(find_input(form.inputs, name), form.inputs);
+    given[name] = axis ? slice_cyclic(slice_cyclic(values, *axis, 0, 1), *axis, 0, rows) : values;
+  }
+  return given;
+}
+
+// Two texts that take turns, so that rows which are mixed up show.
+TokenRows texts_from(const Samples& samples, const DecoderForm& form, int64_t rows, size_t length) {
+  std::vector<int64_t> pool;
+  for (size_t i = 0; i < samples.size() && pool.size() < 2 * length + 1; ++i)
+    std::ranges::copy(to_integers(samples.read(i).inputs.at(form.ids)), std::back_inserter(pool));
+  TokenRows texts(rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (size_t i = 0; i < length; ++i)
+      texts[row].push_back(pool.at((row % 2 * (length + 1) + i) % pool.size()));
+  }
+  return texts;
+}
+
+// Some exports give the logits of the last position alone.
+void add_ends(Comparison& comparison, const Batch& batch, const std::string& name,
+              const Tensor& expected, const Tensor& actual) {
+  const int64_t count = std::min(expected.shape().at(1), actual.shape()[1]);
+  const auto end_of = [&](const Tensor& logits) {
+    const Tensor end = slice_cyclic(logits, 1, logits.shape()[1] - count, count);
+    return TensorMap{{name, slice_cyclic(end, 0, 0, actual.shape()[0])}};
+  };
+  comparison.add(batch, end_of(expected), end_of(actual));
+}
+
+}  // namespace
+
+bool OverTime::can_run(const Engine& engine) {
+  return DecoderForm::find(engine.info().inputs, engine.info().outputs, engine.graph()).has_value();
+}
+
+OverTime::OverTime(const std::shared_ptr<const Engine>& engine, DecoderForm form,
+                   RunFunction reference)
+    : engine_(engine), decoder_(engine), form_(std::move(form)), reference_(std::move(reference)) {}
+
+// For the whole texts, with an empty past.
+std::optional<TensorMap> OverTime::first_run(const TokenRows& texts,
+                                             const TensorMap& sample) const {
+  auto run = form_.first_inputs(texts);
+  if (run) run->merge(given_inputs(sample, form_, std::ssize(texts)));
+  return run;
+}
+
+bool OverTime::starts(const TokenRows& texts, const TensorMap& sample) const {
+  const auto run = first_run(column(texts, 0), sample);
+  const std::vector<Profile>& profiles = engine_->info().profiles;
+  return run && (profiles.empty() || std::ranges::any_of(profiles, [&](const Profile& profile) {
+                   return holds(profile, shapes_of(*run));
+                 }));
+}
+
+// As [rows, positions from `first` on, vocabulary].
+Tensor OverTime::logits_from(int64_t first, const TokenRows& texts, const TensorMap& sample) {
+  State state;
+  for (const auto& [name, values] : given_inputs(sample, form_, std::ssize(texts)))
+    state.set(name, values);
+  std::vector<Tensor> kept;
+  for (int64_t at = 0; at < std::ssize(texts[0]); ++at) {
+    const Tensor logits = decoder_.step(state, column(texts, at));
+    if (at >= first) kept.push_back(logits.reshaped({std::ssize(texts), 1, logits.shape()[1]}));
+  }
+  return concatenate(kept, 1);
+}
+
+std::optional<Accuracy> OverTime::compare(const Samples& samples, const AccuracyOptions& options) {
+  Comparison comparison({form_.logits}, options);
+  const int64_t longest = std::min(decoder_.longest_text().value_or(kMostSteps), kMostSteps);
+  int64_t steps = 0;
+  for (size_t i = 0; i < samples.size() && steps < kMostSteps; ++i) {
+    Batch sample = samples.read(i);
+    TokenRows text{text_of(sample.inputs, form_)};
+    text[0].resize(std::min(std::ssize(text[0]), longest));
+    if (text[0].size() < 2 || !starts(text, sample.inputs)) continue;
+    steps += std::ssize(text[0]);
+    sample.inputs = first_run(text, sample.inputs).value();
+    add_ends(comparison, sample, form_.logits, reference_(sample.inputs).at(form_.logits),
+             logits_from(0, text, sample.inputs));
+  }
+  return steps > 0 ? std::optional(comparison.result()) : std::nullopt;
+}
+
+std::vector<OverTime::Trial> OverTime::trials() const {
+  const auto steps = step_engine_of(*engine_);
+  std::vector<Trial> all;
+  for (const Profile& profile : steps ? steps->info().profiles : std::vector<Profile>()) {
+    const ShapeRange& extent = profile.at(kStepExtent);
+    all.push_back({profile.at(form_.ids).min[0], extent.min[1],
+                   std::min(extent.max[1] + 1 - extent.min[1], kTrialSteps)});
+  }
+  return all;
+}
+
+std::optional<Accuracy> OverTime::compare(const Trial& trial, const Samples& samples,
+                                          const AccuracyOptions& options) {
+  const TokenRows texts = texts_from(samples, form_, trial.rows, trial.past + trial.steps);
+  const TensorMap sample = samples.read(0).inputs;
+  if (!starts(texts, sample)) return std::nullopt;
+  const bool takes_any_batch = !find_input(form_.inputs, form_.ids).dims.value()[0].fixed();
+  TokenRows distinct = texts;
+  if (takes_any_batch && distinct.size() > 2) distinct.resize(2);
+  std::optional<Tensor> expected;
+  try {
+    expected = reference_(first_run(distinct, sample).value()).at(form_.logits);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::Interrupted) throw;
+    log_debug("the model takes no {} tokens: {}", texts[0].size(), error.summary());
+    return std::nullopt;
+  }
+  Comparison comparison({form_.logits}, options);
+  add_ends(comparison, {}, form_.logits, *expected, logits_from(trial.past, texts, sample));
+  return comparison.result();
+}
+
+}  // namespace hone

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "hone/runtime/decoding/decoder.hpp"
+#include "hone/verify/reference.hpp"
+
+namespace hone {
+
+/// Feeds a decoder's engine token by token, as generating does: on the past that it has made
+/// itself, and through its step engine if it has one. The reference gets each text in one run.
+class OverTime {
+ public:
+  /// Steps that one profile of the step engine runs.
+  struct Trial {
+    int64_t rows, past, steps;
+  };
+
+  /// Whether the engine is one that a Decoder takes.
+  static bool can_run(const Engine& engine);
+
+  /// `form` is that of the reference.
+  OverTime(const std::shared_ptr<const Engine>& engine, DecoderForm form, RunFunction reference);
+
+  /// At every position of some samples. Nothing if none is a text, or the engine takes no steps.
+  std::optional<Accuracy> compare(const Samples& samples, const AccuracyOptions& options);
+
+  /// None unless there is a step engine.
+  std::vector<Trial> trials() const;
+  /// The texts are made of the samples' tokens, and other inputs, such as an encoder's results, are
+  /// the first sample's. Nothing if the engine cannot start such texts, or the model refuses them.
+  std::optional<Accuracy> compare(const Trial& trial, const Samples& samples,
+                                  const AccuracyOptions& options);
+
+ private:
+  std::optional<TensorMap> first_run(const TokenRows& texts, const TensorMap& sample) const;
+  bool starts(const TokenRows& texts, const TensorMap& sample) const;
+  Tensor logits_from(int64_t first, const TokenRows& texts, const TensorMap& sample);
+
+  std::shared_ptr<const Engine> engine_;
+  Decoder decoder_;
+  DecoderForm form_;
+  RunFunction reference_;
+};
+
+}  // namespace hone
