@@ -83,19 +83,6 @@ unsigned larger_pair(T, unsigned x, unsigned y) {
 }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
-template <class Combine>
-unsigned of_pairs(unsigned x, unsigned y, Combine combine) {
-  const auto part = [&](int shift) {
-    return combine(host.widen(false, x >> shift), host.widen(false, y >> shift));
-  };
-  return narrow_pair(half(), part(0), part(16));
-}
-inline unsigned difference_of_pairs(unsigned x, unsigned y) {
-  return of_pairs(x, y, [](float a, float b) { return a - b; });
-}
-inline unsigned product_of_pairs(unsigned x, unsigned y) {
-  return of_pairs(x, y, [](float a, float b) { return a * b; });
-}
 inline void load_once(unsigned (&words)[4], const void* source, bool wanted) {
   for (int i = 0; i < 4; ++i) words[i] = wanted ? static_cast<const unsigned*>(source)[i] : 0;
 }

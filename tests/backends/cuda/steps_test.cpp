@@ -10,7 +10,7 @@
 #include "hone/precision/recipe.hpp"
 #include "hone/runtime/decoding/decoder.hpp"
 #include "hone/runtime/decoding/step_engine.hpp"
-#include "hone/verify/reference.hpp"
+#include "hone/verify/over_time.hpp"
 #include "support/simulated_steps.hpp"
 #include "support/simulator.hpp"
 #include "support/support.hpp"
@@ -67,7 +67,8 @@ Model llama(DType weights = DType::Undefined, bool half_io = true) {
 }
 
 // With other nodes for `d = MatMul(p, wd)`. They have `scales` for blocks of 32, as many
-// `zeros`, and `bytes` of this shape. The last two are below `limit`.
+// `zeros`, `packed_zeros` for those in 4 bits, and `bytes` of this shape. The last three are below
+// `limit`.
 Model llama_with(const std::string& nodes, const Shape& shape, int limit) {
   const auto constant = [&](const char* name, const Shape& sizes) {
     std::vector<int> values(element_count(sizes));
@@ -81,14 +82,27 @@ Model llama_with(const std::string& nodes, const Shape& shape, int limit) {
   };
   std::vector<double> scales(480);
   std::ranges::generate(scales, [i = 0]() mutable { return 0.005 + 0.001 * (i++ % 11); });
-  replace("int64[4] heads",
-          fmt::format("{}{}float[96,5] scales = {{{}}}, int64[4] heads", constant("bytes", shape),
-                      constant("zeros", {96, 5}), fmt::join(scales, ",")));
+  replace("int64[4] heads", fmt::format("{}{}{}float[96,5] scales = {{{}}}, int64[4] heads",
+                                        constant("bytes", shape), constant("zeros", {96, 5}),
+                                        constant("packed_zeros", {96, 3}), fmt::join(scales, ",")));
   replace("d = MatMul(p, wd)", nodes);
   // Blocks need opset 21, where the axes of a reduction are an input.
   replace("ReduceMean<axes=[-1]>(x2)", "ReduceMean(x2, third)");
   return converted(model_of(graph, 21), {.precision = Precision::Fp16, .half_io = true});
 }
+
+// Attention as onnxruntime-genai writes it.
+constexpr const char* kGrouped = R"((int64[batch,new] input_ids, int64[batch,total] attention_mask,
+    float[batch,2,past,24] past_key, float[batch,2,past,24] past_value, float[70,96] wt,
+    float[64,12] wc, float[64,12] ws, float[96,192] wq, float[96,96] wo, float[96,70] wh)
+  => (float[batch,new,70] logits, float[batch,2,total,24] present_key, float[batch,2,total,24] present_value)
+  <int64[1] second = {1}, int64 one = {1}, float gain = {4}> {
+  t = Gather(wt, input_ids)  x = Mul(t, gain)  qkv = MatMul(x, wq)  c = Mul(wc, gain)  s = Mul(ws, gain)
+  seen = ReduceSum(attention_mask, second)  less = Sub(seen, one)  last = Cast<to=6>(less)
+  sizes = Shape(attention_mask)  size = Gather(sizes, one)  all = Cast<to=6>(size)
+  a, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2,
+    do_rotary=1>(qkv, "", "", past_key, past_value, last, all, c, s)
+  o = MatMul(a, wo)  h = Add(x, o)  logits = MatMul(h, wh) })";
 
 DecoderForm form_of(const Model& model) {
   return DecoderForm::of(model.inputs(), model.outputs(), &model);
@@ -155,14 +169,15 @@ class Steps : public testing::TestWithParam<std::string> {
 
 }  // namespace
 
-TEST(StepForm, HasFiveKernelsForALayer) {
+TEST(StepForm, HasFourKernelsForASmallLayer) {
   const Model model = llama();
   for (const auto& program :
        step_programs(model, form_of(model).profile(1, 8, 40), {90, 132, 227 << 10})) {
     std::vector<std::string> kinds;
     for (const compiler::Step& step : program.steps) kinds.push_back(step.kind);
-    EXPECT_EQ(std::ranges::count(kinds, "matvec"), 5);  // with that of the logits
-    EXPECT_EQ(std::ranges::count(kinds, "attention"), 1);
+    EXPECT_EQ(std::ranges::count(kinds, "matvec"), 4);  // with that of the logits
+    EXPECT_EQ(std::ranges::count(kinds, "attention and projection"), 1);
+    EXPECT_EQ(std::ranges::count(kinds, "attention"), 0);
     EXPECT_EQ(std::ranges::count(kinds, "reduction"), 0);
     // The embedding, and the sines and the cosines, which every layer would share.
     EXPECT_LE(std::ranges::count(kinds, "pointwise"), 3);
@@ -181,7 +196,8 @@ TEST(StepForm, IsNoneForAPastThatTheModelChanges) {
 
 #ifdef HONE_HAS_NVRTC
 TEST(StepForm, CompilesForAdaAndHopper) {
-  for (const auto& [weights, capability] : {std::pair(DType::Int4, 90), {DType::Float8E4M3, 89}}) {
+  for (const auto& [weights, capability] :
+       {std::pair(DType::Int4, 90), {DType::Float8E4M3, 89}, {DType::Undefined, 80}}) {
     const Model model = llama(weights);
     const auto programs = step_programs(model, form_of(model).profile(1, 8, 40),
                                         {.compute_capability = capability, .effort = 0});
@@ -200,6 +216,9 @@ TEST_P(Steps, ReadTheFourBitsOfOtherQuantizers) {
        {llama_with(
             "d = com.microsoft.MatMulNBits<K=160, N=96, bits=4, block_size=32>(p, bytes, scales)",
             {96, 5, 16}, 256),
+        llama_with("d = com.microsoft.MatMulNBits<K=160, N=96, bits=4, block_size=32>(p, bytes, "
+                   "scales, packed_zeros)",
+                   {96, 5, 16}, 256),
         llama_with("wide = DequantizeLinear<axis=1, block_size=32>(bytes, scales, zeros)  matrix = "
                    "Transpose(wide)  d = MatMul(p, matrix)",
                    {96, 160}, 16)}) {
@@ -210,6 +229,30 @@ TEST_P(Steps, ReadTheFourBitsOfOtherQuantizers) {
     expect_right_steps(model, 0);
   }
 }
+TEST_P(Steps, AppendForGroupQueryAttention) {
+  for (const bool half_io : {true, false})
+    expect_right_steps(
+        converted(model_of(kGrouped), {.precision = Precision::Fp16, .half_io = half_io}));
+}
+
+TEST_P(Steps, AreWhatACheckOverTimeRuns) {
+  const Model source = model_of(kLlama);
+  const DecoderForm form = form_of(source);
+  const Samples texts = samples_from({form.first_inputs({{3, 1, 4, 1, 5}}).value()}, form.inputs);
+  const auto errors_of = [&](const Model& model) {
+    OverTime check(build(model, 2), form, runner(open_emulator()->compile(source, {})));
+    Tally in_place(Counter::StepsInPlace);
+    std::vector<double> errors{check.compare(texts, {Task::Tensor}).value().worst_rms_error()};
+    for (const OverTime::Trial& trial : check.trials())
+      errors.push_back(check.compare(trial, texts, {Task::Tensor}).value().worst_rms_error());
+    EXPECT_EQ(in_place.take(), 4 + 8 + 8);  // the text, and a trial at each batch
+    return errors;
+  };
+  EXPECT_THAT(errors_of(llama()), testing::Each(testing::Lt(8e-3)));
+  EXPECT_THAT(errors_of(llama(DType::Int4)),
+              testing::Each(AllOf(testing::Gt(0.02), testing::Lt(0.3))));
+}
+
 TEST_P(Steps, ReadWeightsInInt8) { expect_right_steps(llama(DType::Int8)); }
 TEST_P(Steps, ReadWeightsInFp8) { expect_right_steps(llama(DType::Float8E4M3)); }
 

@@ -23,8 +23,8 @@ struct WeightEncoding {
 
 struct Matvec {
   ArrayPtr rows;     ///< [rows, K], in 16 bits.
-  ArrayPtr weights;  ///< In memory, a column after a column.
-  ArrayPtr scales;   ///< [N, blocks], or null for plain weights.
+  ArrayPtr weights;  ///< In memory: plain ones a column after a column, and others packed.
+  ArrayPtr scales;   ///< Null for plain weights.
   WeightEncoding encoding;
 };
 

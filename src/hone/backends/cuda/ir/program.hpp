@@ -257,6 +257,8 @@ struct Problem {
   /// Whether all candidates run in clusters of one size. A node of a graph cannot go from one size
   /// to another between rungs, so the plain kernel is then no choice.
   bool only_clusters = false;
+  /// Whether the step's own kernel is one more candidate, and no plain one.
+  bool own_kernel_competes = false;
 
   /// Extents that are constant are their own rung.
   Shape rung_at(Point& point) const;

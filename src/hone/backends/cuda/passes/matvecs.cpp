@@ -4,8 +4,11 @@
 #include <map>
 #include <set>
 
+#include "hone/backends/cuda/ir/views.hpp"
+#include "hone/backends/cuda/kernels/attention/emitters.hpp"
 #include "hone/backends/cuda/kernels/matvec/emit.hpp"
 #include "hone/backends/cuda/passes/fusion.hpp"
+#include "hone/backends/cuda/rewrite/steps.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -26,6 +29,7 @@ class Chains {
   }
 
   const ArrayPtr& owner(const Array* array) const { return owners_.at(array); }
+  bool is_output(const Array* array) const { return readers_.at(array).contains(nullptr); }
 
   // The last of the pointwise arrays that alone read the matvec, and then each other.
   const Array* end_of(const Array* matvec) {
@@ -59,10 +63,54 @@ void store_other_reductions(const ArrayPtr& x, const Size& most, std::set<const 
     store_other_reductions(source, most, seen);
 }
 
+// The attention whose results are the matvec's rows, if one kernel should do both. Each CTA of that
+// reads all keys, and each of the next kernel every head's share, so both must be few.
+ArrayPtr attention_before(const Array& array) {
+  constexpr int64_t kMostShares = 8192;
+  const Matvec& matvec = *array.matvec;
+  const auto rows = as_strided(matvec.rows);
+  if (matvec.scales || !rows || !rows->base->contraction) return nullptr;
+  const ArrayPtr& attention = rows->base;
+  const Contraction& contraction = *attention->contraction;
+  const bool suits = contraction.computes_operands && attention->type == array.type &&
+                     is_constant(attention->shape) &&
+                     is_packed(*rows, matvec.rows->shape, {0, 1}) &&
+                     surely(attention->size() == matvec.rows->size()) &&
+                     surely(attention->shape[0] == matvec.rows->shape[0]) &&
+                     contraction.operands[1]->shape[2].high() <= kLongPast &&
+                     surely(attention->shape[1] * array.size() <= kMostShares);
+  return suits ? attention : nullptr;
+}
+
+// In a small model, a kernel takes less time than the wait for the one before it. So the heads of
+// attention multiply their own rows of its output projection, and the readers add up their shares.
+void fuse_output_projections(const Arrays& outputs, const Target& target) {
+  Chains chains(outputs);
+  for (Array* array : sorted(outputs)) {
+    const ArrayPtr attention = array->matvec ? attention_before(*array) : nullptr;
+    if (!attention || chains.is_output(array)) continue;
+    const ArrayPtr shares = projected_heads(attention, array->matvec->weights, target);
+    shares->name = array->name;
+    chains.owner(chains.end_of(array))->cheap = true;
+    array->stored = false;
+    array->matvec = nullptr;
+    array->sources = {shares};
+    array->element = [shares, shape = array->shape, type = array->type](KernelWriter& writer,
+                                                                        const Coordinates& at) {
+      const Coordinates place = unflatten(flatten(at, shape), {shares->shape[0], shares->shape[2]});
+      Scalar sum = writer.at(shares, {place[0], 0, place[1]});
+      for (int64_t head = 1; head < shares->shape[1].pinned(); ++head)
+        sum = sum + writer.at(shares, {place[0], head, place[1]});
+      return as(sum, type);
+    };
+  }
+}
+
 }  // namespace
 
 void fuse_matvecs(const Arrays& outputs, const Target& target) {
   if (!target.steps) return;
+  fuse_output_projections(outputs, target);
   Chains chains(outputs);
   std::map<const Array*, Arrays> by_end;
   for (Array* array : sorted(outputs)) {

@@ -25,6 +25,38 @@ const Value* beneath_casts(const Value* x) {
   return x;
 }
 
+// Whether the value is computed from the input's elements, in a few nodes.
+bool comes_from(const Value* x, const Value* input, int steps = 12) {
+  const Node* node = x != nullptr ? x->producer() : nullptr;
+  return x == input || (node != nullptr && steps > 0 && !node->is("Shape") &&
+                        std::ranges::any_of(node->inputs(), [&](const Value* source) {
+                          return comes_from(source, input, steps - 1);
+                        }));
+}
+
+// GroupQueryAttention puts each row's new keys behind as many old ones as its mask counts; see
+// append() in passes/expand/attention.cpp. Such a model cannot hide padding in front, so a decoder
+// gives it none, and that is behind all of them.
+void append_behind_whole_past(Value* present, const Value* mask) {
+  Node* shown = beneath_casts(present)->producer();
+  const auto input_of = [](const Node* node, size_t i, const char* op) {
+    return node != nullptr ? produced_by(node->input(i), op) : nullptr;
+  };
+  if (shown == nullptr || !shown->is("Where")) return;
+  const Node* moved = input_of(shown, 1, "GatherElements");
+  const Node* source = input_of(input_of(moved, 1, "Expand"), 0, "Where");
+  const Node* is_kept = input_of(source, 0, "Less");
+  if (is_kept == nullptr || is_kept->input(0) != source->input(1) ||
+      !comes_from(is_kept->input(1), mask))
+    return;
+  Value* placed = shown->output();
+  Value* joined = moved->input(0);
+  shown->graph()
+      .add_node(shown->name() + "/appended", "Identity", {joined}, shown)
+      ->set_output(0, placed);
+  shown->graph().erase(*shown);
+}
+
 bool appends(const Value* past, const Value* present, size_t axis) {
   const Node* joined = produced_by(beneath_casts(present), "Concat");
   const auto rank = rank_of(past);
@@ -68,6 +100,10 @@ class Builder {
       run_pass(model_, {"inline_decided_branches", inline_decided_branches});
     }
     values_ = values_by_name(model_);
+    for (const StatePair& pair : form_.pairs) {
+      if (pair.grows() && !form_.mask.empty())
+        append_behind_whole_past(values_.at(pair.output), values_.at(form_.mask));
+    }
   }
 
   bool only_appends() const {
@@ -189,7 +225,7 @@ bool is_step_form(const Model& model) {
 std::optional<StepForm> step_form(const Model& prepared, const std::vector<Profile>& profiles) {
   const auto form = DecoderForm::find(prepared.inputs(), prepared.outputs(), &prepared);
   const auto has_rank = [](const TensorSpec& input) { return input.dims.has_value(); };
-  if (!form || !std::ranges::all_of(form->inputs, has_rank)) return std::nullopt;
+  if (!form || form->slots || !std::ranges::all_of(form->inputs, has_rank)) return std::nullopt;
   const auto vocabulary = fixed_size(values_by_name(prepared).at(form->logits), 2);
   Builder builder(prepared, *form);
   if (!vocabulary || !builder.only_appends()) return std::nullopt;

@@ -175,7 +175,7 @@ Finalists time_candidates(EngineResources& resources, Bench& bench, const Tuning
     const Method& method = candidates[i % candidates.size()];
     // Even one run of it would take most of the time of a large problem, and lose.
     const bool hopeless = method.is_plain() && !times.empty() && candidates[1].is_generated() &&
-                          problem.step->kind != "matvec" &&
+                          !problem.step->problem.value().own_kernel_competes &&
                           (problem.step->flops.at(point) > kPlainFlops ||
                            problem.step->problem.value().only_clusters);
     if (hopeless || !timer.can_time(method)) continue;

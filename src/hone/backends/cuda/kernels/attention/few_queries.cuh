@@ -40,11 +40,12 @@ struct alignas(16) Weighted {
 // A `Team` of threads holds one key. It has `AtOnce` of them under way. The lambdas give 8 features
 // of the query, of a key or value before the last, and of the last, which in a decoder's step is
 // the only new one. With `Early`, no kernel writes the others, and loading them starts at once.
+// `finish` gets the results, with the first of a thread's 8 features.
 template <int Depth, int Width, int Team, int Warps, int Splits, int AtOnce, bool ZeroNan,
-          bool Early, class T, class Out, class Query, class Key, class Value, class LastKey,
-          class LastValue, class Logit, class Gain>
-DEVICE void attend_one(Out* out, int earlier, Query query, Key key_at, Value value_at,
-                       LastKey last_key, LastValue last_value, Logit logit, Gain gain) {
+          bool Early, class Query, class Key, class Value, class LastKey, class LastValue,
+          class Logit, class Finish>
+DEVICE void attend_one(int earlier, Query query, Key key_at, Value value_at, LastKey last_key,
+                       LastValue last_value, Logit logit, const Finish& finish) {
   constexpr int kTeams = 32 / Team * Warps * Splits;
   constexpr int kParts = Warps * Splits * Team;
   using Eight = Pack<float, 8>;
@@ -105,13 +106,13 @@ DEVICE void attend_one(Out* out, int earlier, Query query, Key key_at, Value val
   }
   own.merge_from(Team);
 
-  // Each warp hands in one part, and the first warp of the last CTA merges those.
+  // Each warp hands in one part, and the last CTA merges those.
   cluster.join();
   if (lane < Team) cluster.send(warp * Team + lane, own);
   if (!cluster.collects()) return;
   cluster.collect();
   const Weighted* const parts = cluster.template parts<Weighted>();
-  if (threadIdx.x >= 32) return;
+  if (!Finish::kInAllWarps && threadIdx.x >= 32) return;
   Weighted whole;
   UNROLL for (int first = 0; first < kParts; first += 32) {
     const Weighted part = first + lane < kParts ? parts[first + lane] : Weighted();
@@ -120,8 +121,57 @@ DEVICE void attend_one(Out* out, int earlier, Query query, Key key_at, Value val
     UNROLL for (int l = 0; l < 8; ++l) whole.sums[l] += weight * part.sums[l];
   }
   whole.merge_from(Team);
-  if (lane >= Team || feature >= Width) return;
-  const auto results = pack_of<T, 8>(
-      [&](int l) { return ZeroNan && whole.total == 0 ? 0 : whole.sums[l] / whole.total; });
-  store_results(out + feature, results, [&](int l) { return gain(feature + l); });
+  finish(feature, pack_of<float, 8>([&](int l) {
+           return ZeroNan && whole.total == 0 ? 0 : whole.sums[l] / whole.total;
+         }));
 }
+
+// The ends of attend_one(). This one stores the results as T, or quantized.
+template <int Width, class T, class Out, class Gain>
+struct StoreHead {
+  static constexpr bool kInAllWarps = false;
+
+  DEVICE void operator()(int feature, const Pack<float, 8>& results) const {
+    if (8 * threadIdx.x >= Width) return;
+    store_results(out + feature, pack_of<T, 8>([&](int l) { return results[l]; }),
+                  [&](int l) { return gain(feature + l); });
+  }
+
+  Out* out;
+  Gain gain;
+};
+
+// This one multiplies them by the head's rows of the output projection, for `Passes` columns in
+// each team. It loads those as it is made, which need not wait for any kernel.
+template <int Width, int Team, int Warps, int Passes, class T>
+class ProjectHead {
+  static constexpr int kTeams = 32 / Team * Warps;
+
+ public:
+  static constexpr bool kInAllWarps = true;
+
+  // `weights` are the head's part of the first column, and the next lies `depth` further.
+  DEVICE ProjectHead(float* out, const T* weights, int depth, int columns, int part)
+      : out_(out), first_(part * Passes * kTeams + threadIdx.x / Team), columns_(columns) {
+    const int feature = threadIdx.x % Team * 8;
+    UNROLL for (int i = 0; i < Passes; ++i) {
+      const int column = first_ + i * kTeams;
+      load_once(weights_[i].units, weights + i64(column) * depth + feature,
+                column < columns && feature < Width);
+    }
+  }
+
+  DEVICE void operator()(int feature, const Pack<float, 8>& results) const {
+    UNROLL for (int i = 0; i < Passes; ++i) {
+      float dot = 0;
+      UNROLL for (int l = 0; l < 8; ++l) dot += results[l] * weights_[i][l];
+      UNROLL for (int d = 1; d < Team; d *= 2) dot += shuffle(dot, d);
+      if (feature == 0 && first_ + i * kTeams < columns_) out_[first_ + i * kTeams] = dot;
+    }
+  }
+
+ private:
+  float* out_;
+  int first_, columns_;
+  Pack<T, 8> weights_[Passes];
+};

@@ -83,16 +83,6 @@ DEVICE unsigned larger_pair(bfloat, unsigned x, unsigned y) {
   return x;
 }
 
-// Of two numbers in FP16 each.
-DEVICE unsigned difference_of_pairs(unsigned x, unsigned y) {
-  asm("sub.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
-  return x;
-}
-DEVICE unsigned product_of_pairs(unsigned x, unsigned y) {
-  asm("mul.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
-  return x;
-}
-
 // The sum of four products of signed bytes, and `sum`.
 DEVICE int dot_of_bytes(unsigned x, unsigned y, int sum) { return __dp4a(int(x), int(y), sum); }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "hone/backends/cuda/codegen/generate.hpp"
+#include "hone/backends/cuda/kernels/rivals.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -51,7 +52,7 @@ class Emitter {
       division.prefetches = true;
       if (target.compute_capability >= 90 && chunks_ahead(division) > 0) all.push_back(division);
     }
-    all.resize(target.effort == 0 || target.generic ? 1 : all.size());
+
     return all;
   }
 
@@ -191,24 +192,13 @@ void write_by_matvec(const ArrayPtr& result, const Arrays& matvecs, const Target
   for (const ArrayPtr& matvec : matvecs) matvec->stored = false;
   result->stored = true;
   result->own_kernel = [=] { return emitter.draft(divisions[0]); };
-  result->describe = [=, weak = std::weak_ptr(result), type = matvecs[0]->type](
-                         Step& step, const std::function<Kernel(Draft)>& finish) {
-    std::vector<Candidate> others;
-    for (const Division& division : std::span(divisions).subspan(1)) {
-      const std::string label =
-          fmt::format("matvec, {} warps with K split in {}{}", division.warps, division.splits,
-                      division.prefetches ? ", prefetching" : "");
-      others.push_back({label, [=, owner = weak.lock()] {
-                          Kernel kernel = finish(emitter.draft(division));
-                          kernel.label = label;
-                          return kernel;
-                        }});
-    }
-    step.type = type;
-    step.flops = emitter.flops();
-    if (!others.empty())
-      step.problem = {emitter.kind(), {1}, std::identity(), [=](const Shape&) { return others; }};
-  };
+  std::vector<Rival> rivals;
+  for (const Division& division : std::span(divisions).subspan(1)) {
+    rivals.push_back({fmt::format("matvec, {} warps with K split in {}{}", division.warps,
+                                  division.splits, division.prefetches ? ", prefetching" : ""),
+                      [=] { return emitter.draft(division); }});
+  }
+  offer_rivals(result, {emitter.kind(), matvecs[0]->type, emitter.flops(), rivals}, target);
 }
 
 }  // namespace hone::compiler

@@ -26,7 +26,7 @@ Results multiply_packed(const Op& op) {
       !suits_matvec((op[0]->size() / depth).hint(), depth.hint(), encoding.piece()))
     throw unsupported("packed weights meet more than a token");
   const auto in_memory = [](const ArrayPtr& x) { return packed(x, {0, 1}); };
-  return matvec_array(op[0], op[1]->shape[0].pinned(),
+  return matvec_array(op[0], op.integer("columns", 0),
                       {nullptr, in_memory(op[1]), in_memory(op[2]), encoding});
 }
 
