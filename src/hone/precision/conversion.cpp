@@ -312,7 +312,7 @@ Conversion convert_model(Workload& workload, const ConvertOptions& options, cons
   ConvertOptions first = options;
   if (std::exchange(first.weights, DType::Undefined) != DType::Undefined) first.budget = {};
   if (options.precision != Precision::Fp32 && !workload.obstacle())
-    trials.emplace(workload, prepared, first);
+    trials.emplace(workload, prepared, first, target.calibrator);
   conversion.findings.conversion =
       complete_recipe(workload, prepared, first, target, trials, conversion);
   if (options.weights != DType::Undefined) narrow_weights(workload, prepared, options, conversion);

@@ -12,7 +12,7 @@ struct Target {
   /// For a GPU, what is not 8-bit becomes FP16.
   bool gpu = true;
   bool half_scales = true;
-  /// A GPU back end to calibrate on, or null.
+  /// A GPU back end to calibrate and to rank layers on, or null.
   const Backend* calibrator = nullptr;
   /// Whether the caller checks the result, and on a miss turns to widen_further().
   bool checked = false;

@@ -357,8 +357,15 @@ void Workload::learn_from(const TensorMap& inputs) {
 
 Profile Workload::calibration_shapes() {
   const Samples& samples = data_split().calibration;
-  Profile shapes = samples.real() ? (calibration_.samples.empty() ? data_ : calibration_).seen
-                                  : survey(samples, false).seen;
+  return samples.real() ? at_fixed_batch((calibration_.samples.empty() ? data_ : calibration_).seen)
+                        : shapes_of_runs(samples);
+}
+
+Profile Workload::shapes_of_runs(const Samples& samples) const {
+  return at_fixed_batch(survey(samples, false).seen);
+}
+
+Profile Workload::at_fixed_batch(Profile shapes) const {
   const std::vector<TensorSpec> inputs = model_.inputs();
   for (const TensorSpec& input : inputs) {
     const auto axis = batch_axis(input, inputs);

@@ -88,6 +88,8 @@ class Workload {
   std::vector<TensorMap> mixed_runs();
   /// The shapes of the runs that calibrate.
   Profile calibration_shapes();
+  /// The same for any samples, which it reads.
+  Profile shapes_of_runs(const Samples& samples) const;
 
   /// The precision whose tolerance applies: that asked for, or the model's own if it is coarser.
   Precision coarsest(Precision asked) const;
@@ -95,6 +97,7 @@ class Workload {
  private:
   Workload(const Job& job, Model model, const Profile& seen, Guess guess);
 
+  Profile at_fixed_batch(Profile shapes) const;
   void read_data();
   void fit_profiles_to_steps();
   void resolve_shapes(const Profile& seen, Guess guess);

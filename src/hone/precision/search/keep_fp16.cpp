@@ -24,6 +24,7 @@ struct Candidate {
   const Node* node;
   size_t position;
   double guess;  // of its noise, from calibration
+  Part part;     // the nodes whose inputs are quantised for it
   Harm harm;
 };
 
@@ -40,8 +41,11 @@ class Search {
       if (recipe.keep_fp16.contains(name) || recipe.keep_fp32.contains(name) ||
           !std::ranges::all_of(site.operands, scaled))
         continue;
-      candidates_.push_back(
-          {site.node, candidates_.size(), noise.contains(name) ? noise.at(name) + 1e-9 : 1e-4});
+      Part part{name};
+      for (const Use& use : site.operands) part.push_back(use.node->name());
+      for (const Use& use : site.companions) part.push_back(use.node->name());
+      candidates_.push_back({site.node, candidates_.size(),
+                             noise.contains(name) ? noise.at(name) + 1e-9 : 1e-4, part});
     }
     allowance_ = static_cast<size_t>(kAllowance * static_cast<double>(candidates_.size()));
   }
@@ -136,16 +140,32 @@ class Search {
     return error;
   }
 
+  std::optional<std::vector<Harm>> harms_in_one_engine(size_t cpu_trials) {
+    const Recipe narrow = without_halves(recipe_);
+    // With no scales nothing is quantised, and yet the same channels are equalised.
+    Recipe wide = narrow;
+    wide.scales.clear();
+    std::vector<Part> parts;
+    for (const Candidate& candidate : candidates_) parts.push_back(candidate.part);
+    auto harms = harms_on_gpu(trials_, cpu_trials, wide, narrow, parts);
+    has_ranked_each_ = harms.has_value();
+    return harms;
+  }
+
   // The most harmful first, by as many trials as `work` FLOPs pay for.
   void rank(double work, size_t least) {
+    if (has_ranked_each_) return;
     std::ranges::sort(candidates_, {}, &Candidate::position);
     std::vector<double> guesses;
     for (const Candidate& candidate : candidates_) guesses.push_back(candidate.guess);
-    const std::vector<Harm> harms = find_harms(
-        trials_, guesses, trials_.affordable_trials(work, least), [&](size_t first, size_t count) {
-          return measure(std::span(candidates_).subspan(first, count));
-        });
-    for (size_t i = 0; i < harms.size(); ++i) candidates_[i].harm = harms[i];
+    const size_t most = trials_.affordable_trials(work, least);
+    auto harms = harms_in_one_engine(std::min(most, 2 * candidates_.size()));
+    if (!harms) {
+      harms = find_harms(trials_, guesses, most, [&](size_t first, size_t count) {
+        return measure(std::span(candidates_).subspan(first, count));
+      });
+    }
+    for (size_t i = 0; i < harms->size(); ++i) candidates_[i].harm = (*harms)[i];
     std::ranges::stable_sort(candidates_, std::greater(),
                              [](const Candidate& candidate) { return candidate.harm.error; });
   }
@@ -154,6 +174,7 @@ class Search {
   Recipe& recipe_;
   std::vector<Candidate> candidates_;
   size_t allowance_ = 0;
+  bool has_ranked_each_ = false;
 };
 
 // Any rounding changes some quantized values, and so moves the error a little either way. A small

@@ -80,6 +80,17 @@ std::vector<Harm> harms_of(Trials& trials, const Recipe& recipe, const std::vect
     return trials.worst_rms_error(narrowed_alone(first, count, all, recipe));
   };
   const size_t most = std::min(trials.affordable_trials(2e13, 32), kMostSingleTrials);
+  std::vector<Part> parts;
+  for (const Stretch& stretch : all) {
+    Part& part = parts.emplace_back(stretch.followers);
+    if (!stretch.contraction.empty()) part.push_back(stretch.contraction);
+  }
+  // Beside Q/DQ nodes, the two conversions would differ in more than their types.
+  if (!is_8bit(recipe.precision)) {
+    if (auto harms = harms_on_gpu(trials, std::min(all.size(), most),
+                                  narrowed_alone(0, 0, all, recipe), recipe, parts))
+      return *harms;
+  }
   if (all.size() > most) return find_harms(trials, std::vector(all.size(), 1.0), most, trial);
   std::vector<Harm> harms(all.size());
   Progress progress("Ranking", all.size());

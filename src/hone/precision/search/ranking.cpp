@@ -4,6 +4,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "hone/base/convert.hpp"
+#include "hone/base/log.hpp"
+
 namespace hone {
 namespace {
 
@@ -45,6 +48,52 @@ std::vector<Harm> find_harms(Trials& trials, const std::vector<double>& guesses,
       harms.push_back({std::sqrt(range.energy * guess / guessed), range.tried && range.count == 1});
   }
   return harms;
+}
+
+std::optional<std::vector<Harm>> harms_by_switches(Trials& trials, const Backend& backend,
+                                                   const Recipe& wide, const Recipe& narrow,
+                                                   const std::vector<Part>& parts) {
+  const auto converted = [&](Recipe recipe) {
+    recipe.half_io = false;
+    return apply_recipe(trials.model(), recipe).model;
+  };
+  const auto model = with_switches(converted(wide), converted(narrow), parts);
+  if (!model) return std::nullopt;
+  Profile shapes = trials.shapes_of_few();
+  shapes.merge(exact_profile({{kSwitches, {std::ssize(parts)}}}));
+  const RunFunction run =
+      runner(backend.compile(specialize(*model, {shapes}), {.profiles = {shapes}}));
+  std::vector<Harm> harms(parts.size());
+  Progress progress("Ranking layers on " + backend.info().name, parts.size());
+  for (size_t i = 0; i < parts.size() && !trials.is_late(); ++i, progress.advance()) {
+    std::vector<int64_t> switches(parts.size());
+    switches[i] = 1;
+    const double error = trials.worst_rms_error([&](TensorMap inputs) {
+      inputs[kSwitches] = cast(Tensor::integers({std::ssize(parts)}, switches), DType::Bool);
+      return run(inputs);
+    });
+    harms[i] = {std::fmin(error, kWorstError), true};
+  }
+  return harms;
+}
+
+std::optional<std::vector<Harm>> harms_on_gpu(Trials& trials, size_t cpu_trials, const Recipe& wide,
+                                              const Recipe& narrow,
+                                              const std::vector<Part>& parts) {
+  // A count of FLOPs decides and no clock, so that the same command gives the same file.
+  constexpr double kWorkOfABuild = 2e12;
+  const Backend* gpu = trials.gpu();
+  if (gpu == nullptr || gpu->info().opaque_engines ||
+      cpu_trials <= trials.affordable_trials(kWorkOfABuild, 1))
+    return std::nullopt;
+  log_info("Ranking {} layers on {}", parts.size(), gpu->info().name);
+  try {
+    return harms_by_switches(trials, *gpu, wide, narrow, parts);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::Interrupted) throw;
+    log_warning("ranking on the CPU, as {} cannot: {}", gpu->info().name, error.summary());
+    return std::nullopt;
+  }
 }
 
 }  // namespace hone

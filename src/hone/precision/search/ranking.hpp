@@ -2,6 +2,7 @@
 
 // Which of many parts of a model cause its error, in fewer trials than there are parts.
 
+#include "hone/precision/search/switches.hpp"
 #include "hone/precision/search/trials.hpp"
 
 namespace hone {
@@ -23,5 +24,14 @@ inline constexpr double kWorstError = 1e6;
 /// times. Within a range that stays whole, the `guesses` share out its error.
 std::vector<Harm> find_harms(Trials& trials, const std::vector<double>& guesses, size_t most_trials,
                              const TrialOf& trial);
+
+/// A trial of each part alone, all in one engine of that back end. `wide` and `narrow` have none
+/// and all of the parts narrow. Nothing where the graph cannot have switches.
+std::optional<std::vector<Harm>> harms_by_switches(Trials& trials, const Backend& backend,
+                                                   const Recipe& wide, const Recipe& narrow,
+                                                   const std::vector<Part>& parts);
+/// The same on the GPU, if there is one and `cpu_trials` would take longer than building there.
+std::optional<std::vector<Harm>> harms_on_gpu(Trials& trials, size_t cpu_trials, const Recipe& wide,
+                                              const Recipe& narrow, const std::vector<Part>& parts);
 
 }  // namespace hone

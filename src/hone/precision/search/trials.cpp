@@ -68,9 +68,11 @@ std::map<std::string, double> contraction_flops(Workload& workload, const Model&
   return flops;
 }
 
-Trials::Trials(Workload& workload, const Model& prepared, const ConvertOptions& options)
+Trials::Trials(Workload& workload, const Model& prepared, const ConvertOptions& options,
+               const Backend* gpu)
     : workload_(workload),
       prepared_(prepared),
+      gpu_(gpu),
       budget_(options.budget),
       labelled_(!workload.accuracy_options().labels.empty()),
       precision_(workload.coarsest(options.quantizes() ? Precision::Int8 : options.precision)),
@@ -97,15 +99,22 @@ size_t Trials::affordable_trials(double work, size_t least) const {
   return affordable(cost, work, least, std::max<size_t>(least, 1000));
 }
 
-Accuracy Trials::run(const Recipe& recipe, const Samples& samples, const AccuracyOptions& options) {
-  const auto engine = workload_.emulator().compile(apply_recipe(prepared_, recipe).model, {});
-  return workload_.reference().compare(runner(engine), samples, workload_.model_batching(), options,
+Samples Trials::few() const { return validation_.spread(affordable(total_flops(), 1e10, 4, 16)); }
+
+RunFunction Trials::emulated(const Recipe& recipe) const {
+  return runner(workload_.emulator().compile(apply_recipe(prepared_, recipe).model, {}));
+}
+
+Accuracy Trials::run(const RunFunction& candidate, const Samples& samples,
+                     const AccuracyOptions& options) {
+  return workload_.reference().compare(candidate, samples, workload_.model_batching(), options,
                                        "Trial run");
 }
 
-double Trials::worst_rms_error(const Recipe& recipe) {
-  const Samples few = validation_.spread(affordable(total_flops(), 1e10, 4, 16));
-  return run(recipe, few, workload_.accuracy_options().values_only()).worst_rms_error();
+double Trials::worst_rms_error(const Recipe& recipe) { return worst_rms_error(emulated(recipe)); }
+
+double Trials::worst_rms_error(const RunFunction& candidate) {
+  return run(candidate, few(), workload_.accuracy_options().values_only()).worst_rms_error();
 }
 
 double Trials::budget_used(const Recipe& recipe) {
@@ -119,7 +128,7 @@ double Trials::budget_used(const Recipe& recipe) {
   const AccuracyOptions& options = workload_.accuracy_options();
   const bool has_task = validation_.real() && (budget_.max_drop || !budget_.stated());
   Accuracy accuracy =
-      run(recipe, validation_, has_task ? options.for_trials() : options.values_only());
+      run(emulated(recipe), validation_, has_task ? options.for_trials() : options.values_only());
   // One overturned answer among a few may be bad luck. More samples cost less than a wide node
   // does.
   const auto is_doubtful = [](const Answers& a) {

@@ -19,8 +19,11 @@ std::map<std::string, double> contraction_flops(Workload& workload, const Model&
 
 class Trials {
  public:
-  Trials(Workload& workload, const Model& prepared, const ConvertOptions& options);
+  /// `gpu` may rank layers, and may be null.
+  Trials(Workload& workload, const Model& prepared, const ConvertOptions& options,
+         const Backend* gpu = nullptr);
 
+  const Backend* gpu() const { return gpu_; }
   const Model& model() const { return prepared_; }
   const std::map<std::string, double>& flops() const { return flops_; }
   double total_flops() const;
@@ -31,6 +34,9 @@ class Trials {
 
   /// The relative error of the outputs, on a few samples.
   double worst_rms_error(const Recipe& recipe);
+  double worst_rms_error(const RunFunction& candidate);
+  /// Those of the runs on these samples.
+  Profile shapes_of_few() const { return workload_.shapes_of_runs(few()); }
   /// The share of the budget that the recipe uses on the samples to choose by.
   double budget_used(const Recipe& recipe);
   /// The share of the budget to stay under, which leaves a margin for other samples.
@@ -45,10 +51,14 @@ class Trials {
                 std::optional<double> other_aim = std::nullopt);
 
  private:
-  Accuracy run(const Recipe& recipe, const Samples& samples, const AccuracyOptions& options);
+  Samples few() const;
+  RunFunction emulated(const Recipe& recipe) const;
+  Accuracy run(const RunFunction& candidate, const Samples& samples,
+               const AccuracyOptions& options);
 
   Workload& workload_;
   const Model& prepared_;
+  const Backend* gpu_;
   Budget budget_;
   bool labelled_;
   Precision precision_;
