@@ -250,6 +250,21 @@ TEST(Tasks, DetectionsBehindATopKMayComeInAnyOrder) {
   EXPECT_THAT(failure_of(compare({}, boxes(false, 90), boxes(true, 90))), HasSubstr("max error"));
 }
 
+TEST(Tasks, RtDetrScoresEachClassByItsOwnSigmoid) {
+  // Of 8 queries the first finds the last class. A softmax would not see all logits fall alike.
+  const auto outputs = [](double fall) {
+    return TensorMap{
+        {"logits", samples_of({8, 3}, [=](int64_t i) { return (i == 2 ? 1 : -5) - fall; })},
+        {"pred_boxes", samples_of({8, 4}, [](int64_t) { return 0.5; })}};
+  };
+  const auto decoder = BoxDecoder::recognize({"logits", "pred_boxes"}, outputs(0)).value();
+  EXPECT_EQ(decoder.classes(), 3);
+  const Box best = decoder.decode(outputs(0), 0, {}).at(0);
+  EXPECT_EQ(best.label, 2);
+  EXPECT_NEAR(best.score, 0.731, 1e-3);
+  EXPECT_EQ(std::ranges::count(decoder.confident_queries(outputs(3)), true), 0);
+}
+
 TEST(Tasks, QueriesThatFindNothingMayMoveOnlyBesideOnesThatDoAndHold) {
   // Of 8 queries the first may detect, and the last class is none.
   const auto outputs = [](double first_logit, int64_t moved) {

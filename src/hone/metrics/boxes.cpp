@@ -48,23 +48,32 @@ void take_best_class(Box& box, std::span<const float> scores) {
   box.score *= *best;
 }
 
-Box scored_by_logits(Box box, std::span<const float> logits) {
+// Most queries find nothing. Under a softmax they then favour "no object", and else no class.
+bool are_for_sigmoids(const Tensor& logits) {
+  const std::vector<float> values = to_floats(logits);
+  const auto width = static_cast<size_t>(logits.shape()[2]);
+  size_t negative = 0;
+  for (size_t i = 0; i < values.size(); i += width)
+    negative += std::ranges::max(std::span(values).subspan(i, width)) < 0 ? width : 0;
+  return 2 * negative > values.size();
+}
+
+Box query_box(std::span<const float> shares, const Placement& at) {
+  return around(shares[0] * at.input_width, shares[1] * at.input_height, shares[2] * at.input_width,
+                shares[3] * at.input_height);
+}
+
+}  // namespace
+
+Box BoxDecoder::scored(Box box, std::span<const float> logits) const {
   const float top = std::ranges::max(logits);
   std::vector<float> odds;
   float total = 0;
   for (const float logit : logits) total += odds.emplace_back(std::exp(logit - top));
-  box.score = 1 / total;
-  take_best_class(box, std::span(odds).first(odds.size() - 1));  // the last class is "no object"
+  box.score = 1 / (layout_ == Layout::Detr ? total : 1 + std::exp(-top));
+  take_best_class(box, std::span(odds).first(classes_));
   return box;
 }
-
-Box query_box(std::span<const float> logits, std::span<const float> shares, const Placement& at) {
-  return scored_by_logits(around(shares[0] * at.input_width, shares[1] * at.input_height,
-                                 shares[2] * at.input_width, shares[3] * at.input_height),
-                          logits);
-}
-
-}  // namespace
 
 float overlap(const Box& a, const Box& b) {
   const float shared = area({std::max(a.left, b.left), std::max(a.top, b.top),
@@ -92,8 +101,10 @@ std::optional<BoxDecoder> BoxDecoder::recognize(const std::vector<std::string>& 
     if (shape[2] != 4 || max_magnitude(tensor) > 1) continue;
     for (const std::string& logits : cubes) {
       const Shape& other = results.at(logits).shape();
-      if (logits != name && other[0] == shape[0] && other[1] == shape[1] && other[2] > 1)
-        return BoxDecoder(Layout::Detr, {logits, name}, other[2] - 1);
+      if (logits == name || other[0] != shape[0] || other[1] != shape[1]) continue;
+      if (are_for_sigmoids(results.at(logits)))
+        return BoxDecoder(Layout::RtDetr, {logits, name}, other[2]);
+      if (other[2] > 1) return BoxDecoder(Layout::Detr, {logits, name}, other[2] - 1);
     }
   }
   return std::nullopt;
@@ -103,9 +114,8 @@ std::vector<Box> BoxDecoder::decode(const TensorMap& results, int64_t row,
                                     const Placement& placement) const {
   const Tensor output = results.at(outputs_.front()).rows(row, 1);
   const std::vector<float> values = to_floats(output);
-  const std::vector<float> shares = layout_ == Layout::Detr
-                                        ? to_floats(results.at(outputs_.back()).rows(row, 1))
-                                        : std::vector<float>();
+  const std::vector<float> shares =
+      has_queries() ? to_floats(results.at(outputs_.back()).rows(row, 1)) : std::vector<float>();
   const bool by_column = layout_ == Layout::YoloV8;
   const size_t count = output.shape()[by_column ? 2 : 1];
   std::vector<float> v(output.shape()[by_column ? 1 : 2]);
@@ -114,8 +124,8 @@ std::vector<Box> BoxDecoder::decode(const TensorMap& results, int64_t row,
     for (size_t j = 0; j < v.size(); ++j)
       v[j] = values[by_column ? j * count + i : i * v.size() + j];
     Box box;
-    if (layout_ == Layout::Detr) {
-      box = query_box(v, std::span(shares).subspan(4 * i, 4), placement);
+    if (has_queries()) {
+      box = scored(query_box(std::span(shares).subspan(4 * i, 4), placement), v);
     } else if (layout_ == Layout::Finished) {
       box = {v[0], v[1], v[2], v[3], std::lround(v[5]), v[4]};
     } else {
@@ -139,11 +149,10 @@ std::vector<Box> BoxDecoder::decode(const TensorMap& results, int64_t row,
 
 std::vector<bool> BoxDecoder::confident_queries(const TensorMap& results) const {
   const std::vector<float> logits = to_floats(results.at(outputs_.front()));
-  const auto width = static_cast<size_t>(classes_ + 1);
+  const auto width = static_cast<size_t>(results.at(outputs_.front()).shape().back());
   std::vector<bool> confident;
   for (size_t i = 0; i + width <= logits.size(); i += width)
-    confident.push_back(scored_by_logits({}, std::span(logits).subspan(i, width)).score >=
-                        kConfident);
+    confident.push_back(scored({}, std::span(logits).subspan(i, width)).score >= kConfident);
   return confident;
 }
 

@@ -24,7 +24,7 @@ class BoxDecoder {
   /// The best boxes of one row, best first, in the pixels of the input.
   std::vector<Box> decode(const TensorMap& results, int64_t row, const Placement& placement) const;
   /// Whether the outputs are logits and a box for each query, as DETR's are.
-  bool has_queries() const { return layout_ == Layout::Detr; }
+  bool has_queries() const { return layout_ == Layout::Detr || layout_ == Layout::RtDetr; }
   /// For each query of all rows, whether it detects something.
   std::vector<bool> confident_queries(const TensorMap& results) const;
   const std::vector<std::string>& outputs() const { return outputs_; }
@@ -37,10 +37,14 @@ class BoxDecoder {
     YoloV5,    // [N, anchors, 5 + classes]
     Finished,  // [N, boxes, 6]: corners, score, class
     Detr,      // [N, queries, classes + 1] logits and [N, queries, 4] shares of the image
+    RtDetr,    // the same with a sigmoid for each class, and none for "no object"
   };
 
   BoxDecoder(Layout layout, std::vector<std::string> outputs, int64_t classes)
       : layout_(layout), outputs_(std::move(outputs)), classes_(classes) {}
+
+  /// With the best class and its score.
+  Box scored(Box box, std::span<const float> logits) const;
 
   Layout layout_;
   std::vector<std::string> outputs_;
