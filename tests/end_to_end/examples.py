@@ -74,8 +74,14 @@ class Examples(PackageTest):
         Path("model.py").write_text(
             (ROOT / "src/hone/workflows/export/triton_model.py").read_text()
         )
+
+        def as_tensor(x, name):
+            members = {"__dlpack__": x.__dlpack__, "__dlpack_device__": x.__dlpack_device__}
+            members |= {"shape": lambda _: x.shape, "is_cpu": lambda _: True}
+            return type("Tensor", (), members)()
+
         server = SimpleNamespace(
-            get_input_tensor_by_name=lambda x, name: x,
+            get_input_tensor_by_name=as_tensor,
             Tensor=SimpleNamespace(from_dlpack=lambda name, array: array),
             TritonError=str,
             InferenceResponse=dict,
@@ -87,7 +93,9 @@ class Examples(PackageTest):
         requests = [self.samples(2), self.samples(3)]
         for x, answer in zip(requests, served.execute(requests), strict=True):
             np.testing.assert_allclose(answer["output_tensors"][0], self.expected(x), atol=1e-5)
-        self.assertIn("outside the range", served.execute([self.samples(9)])[0]["error"])
+        refused, answered = served.execute([self.samples(9), requests[0]])
+        self.assertIn("outside the range", refused["error"])
+        self.assertEqual(answered["output_tensors"][0].shape, (2, 10))
 
     def test_a_project_links_the_installed_library(self):
         cmake = os.environ["HONE_TEST_CMAKE"]

@@ -29,6 +29,14 @@ class Commands(PackageTest):
         np.testing.assert_allclose(engine.run({"x": x})["y"], self.expected(x), atol=0.02)
         self.assertEqual(hone.benchmark("-m é.engine", iterations=3)["timing"][0]["runs"], 3)
 
+    def test_requests_of_one_batch_get_their_own_rows(self):
+        hone.build(self.model, "e", dim={"N": (1, 4, 8)}, **CPU)
+        engine, parts = hone.Engine("e"), [self.samples(rows) for rows in (2, 1, 4)]
+        for x, answer in zip(parts, engine.run_batch([{"x": x} for x in parts]), strict=True):
+            np.testing.assert_allclose(answer["y"], self.expected(x), atol=1e-4)
+        with self.assertRaisesRegex(hone.Error, "cannot be joined"):
+            engine.run_batch([{"x": parts[0]}, {"x": parts[1][:, :5]}])
+
     def test_arrays_of_any_form_give_one_result(self):
         hone.build(self.model, "e", shape={"x": (4, 32)}, **CPU)
         engine, x = hone.Engine("e"), self.samples(4)
@@ -311,6 +319,12 @@ class OnTheGpu(PackageTest):
             for result in made, out, torch.from_numpy(engine.run(x)["y"]).cuda():
                 self.assertTrue(result.is_cuda)
                 np.testing.assert_allclose(result.cpu(), self.expected(x), atol=5e-3)
+        parts = [self.samples(count) for count in (2, 1, 3)]
+        requests = [{"x": torch.from_numpy(x).cuda() if len(x) > 1 else x} for x in parts]
+        for part, answer in zip(parts, engine.run_batch(requests), strict=True):
+            rows = torch.from_dlpack(answer["y"])
+            self.assertTrue(rows.is_cuda)
+            np.testing.assert_allclose(rows.cpu(), self.expected(part), atol=5e-3)
         for arguments, message in [
             ([given.half()], "is float16"),
             ([torch.zeros(32, 4).cuda().T], "not contiguous"),

@@ -58,7 +58,7 @@ def serving(repository, package):
     try:
         for _ in range(1200):
             try:
-                DIRECT.open(f"http://127.0.0.1:{port}/v2/models/served/ready").close()
+                DIRECT.open(f"http://127.0.0.1:{port}/v2/health/ready").close()
                 break
             except OSError:
                 if server.poll() is not None:

@@ -6,8 +6,6 @@ import shutil
 import sys
 import unittest
 from pathlib import Path
-from types import SimpleNamespace
-from unittest.mock import patch
 
 
 def load(path):
@@ -128,36 +126,6 @@ class Export(CliTest):
         self.plan(b"vtrt", [(1, 8)])
         self.assertEqual(self.export("m.plan").backend, "python")
         self.assertTrue((self.folder / "models/served/1/model.engine.json").exists())
-
-        batches = []
-
-        def run(feed):
-            batches.append(len(feed["x"]))
-            if (feed["x"] < 0).any():
-                raise ArithmeticError("negative")
-            return {"y": 2 * feed["x"]}
-
-        engine = SimpleNamespace(run=run, inputs=[SimpleNamespace(name="x", shape=("N", 2))])
-        mocks = {
-            "hone": SimpleNamespace(Engine=lambda path, device: engine, Error=ArithmeticError),
-            "triton_python_backend_utils": SimpleNamespace(
-                get_input_tensor_by_name=lambda rows, name: np.float32(rows),
-                Tensor=SimpleNamespace(from_dlpack=lambda name, array: array.tolist()),
-                InferenceResponse=lambda output_tensors=None, error=None: (
-                    error or output_tensors[0]
-                ),
-                TritonError=str,
-            ),
-        }
-        with patch.dict(sys.modules, mocks):
-            model = load(self.folder / "models/served/1/model.py").TritonPythonModel()
-        config = {"input": [{"name": "x"}], "output": [{"name": "y"}], "max_batch_size": 8}
-        model.initialize({"model_config": json.dumps(config), "model_instance_device_id": "0"})
-        self.assertEqual(
-            model.execute([[[1, 2]], [[3, 4], [5, 6]]]), [[[2, 4]], [[6, 8], [10, 12]]]
-        )
-        self.assertEqual(batches, [3])
-        self.assertEqual(model.execute([[[-1, 2]], [[3, 4]]]), ["negative", [[6, 8]]])
 
 
 unittest.main()

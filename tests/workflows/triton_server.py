@@ -1,6 +1,7 @@
 """An export in a real Triton server, on the loopback interface."""
 
 import importlib.metadata
+import importlib.util
 import json
 import sys
 import unittest
@@ -20,6 +21,22 @@ except importlib.metadata.PackageNotFoundError as error:
 
 CLIENTS = 64
 
+# One step of an ensemble, which hands its input on after `change`.
+NEIGHBOUR = """
+import torch
+import triton_python_backend_utils as triton
+
+class TritonPythonModel:
+    def execute(self, requests):
+        given = [torch.from_dlpack(triton.get_input_tensor_by_name(r, "a")) for r in requests]
+        made = [triton.Tensor.from_dlpack("b", ({change}).contiguous()) for a in given]
+        return [triton.InferenceResponse(output_tensors=[tensor]) for tensor in made]
+"""
+TENSORS = """max_batch_size: 8
+input { name: "a" data_type: TYPE_FP32 dims: [-1] }
+output { name: "b" data_type: TYPE_FP32 dims: [-1] }
+"""
+
 
 class Server(PackageTest):
     def start(self, repository):
@@ -32,11 +49,13 @@ class Server(PackageTest):
         with DIRECT.open(f"{self.url}/{path}", body and json.dumps(body).encode()) as answer:
             return json.load(answer)
 
-    def infer(self, ids):
-        entry = {"name": "ids", "shape": ids.shape, "datatype": "INT64", "data": ids.tolist()}
+    def infer(self, array, name="ids", datatype="INT64"):
+        entry = {"name": name, "shape": array.shape, "datatype": datatype, "data": array.tolist()}
         (output,) = self.ask("infer", {"inputs": [entry]})["outputs"]
         return np.reshape(output["data"], output["shape"])
 
+
+class OnTheCpu(Server):
     def test_flags_scalars_and_halves_pass(self):
         self.save(
             "kinds.onnx",
@@ -83,6 +102,43 @@ class Server(PackageTest):
             self.infer(np.full((1, 5), 100))
         self.assertIn("out of data bounds", refusal.exception.read().decode())
         np.testing.assert_allclose(self.infer(requests[0]), answers[0], atol=1e-6)
+
+
+@unittest.skipUnless(importlib.util.find_spec("torch"), "PyTorch is not installed")
+class OnTheGpu(Server):
+    def add_model(self, name, config, change=None):
+        Path("models", name, "1").mkdir(parents=True)
+        Path("models", name, "config.pbtxt").write_text(TENSORS + config)
+        if change:
+            Path("models", name, "1/model.py").write_text(NEIGHBOUR.format(change=change))
+
+    def test_tensors_of_an_ensemble_stay_on_the_gpu(self):
+        import torch
+
+        if not torch.cuda.is_available():
+            self.skipTest("there is no GPU")
+        hone.build(self.model, "e", dim={"N": (1, 4, 8)}, backend="cuda")
+        hone.export("e", "models", name="served", max_queue_delay=50_000)
+        python = """backend: "python" instance_group { kind: KIND_GPU }
+            parameters { key: "FORCE_CPU_ONLY_INPUT_TENSORS" value { string_value: "no" } }"""
+        self.add_model("before", python, "a.cuda()")
+        self.add_model("after", python, "a.cpu() if a.is_cuda else a * torch.nan")
+        steps = [("before", "a", "a", "b", "x"), ("served", "x", "x", "y", "y")]
+        steps.append(("after", "a", "y", "b", "b"))
+        step = """step {{ model_name: "{}" model_version: -1 input_map {{ key: "{}" value: "{}" }}
+            output_map {{ key: "{}" value: "{}" }} }}"""
+        chain = "".join(step.format(*names) for names in steps)
+        self.add_model("chain", f'platform: "ensemble" ensemble_scheduling {{ {chain} }}')
+        self.start(Path("models").resolve())
+        (served, self.url) = (self.url, self.url.replace("served", "chain"))
+        requests = [self.samples(1 + i % 2) for i in range(CLIENTS)]
+        with ThreadPoolExecutor(CLIENTS) as clients:
+            answers = list(clients.map(lambda x: self.infer(x, "a", "FP32"), requests))
+        for x, answer in zip(requests, answers, strict=True):
+            np.testing.assert_allclose(answer, self.expected(x), atol=5e-3)
+        self.url = served
+        (counts,) = self.ask("stats")["model_stats"]
+        self.assertLess(counts["execution_count"], len(requests) / 2)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
+#include <tuple>
 
 #include "hone/base/log.hpp"
 #include "hone/base/text.hpp"
@@ -56,9 +58,7 @@ void Loaded::check_place(const std::string& name, const View& view, DType type) 
   }
 }
 
-std::map<std::string, std::pair<View, Buffer>> Loaded::run_on_gpu(const Views& inputs,
-                                                                  const Views& outputs,
-                                                                  void* stream) {
+GpuResults Loaded::run_on_gpu(const Views& inputs, const Views& outputs, void* stream) {
   const EngineInfo& info = engine_->info();
   const Device& device = engine_->device();
   ShapeMap shapes;
@@ -91,7 +91,7 @@ std::map<std::string, std::pair<View, Buffer>> Loaded::run_on_gpu(const Views& i
   // Asking for the shapes would cost a recorded graph, so it is done only where memory is needed.
   const auto planned =
       outputs.size() < info.outputs.size() ? context->output_shapes(*queue) : std::nullopt;
-  std::map<std::string, std::pair<View, Buffer>> results;
+  GpuResults results;
   for (const TensorSpec& spec : info.outputs) {
     auto& [view, memory] =
         results[spec.name] = {{.type = spec.type, .gpu = device.info().index}, {}};
@@ -120,6 +120,65 @@ std::map<std::string, std::pair<View, Buffer>> Loaded::run_on_gpu(const Views& i
     queue->synchronize();
   }
   put_back(std::move(worker));
+  return results;
+}
+
+std::pair<View, Buffer> Loaded::join(const TensorSpec& input, const std::vector<Views>& requests,
+                                     Stream& queue) const {
+  const Device& device = engine_->device();
+  View whole{input.type, requests[0].at(input.name).shape, nullptr, device.info().index};
+  whole.shape[0] = 0;
+  for (const Views& request : requests) whole.shape[0] += request.at(input.name).shape[0];
+  const Buffer memory = device.allocate(byte_size(whole.type, whole.shape));
+  whole.data = memory.data();
+  auto* next = static_cast<char*>(memory.data());
+  for (const Views& request : requests) {
+    const View& part = request.at(input.name);
+    const size_t size = byte_size(input.type, part.shape);
+    if (part.gpu < 0) {
+      queue.copy(next, conform(part.on_host(), input).bytes().data(), size);
+    } else {
+      check_place(input.name, part, input.type);
+      queue.copy(next, part.data, size);
+    }
+    next += size;
+  }
+  return {whole, memory};
+}
+
+std::vector<GpuResults> Loaded::run_together(const std::vector<Views>& requests, void* stream) {
+  const std::vector<TensorSpec>& specs = engine_->info().inputs;
+  std::vector<int64_t> counts;
+  for (const Views& request : requests) {
+    ShapeMap shapes;
+    for (const auto& [name, view] : request) shapes[name] = view.shape;
+    check_shapes(specs, shapes);
+    for (const auto& [name, shape] : shapes) {
+      const Shape& first = requests[0].at(name).shape;
+      if (shape.empty() || shape[0] != shapes.begin()->second[0] ||
+          !std::ranges::equal(std::span(shape).subspan(1), std::span(first).subspan(1)))
+        throw bad_input(fmt::format("the requests' '{}' cannot be joined into one batch", name),
+                        "run those of each shape apart");
+    }
+    counts.push_back(shapes.begin()->second[0]);
+  }
+  const auto queue = engine_->device().borrow_stream(stream);
+  Views inputs;
+  std::vector<Buffer> joined;
+  for (const TensorSpec& input : specs)
+    std::tie(inputs[input.name], joined.emplace_back()) = join(input, requests, *queue);
+  std::vector<GpuResults> results(requests.size());
+  for (auto [name, result] : run_on_gpu(inputs, {}, stream)) {
+    View& rows = result.first;
+    if (rows.shape.empty() || rows.shape[0] != inputs.begin()->second.shape[0])
+      throw bad_input(fmt::format("the output '{}' has no row for each sample", name),
+                      "run each request apart");
+    for (size_t i = 0; i < requests.size(); ++i) {
+      rows.shape[0] = counts[i];
+      results[i][name] = result;
+      rows.data = static_cast<const char*>(rows.data) + byte_size(rows.type, rows.shape);
+    }
+  }
   return results;
 }
 

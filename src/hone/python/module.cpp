@@ -43,6 +43,20 @@ nb::dict run_on_gpu(Loaded& loaded, const Foreigns& inputs, const Foreigns& outp
   return fresh;
 }
 
+nb::list run_together(Loaded& loaded, const std::vector<Foreigns>& requests, uintptr_t stream) {
+  std::vector<Views> read;
+  std::ranges::transform(requests, std::back_inserter(read), views_of);
+  nb::list answers;
+  for (const GpuResults& results :
+       released([&] { return loaded.run_together(read, std::bit_cast<void*>(stream)); })) {
+    nb::dict own;
+    for (const auto& [name, result] : results)
+      own[name.c_str()] = to_dlpack(result.first, result.second);
+    answers.append(own);
+  }
+  return answers;
+}
+
 void raise_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
@@ -83,6 +97,7 @@ NB_MODULE(_core, module) {
              const Views views = views_of(inputs);
              return to_numpy(released([&] { return self.run(views); }));
            })
-      .def("run_on_gpu", run_on_gpu);
+      .def("run_on_gpu", run_on_gpu)
+      .def("run_together", run_together);
   bind_decoding(module);
 }

@@ -20,6 +20,8 @@ struct DeviceInfo {
   uint64_t total_memory = 0;
   std::string cuda_version;  ///< The newest that the driver supports.
   std::string pci_address;
+  /// Whether its memory is the host's, as on Jetson.
+  bool unified_memory = false;
 
   bool is_gpu() const { return index >= 0; }
 };

@@ -20,6 +20,7 @@ Session::Session(std::shared_ptr<const Engine> engine, bool cuda_graph, bool gua
     : engine_(std::move(engine)),
       options_{0, cuda_graph, guarded, frozen_noise},
       on_gpu_(engine_->device().info().is_gpu()),
+      is_unified_(engine_->device().info().unified_memory),
       stream_(engine_->device().create_stream()) {}
 
 Session::~Session() {
@@ -50,15 +51,37 @@ void Session::stage(const TensorMap& inputs, const std::map<std::string, DeviceT
     slot.size = tensor.bytes().size();
     if (!slot.host.memory || slot.host.size < slot.size) {
       slot.host = engine_->device().allocate_pinned(grown(slot.host, slot.size));
-      slot.device = on_gpu_ ? engine_->device().allocate(slot.host.size) : slot.host;
+      slot.device =
+          on_gpu_ && !is_unified_ ? engine_->device().allocate(slot.host.size) : slot.host;
     }
     copy_bytes(tensor.bytes(), slot.host.data());
     context().set_input(input.name, {tensor.shape(), slot.device.data()});
   }
+  // A caller with inputs on the device binds its outputs itself.
+  if (is_unified_ && resident.empty() && bound_for_ != shapes) bind_pinned_outputs(shapes);
+}
+
+Buffer& Session::pinned_output(const std::string& name, size_t size) {
+  Buffer& host = outputs_[name];
+  if (!host.memory || host.size < size) host = engine_->device().allocate_pinned(grown(host, size));
+  return host;
+}
+
+// Where the inputs' values may decide a size, the outputs stay in the context's memory.
+void Session::bind_pinned_outputs(const ShapeMap& input_shapes) {
+  bound_for_.reset();
+  const std::vector<TensorSpec>& specs = engine_->info().outputs;
+  for (const TensorSpec& spec : specs) context().set_output(spec.name, nullptr, 0);
+  const auto planned = context().output_shapes(*stream_);
+  for (const TensorSpec& spec : planned ? specs : std::vector<TensorSpec>()) {
+    const Buffer& host = pinned_output(spec.name, byte_size(spec.type, planned->at(spec.name)));
+    context().set_output(spec.name, host.data(), host.size);
+  }
+  bound_for_ = input_shapes;
 }
 
 void Session::upload() {
-  if (!on_gpu_) return;
+  if (!on_gpu_ || is_unified_) return;
   for (const auto& [name, slot] : inputs_)
     stream_->copy(slot.device.data(), slot.host.data(), slot.size);
 }
@@ -68,10 +91,8 @@ void Session::download() {
   for (const TensorSpec& spec : engine_->info().outputs) {
     const DeviceTensor output = context().output(spec.name);
     const size_t size = byte_size(spec.type, output.shape);
-    Buffer& host = outputs_[spec.name];
-    if (!host.memory || host.size < size)
-      host = engine_->device().allocate_pinned(grown(host, size));
-    stream_->copy(host.data(), output.data, size);
+    void* host = pinned_output(spec.name, size).data();
+    if (host != output.data) stream_->copy(host, output.data, size);
   }
 }
 

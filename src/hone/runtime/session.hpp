@@ -21,7 +21,8 @@ class Session {
   /// Inputs of another numeric type are converted. Throws as Context::finish() does.
   TensorMap run(const TensorMap& inputs);
 
-  // The steps of run(), for timing them apart.
+  // The steps of run(), for timing them apart. Where the GPU's memory is the host's, the engine
+  // reads and writes the pinned memory itself, and nothing is copied.
   /// Copies the inputs to pinned memory and binds their places on the device. Those that are
   /// `resident` lie there already.
   void stage(const TensorMap& inputs, const std::map<std::string, DeviceTensor>& resident = {});
@@ -42,9 +43,15 @@ class Session {
     size_t size = 0;
   };
 
+  Buffer& pinned_output(const std::string& name, size_t size);
+  void bind_pinned_outputs(const ShapeMap& input_shapes);
+
   std::shared_ptr<const Engine> engine_;
   ContextOptions options_;
   bool on_gpu_;
+  bool is_unified_;
+  /// The shapes of the inputs for which outputs are bound to pinned memory.
+  std::optional<ShapeMap> bound_for_;
   std::unique_ptr<Stream> stream_;
   std::map<std::string, Slot> inputs_;
   std::map<std::string, Buffer> outputs_;

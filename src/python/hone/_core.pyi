@@ -20,6 +20,9 @@ class Loaded:
     def run_on_gpu(
         self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int, /
     ) -> dict[str, Any]: ...
+    def run_together(
+        self, requests: Sequence[Mapping[str, Any]], stream: int, /
+    ) -> list[dict[str, Any]]: ...
 
 class State:
     def length(self) -> int: ...

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,13 @@ def plain_array(name: str, value: Any) -> Any:
     return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
 
 
+def handed_over(tensors: Mapping[str, Any], stream: int) -> dict[str, Any]:
+    return {
+        name: x.__dlpack__(stream=stream) if is_on_gpu(x) else plain_array(name, x)
+        for name, x in tensors.items()
+    }
+
+
 class Engine:
     """A loaded engine, which any number of threads may run. It is executable code: trust it."""
 
@@ -67,12 +74,32 @@ class Engine:
         if not out and not any(map(is_on_gpu, inputs.values())):
             return self._loaded.run({name: plain_array(name, x) for name, x in inputs.items()})
         queue = stream or DEFAULT_STREAM
+        given, wanted = handed_over(inputs, queue), handed_over(out or {}, queue)
+        return self._loaded.run_on_gpu(given, wanted, queue) | dict(out or {})
 
-        def handed_over(tensors: Mapping[str, Any]) -> dict[str, Any]:
-            return {
-                name: x.__dlpack__(stream=queue) if is_on_gpu(x) else plain_array(name, x)
-                for name, x in tensors.items()
-            }
+    def run_batch(
+        self, requests: Sequence[Mapping[str, Any]], stream: int | None = None
+    ) -> list[dict[str, Any]]:
+        """Joins the requests' inputs along their first axis, and gives each its own outputs' rows.
 
-        fresh = self._loaded.run_on_gpu(handed_over(inputs), handed_over(out or {}), queue)
-        return fresh | dict(out or {})
+        If any input is on the GPU, they are joined there, and the outputs stay there as with `run`.
+        """
+        if any(is_on_gpu(x) for request in requests for x in request.values()):
+            queue = stream or DEFAULT_STREAM
+            return self._loaded.run_together([handed_over(x, queue) for x in requests], queue)
+        if not requests:
+            return []
+        try:
+            joined = {name: np.concatenate([x[name] for x in requests]) for name in requests[0]}
+            (counts,) = {tuple(len(x[name]) for x in requests) for name in joined}
+        except (KeyError, ValueError) as error:
+            cause = "the requests cannot be joined into one batch"
+            raise bad_input(cause, "run those of each shape apart") from error
+        answers: list[dict[str, Any]] = [{} for _ in requests]
+        for name, result in self.run(joined).items():
+            if result.shape[:1] != (sum(counts),):
+                cause = f"the output '{name}' has no row for each sample"
+                raise bad_input(cause, "run each request apart")
+            for answer, rows in zip(answers, np.split(result, np.cumsum(counts)[:-1]), strict=True):
+                answer[name] = rows
+        return answers

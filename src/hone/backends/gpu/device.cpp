@@ -11,6 +11,7 @@
 #include "hone/backends/gpu/scan.hpp"
 #include "hone/base/counters.hpp"
 #include "hone/base/option.hpp"
+#include "hone/base/os/platform.hpp"
 #include "hone/base/text.hpp"
 #include "hone/runtime/module.hpp"
 
@@ -206,7 +207,8 @@ std::vector<DeviceInfo> find_gpus() {
     check(cudaGetDeviceProperties(&gpu, index), "describing the GPU");
     gpus.push_back(
         {index, gpu.name, 10 * gpu.major + gpu.minor, gpu.totalGlobalMem, version_text(driver),
-         fmt::format("{:08x}:{:02x}:{:02x}.0", gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID)});
+         fmt::format("{:08x}:{:02x}:{:02x}.0", gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID),
+         gpu.integrated != 0 || environment("HONE_UNIFIED_MEMORY").has_value()});
   }
   return gpus;
 }

@@ -32,6 +32,14 @@ bool is_ragged(const TensorSpec& input, const TritonConfig& config) {
          !std::ranges::all_of(std::span(input.dims.value()).subspan(1), &Dim::fixed);
 }
 
+// Triton gives a scalar an axis, which the Python model can take off or add only on the host.
+bool takes_gpu_tensors(const TritonConfig& config) {
+  const auto is_scalar = [](const TensorSpec& spec) { return spec.dims.value().empty(); };
+  return config.backend == "python" && config.on_gpu &&
+         std::ranges::none_of(config.inputs, is_scalar) &&
+         std::ranges::none_of(config.outputs, is_scalar);
+}
+
 std::string tensor_entry(const char* side, const TensorSpec& spec, const TritonConfig& config) {
   const auto refuse = [&](const std::string& why, const char* fix) {
     return Error(ErrorCode::Unsupported,
@@ -83,6 +91,10 @@ std::string to_pbtxt(const TritonConfig& config) {
   for (size_t i = 0; config.plan_profiles > 1 && i < config.plan_profiles; ++i)
     text += fmt::format("  profile: \"{}\"\n", i);
   text += "}\n";
+  if (takes_gpu_tensors(config))
+    text +=
+        "parameters {\n  key: \"FORCE_CPU_ONLY_INPUT_TENSORS\"\n  value { string_value: \"no\" "
+        "}\n}\n";
   return text;
 }
 

@@ -27,8 +27,9 @@ class TritonPythonModel:
         """Those whose samples have one shape run as one batch."""
         groups: dict[object, dict[int, dict[str, Any]]] = {}
         for place, request in enumerate(requests):
-            feed = {name: self.read(request, name) for name in self.inputs}
-            shapes = tuple(array.shape[1:] for array in feed.values())
+            tensors = {name: triton.get_input_tensor_by_name(request, name) for name in self.inputs}
+            shapes = tuple(tuple(tensor.shape())[1:] for tensor in tensors.values())
+            feed = {name: self.read(name, tensor) for name, tensor in tensors.items()}
             groups.setdefault(shapes, {})[place] = feed
         responses: dict[int, Any] = {}
         for group in groups.values():
@@ -38,24 +39,17 @@ class TritonPythonModel:
     def run_group(self, feeds: list[dict[str, Any]]) -> list[Any]:
         if self.batched and len(feeds) > 1:
             try:
-                return self.run_together(feeds)
-            except (hone.Error, ValueError):
+                return [self.respond(results) for results in self.engine.run_batch(feeds)]
+            except hone.Error:
                 pass  # Run alone, only the request that is at fault gets the error.
         return [self.run_alone(feed) for feed in feeds]
 
-    def read(self, request: Any, name: str) -> Any:
+    def read(self, name: str, tensor: Any) -> Any:
+        if not tensor.is_cpu():
+            return tensor  # and then the outputs stay on the GPU too
         # Under NumPy 2, the NumPy interface of some Triton releases misreads an array's sizes.
-        array = np.from_dlpack(triton.get_input_tensor_by_name(request, name))
+        array = np.from_dlpack(tensor)
         return array.reshape(()) if name in self.scalars else array
-
-    def run_together(self, feeds: list[dict[str, Any]]) -> list[Any]:
-        joined = {name: np.concatenate([feed[name] for feed in feeds]) for name in self.inputs}
-        results = self.engine.run(joined)
-        borders = np.cumsum([len(feed[self.inputs[0]]) for feed in feeds])[:-1]
-        parts = {name: np.split(results[name], borders) for name in self.outputs}
-        return [
-            self.respond({name: parts[name][i] for name in self.outputs}) for i in range(len(feeds))
-        ]
 
     def run_alone(self, feed: dict[str, Any]) -> Any:
         try:
@@ -64,6 +58,8 @@ class TritonPythonModel:
             return triton.InferenceResponse(error=triton.TritonError(str(error)))
 
     def respond(self, results: dict[str, Any]) -> Any:
-        arrays = {name: np.ascontiguousarray(results[name]) for name in self.outputs}
-        tensors = [triton.Tensor.from_dlpack(name, array) for name, array in arrays.items()]
+        def with_axes(x: Any) -> Any:
+            return np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x
+
+        tensors = [triton.Tensor.from_dlpack(x, with_axes(results[x])) for x in self.outputs]
         return triton.InferenceResponse(output_tensors=tensors)
