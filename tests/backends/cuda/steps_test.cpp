@@ -303,13 +303,24 @@ TEST_P(Steps, TakeTheBranchOfAMergedDecoderThatHasAPast) {
   Profile profile = exact_profile({{"input_ids", {1, 1}}, {"use_cache_branch", {1}}});
   profile["encoder_hidden_states"] = {{1, 2, 4}, {1, 5, 4}, {1, 5, 4}};
   profile["past_self"] = profile["past_cross"] = {{1, 0, 4}, {1, 5, 4}, {1, 5, 4}};
-  Decoder decoder(build(model, profile));
+  const auto engine = build(model, profile);
+  const Tensor heard = Tensor::floats({1, 3, 4}, {0, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 0});
+  Decoder decoder(engine);
   State state;
-  state.set("encoder_hidden_states",
-            Tensor::floats({1, 3, 4}, {0, 1, 0, 0, 0, 0, 0, 1, 0, 0, 1, 0}));
+  state.set("encoder_hidden_states", heard);
   Tally in_place(Counter::StepsInPlace);
   EXPECT_THAT(decoder.generate(state, {{0}}, {.max_tokens = 3})[0], ElementsAre(3, 2, 1));
   EXPECT_EQ(in_place.take(), 2);
+
+  // A check makes its texts of the samples' tokens, and keeps what the encoder gave.
+  const DecoderForm form = form_of(model);
+  TensorMap sample = form.first_inputs({{2}}).value();
+  sample["encoder_hidden_states"] = heard;
+  OverTime check(engine, form, runner(open_emulator()->compile(model, {})));
+  const auto found =
+      check.compare(check.trials().at(0), samples_from({sample}, form.inputs), {Task::Tensor});
+  EXPECT_EQ(found.value().worst_rms_error(), 0);
+  EXPECT_EQ(in_place.take(), 5);
 }
 
 TEST_P(Steps, DrawTokensAsTheirLogitsSay) {
