@@ -144,4 +144,20 @@ TEST_F(SampleFiles, ARecurrentStateFollowsTheBatchOfABuild) {
   EXPECT_THAT(result["verification"]["shapes"], ElementsAre("1x4x4 4x4"));
 }
 
+TEST(KeptSamples, AreReadOnceAsFarAsTheirRoomGoes) {
+  struct Counted final : Dataset {
+    size_t size() const override { return reads.size(); }
+    Batch read(size_t index) const override {
+      ++reads.at(index);
+      return {{{"x", Tensor::floats({1}, {static_cast<float>(index)})}}};
+    }
+    mutable std::vector<int> reads = std::vector<int>(3);
+  };
+  const auto source = std::make_shared<Counted>();
+  const Samples samples = Samples(source, {}).kept(2 * sizeof(float));
+  for (size_t i = 0; i < 6; ++i)
+    EXPECT_THAT(to_floats(samples.read(i % 3).inputs.at("x")), ElementsAre(i % 3));
+  EXPECT_THAT(source->reads, ElementsAre(1, 1, 2));
+}
+
 }  // namespace hone::test

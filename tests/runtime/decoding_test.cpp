@@ -125,7 +125,7 @@ TEST_P(Decoding, ACacheOfAFixedSizeIsFilledAndCutBack) {
     <float[4,4] table = {1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,1}, int64[1] second = {1},
      float[4,4] above = {0,1,0,0, 0,0,2,0, 0,0,0,3, 0,0,0,0}> {
     x = Gather(table, input_ids)  v = Unsqueeze(x, second)  q = Sub(v, v)
-    renewed = TensorScatter(kept, v, first)  a = Attention(q, renewed, renewed, "", "", "", count)
+    renewed = TensorScatter(kept, v, first)  a = Attention<is_causal=1>(q, renewed, renewed, "", "", "", count)
     seen = Squeeze(a, second)  once = Sign(seen)  logits = MatMul(once, above) })",
                24);
   Decoder steps(

@@ -10,8 +10,10 @@
 #include "hone/base/os/platform.hpp"
 
 namespace hone {
+namespace {
 
-void parallel_for(size_t count, const std::function<void(size_t)>& work, size_t threads) {
+void run_all(size_t count, const std::function<void(size_t)>& work, size_t threads,
+             bool background) {
   std::atomic<size_t> next = 0;
   std::vector<std::exception_ptr> errors(count);
   const auto drain = [&, spelling = current_spelling()] {
@@ -28,12 +30,27 @@ void parallel_for(size_t count, const std::function<void(size_t)>& work, size_t 
   {
     std::vector<std::jthread> helpers;
     const size_t wanted = std::min(count, threads > 0 ? threads : core_count());
-    for (size_t i = 1; i < wanted; ++i) helpers.emplace_back(drain);
-    drain();
+    for (size_t i = background ? 0 : 1; i < wanted; ++i) {
+      helpers.emplace_back([&] {
+        if (background) lower_thread_priority();
+        drain();
+      });
+    }
+    if (!background) drain();
   }
   for (const auto& error : errors) {
     if (error) std::rethrow_exception(error);
   }
+}
+
+}  // namespace
+
+void parallel_for(size_t count, const std::function<void(size_t)>& work, size_t threads) {
+  run_all(count, work, threads, false);
+}
+
+void parallel_for_in_background(size_t count, const std::function<void(size_t)>& work) {
+  run_all(count, work, 0, true);
 }
 
 }  // namespace hone

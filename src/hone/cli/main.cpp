@@ -23,6 +23,7 @@ void print(const std::string& text) {
 
 int run_command_line(int argc, char** argv) {
   const std::vector<std::string> words(argv, argv + argc);
+  keep_free_memory();
   set_spelling(spell_flag);
   if (words.size() == 3 && words[1] == kStepCommand) {
     answer_step(words[2]);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <numeric>
 
 #include "hone/base/convert.hpp"
@@ -32,6 +33,33 @@ class MemoryDataset final : public Dataset {
 
  private:
   std::vector<Batch> batches_;
+};
+
+class KeptDataset final : public Dataset {
+ public:
+  KeptDataset(std::shared_ptr<const Dataset> source, size_t bytes)
+      : source_(std::move(source)), room_(bytes) {}
+
+  size_t size() const override { return source_->size(); }
+  size_t readers() const override { return source_->readers(); }
+
+  Batch read(size_t index) const override {
+    std::unique_lock lock(mutex_);
+    if (const auto found = kept_.find(index); found != kept_.end()) return found->second;
+    lock.unlock();
+    Batch batch = source_->read(index);
+    size_t bytes = 0;
+    for (const auto& [name, tensor] : batch.inputs) bytes += tensor.bytes().size();
+    lock.lock();
+    if (bytes <= room_ && kept_.emplace(index, batch).second) room_ -= bytes;
+    return batch;
+  }
+
+ private:
+  std::shared_ptr<const Dataset> source_;
+  mutable std::mutex mutex_;
+  mutable size_t room_;
+  mutable std::map<size_t, Batch> kept_;
 };
 
 // Samples share a run if they differ in nothing but their rows.
@@ -111,6 +139,12 @@ std::set<std::string> Samples::ids() const {
   std::set<std::string> ids;
   for (size_t i = 0; ids_ && i < size(); ++i) ids.insert(ids_->at(indices_[i]));
   return ids;
+}
+
+Samples Samples::kept(size_t bytes) const {
+  Samples same = *this;
+  if (bytes > 0 && dataset_) same.dataset_ = std::make_shared<KeptDataset>(dataset_, bytes);
+  return same;
 }
 
 Samples Samples::where(const std::function<bool(size_t)>& keep) const {

@@ -64,6 +64,8 @@ class Samples {
   /// Those of this selection. None until the samples are identified.
   std::set<std::string> ids() const;
 
+  /// The same samples, of which up to so many bytes are read only once.
+  Samples kept(size_t bytes) const;
   /// The samples whose position passes the test.
   Samples where(const std::function<bool(size_t)>& keep) const;
   /// At most `count` samples, evenly spread, since data is often sorted by class.

@@ -13,11 +13,27 @@
 namespace hone {
 namespace {
 
-// A cache grows with every token, and allocating waits for the GPU.
-void reserve(Buffer& buffer, size_t size, const Device& device) {
-  if (buffer.memory && buffer.size >= size) return;
-  buffer = {};
-  buffer = device.allocate(std::max<size_t>(size + size / 2, 256));
+// Buffers, and the bytes that each is to hold.
+using Needs = std::vector<std::pair<Buffer*, size_t>>;
+
+// A cache grows with every token and has dozens of tensors, and allocating waits for the GPU. So
+// those that are too small share one allocation, with half as much again.
+void reserve(Needs needs, const Device& device) {
+  constexpr size_t kAlignment = 256;
+  std::erase_if(needs, [](const auto& need) {
+    return need.first->memory && need.first->size >= need.second;
+  });
+  size_t total = 0;
+  for (auto& [buffer, size] : needs) {
+    *buffer = {};
+    size = ((size + size / 2) / kAlignment + 1) * kAlignment;
+    total += size;
+  }
+  if (needs.empty()) return;
+  const Buffer whole = device.allocate(total);
+  auto* next = static_cast<char*>(whole.data());
+  for (const auto& [buffer, size] : needs)
+    *buffer = {{whole.memory, std::exchange(next, next + size)}, size};
 }
 
 // The entries of a tensor's axis from `first` on go into one of the shape `to`, from `start` on.
@@ -191,17 +207,21 @@ void State::truncate(int64_t length) {
 void State::rearrange(int64_t length, int64_t slack, int64_t room) {
   const Device& device = engine_->device();
   device.activate();
-  std::vector<RowCopy> copies;
   std::vector<std::pair<Held*, Shape>> moved;
+  Needs needs;
   for (auto& [name, held] : held_) {
     if (!held.pair || !held.pair->axis || (held.pair->once && length > 0)) continue;
-    const size_t axis = held.pair->axis.value();
     Shape& shape = moved.emplace_back(&held, held.shape).second;
-    shape[axis] = slack + length + room;
-    reserve(held.spare, byte_size(held.type, shape), device);
-    void* target = held.spare.data();
-    copies.push_back(entries(held.type, axis, slack, nullptr, shape, 0, target, shape, 0));
-    copies.push_back(entries(held.type, axis, length, held.memory.data(), held.shape, slack_,
+    shape[held.pair->axis.value()] = slack + length + room;
+    needs.emplace_back(&held.spare, byte_size(held.type, shape));
+  }
+  reserve(needs, device);
+  std::vector<RowCopy> copies;
+  for (const auto& [held, shape] : moved) {
+    const size_t axis = held->pair.value().axis.value();
+    void* target = held->spare.data();
+    copies.push_back(entries(held->type, axis, slack, nullptr, shape, 0, target, shape, 0));
+    copies.push_back(entries(held->type, axis, length, held->memory.data(), held->shape, slack_,
                              target, shape, slack));
   }
   const auto stream = device.create_stream();
@@ -230,10 +250,15 @@ State State::copy() const {
   const Device& device = engine_->device();
   device.activate();
   const auto stream = device.create_stream();
+  Needs needs;
   for (const auto& [name, held] : held_) {
     Held& other = twin.held_[name] = {held.type, held.shape, {}, {}, held.pair};
-    reserve(other.memory, byte_size(held.type, held.shape), device);
-    stream->copy(other.memory.data(), held.memory.data(), byte_size(held.type, held.shape));
+    needs.emplace_back(&other.memory, byte_size(held.type, held.shape));
+  }
+  reserve(needs, device);
+  for (const auto& [name, held] : held_) {
+    stream->copy(twin.held_.at(name).memory.data(), held.memory.data(),
+                 byte_size(held.type, held.shape));
   }
   stream->synchronize();
   return twin;
@@ -273,19 +298,11 @@ void StatefulSession::upload(State& state, const TensorMap& inputs) {
         std::ranges::count(pairs_, name, &StatePair::input) > 0)
       throw bad_input(fmt::format("the input '{}' is part of the state", name), "set it there");
   }
-  const auto hold = [&](const TensorSpec& input, const Tensor& values) {
-    const Tensor tensor = conform(values, input);
-    State::Held held{tensor.type(), tensor.shape()};
-    reserve(held.memory, tensor.bytes().size(), engine_->device());
-    session_.stream().copy(held.memory.data(), tensor.bytes().data(), tensor.bytes().size());
-    session_.stream().synchronize();
-    const auto pair = std::ranges::find(pairs_, input.name, &StatePair::input);
-    if (pair != pairs_.end()) held.pair = *pair;
-    state.held_[input.name] = std::move(held);
-  };
   state.engine_ = engine_;
   engine_->device().activate();
-  for (const auto& [name, values] : state.pending_) hold(find_input(info().inputs, name), values);
+  TensorMap fresh;
+  for (const auto& [name, values] : state.pending_)
+    fresh[name] = conform(values, find_input(info().inputs, name));
   for (const StatePair& pair : pairs_) {
     if (state.has_run_ || state.pending_.contains(pair.input)) continue;
     const TensorSpec& input = find_input(info().inputs, pair.input);
@@ -295,8 +312,23 @@ void StatefulSession::upload(State& state, const TensorMap& inputs) {
                                   input.name, to_string(input.dims)),
                       "set its first values in the state");
     }
-    hold(input, *zeros);
+    fresh[input.name] = *zeros;
   }
+  if (fresh.empty()) return;
+  std::map<std::string, State::Held> made;
+  Needs needs;
+  for (const auto& [name, tensor] : fresh) {
+    State::Held& held = made[name] = {tensor.type(), tensor.shape()};
+    const auto pair = std::ranges::find(pairs_, name, &StatePair::input);
+    if (pair != pairs_.end()) held.pair = *pair;
+    needs.emplace_back(&held.memory, tensor.bytes().size());
+  }
+  reserve(needs, engine_->device());
+  for (const auto& [name, tensor] : fresh)
+    session_.stream().copy(made.at(name).memory.data(), tensor.bytes().data(),
+                           tensor.bytes().size());
+  session_.stream().synchronize();
+  for (auto& [name, held] : made) state.held_[name] = std::move(held);
 }
 
 // Where only the run tells the sizes, the results are copied afterwards.
@@ -305,12 +337,12 @@ void StatefulSession::bind_outputs(State& state, const std::vector<State::Held*>
   for (const StatePair& pair : pairs_) context.set_output(pair.output, nullptr, 0);
   const auto planned = context.output_shapes(session_.stream());
   if (!planned) return;
-  for (State::Held* held : written) {
-    const std::string& output = held->pair.value().output;
-    const size_t size = byte_size(held->type, planned->at(output));
-    reserve(held->spare, size, state.engine_->device());
-    context.set_output(output, held->spare.data(), size);
-  }
+  Needs needs;
+  for (State::Held* held : written)
+    needs.emplace_back(&held->spare, byte_size(held->type, planned->at(held->pair.value().output)));
+  reserve(needs, state.engine_->device());
+  for (size_t i = 0; i < written.size(); ++i)
+    context.set_output(written[i]->pair.value().output, written[i]->spare.data(), needs[i].second);
 }
 
 void StatefulSession::advance(State& state, const TensorMap& inputs) {
@@ -354,7 +386,7 @@ void StatefulSession::keep_results(State& state, const std::vector<State::Held*>
     const DeviceTensor output = session_.context().output(held->pair.value().output);
     shapes.push_back(output.shape);
     if (output.data == held->spare.data() && held->spare.memory) continue;
-    reserve(held->spare, byte_size(held->type, output.shape), engine_->device());
+    reserve({{&held->spare, byte_size(held->type, output.shape)}}, engine_->device());
     stream.copy(held->spare.data(), output.data, byte_size(held->type, output.shape));
   }
   // Where the slack has room for the new tokens, the past goes back into its own memory.

@@ -284,7 +284,8 @@ void Workload::read_data() {
     std::vector<TensorSpec> inputs = form ? form->inputs : model_.inputs();
     if (form && form->slots && holds_texts(source) && !reference_.obstacle())
       inputs = {find_input(inputs, form->ids)};
-    const Samples samples = open_data(source, inputs, profiles_, options.preprocess, folds_);
+    const Samples samples = open_data(source, inputs, profiles_, options.preprocess, folds_)
+                                .kept(job_.kept_sample_bytes);
     if (!form || !holds_texts(source) || reference_.obstacle()) return survey(samples, finite);
     const auto run = [this](const TensorMap& inputs) { return reference_.run(inputs); };
     DataSurvey found = survey(with_pasts(samples, *form, run, profiles_), finite);

@@ -77,6 +77,8 @@ struct Job {
   BackendOptions backend;
   /// Its profiles are made from `shapes`, unless they are set already.
   BuildOptions build;
+  /// How much of each data set is kept in memory once it is read, for a job that reads it often.
+  size_t kept_sample_bytes = 0;
   bool verify = true;
   /// Whether a failed check looks for the node that is to blame.
   bool blames = true;

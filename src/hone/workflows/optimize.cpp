@@ -340,6 +340,7 @@ OptimizeResult execute(const OptimizeRequest& request) {
                                       Precision::Int8, Precision::Fp8};
   const std::vector<Precision>& tried = precisions.empty() ? all : precisions;
   Job shared = shared_job(job, tried);
+  shared.kept_sample_bytes = 384 << 20;
   const auto backends = open_candidate_backends(builder_backend(job), request.backends);
   const auto serves_all = [](const auto& backend) { return backend->info().serves_every_shape; };
   Workload workload(

@@ -181,6 +181,8 @@ TEST(StepForm, HasFourKernelsForASmallLayer) {
     EXPECT_EQ(std::ranges::count(kinds, "reduction"), 0);
     // The embedding, and the sines and the cosines, which every layer would share.
     EXPECT_LE(std::ranges::count(kinds, "pointwise"), 3);
+    const auto attention = std::ranges::find(kinds, "attention and projection");
+    EXPECT_EQ(std::count(attention, kinds.end(), "pointwise"), 0);
     EXPECT_TRUE(program.per_shape.empty());
   }
 }

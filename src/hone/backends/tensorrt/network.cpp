@@ -74,6 +74,8 @@ Network::Network(Model model)
     spell_out_group_norms(model_);
   check_plain_name(model_);
   for (Node* node : model_.graph->all_nodes()) {
+    // Else the build fails for any type or head size that has no fused kernel.
+    if (node->is("Attention")) node->attributes.try_emplace("TRT_decomposable", int64_t{1});
     const plugin::Operator* custom = find_operator(*node);
     if (custom == nullptr) continue;
     if (const char* gap = plugin_gap(*custom)) gaps_[node] = gap;

@@ -26,6 +26,11 @@ Path library_folder();
 std::string system_error_text();
 /// Gives memory that the allocator holds but does not use back to the system.
 void release_free_memory();
+/// Has the allocator hold on to it until then, as each page costs a fault to get again. That is the
+/// whole process's setting, and so for a program of Hone's own.
+void keep_free_memory();
+/// Lets other threads go first when cores are scarce. It cannot be undone.
+void lower_thread_priority();
 
 Blob map_file(const Path& path);
 /// Gives `to` the owner and group of `from`, as far as this process may.

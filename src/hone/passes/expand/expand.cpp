@@ -106,9 +106,10 @@ bool expand_contrib_operators(Model& model) {
 }
 
 Model expanded_for_gpu(const Model& source) {
-  static const Rules rules = joined({integer_rules(), rotary_rules(), cache_rules()});
+  static const Rules rules = joined({integer_rules(), rotary_rules()});
   Model model = source.clone();
   const bool contrib = expand_contrib_operators(model);
+  expand_fixed_caches(model);
   if (apply_all(model, rules) || contrib) run_pass(model, {"legalize", legalize});
   return model;
 }

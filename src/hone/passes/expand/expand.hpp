@@ -14,7 +14,7 @@ namespace hone {
 bool expand_contrib_operators(Model& model);
 
 /// A copy without those, and without the standard operators that GPU back ends lack: the integer
-/// forms, RotaryEmbedding and TensorScatter.
+/// forms, RotaryEmbedding, and those for a cache of a fixed size.
 Model expanded_for_gpu(const Model& source);
 
 /// What a cache of a fixed size needs, and ONNX Runtime 1.24 does not do: it lacks TensorScatter,

@@ -4,6 +4,7 @@
 
 #include "hone/base/convert.hpp"
 #include "hone/base/log.hpp"
+#include "hone/base/os/platform.hpp"
 #include "hone/base/parallel.hpp"
 #include "hone/runtime/stages.hpp"
 
@@ -15,6 +16,8 @@ namespace {
 // than so many, the model runs in stages, and each one's tensors are freed before the next starts.
 constexpr size_t kMostTensorsAtOnce = 128;
 constexpr size_t kMostStages = 32;
+// Less is read sooner than a thread starts.
+constexpr size_t kBytesForAThread = 1 << 20;
 
 }  // namespace
 
@@ -52,19 +55,25 @@ Probe::Probe(Workload& workload, const Model& model, std::vector<std::string> te
 }
 
 void Probe::stream(const std::string& label, const Samples& samples, const Visit& visit) const {
+  std::multimap<std::string, size_t> positions;
+  for (size_t i = 0; i < tensors_.size(); ++i) positions.emplace(tensors_[i], i);
   std::map<std::string, size_t> last_readers;
   for (size_t i = 0; i < stages_.size(); ++i) {
     for (const std::string& name : stages_[i].inputs) last_readers[name] = i;
   }
   samples.for_each_batch(label, batching_, [&](const Batch& batch) {
     const auto visit_all = [&](const TensorMap& values) {
+      std::vector<std::pair<size_t, const Tensor*>> found;
+      size_t bytes = 0;
+      for (const auto& [name, tensor] : values) {
+        for (auto [at, end] = positions.equal_range(name); at != end; ++at)
+          found.emplace_back(at->second, &tensor);
+        bytes += tensor.bytes().size();
+      }
       parallel_for(
-          tensors_.size(),
-          [&](size_t i) {
-            if (const auto found = values.find(tensors_[i]); found != values.end())
-              visit(i, cast(found->second, DType::Float32), batch);
-          },
-          threads_);
+          found.size(),
+          [&](size_t i) { visit(found[i].first, cast(*found[i].second, DType::Float32), batch); },
+          std::min(threads_ > 0 ? threads_ : core_count(), bytes / kBytesForAThread + 1));
     };
     visit_all(batch.inputs);
     TensorMap needed = batch.inputs;

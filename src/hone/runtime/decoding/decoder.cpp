@@ -205,7 +205,9 @@ Decoder::Padding Decoder::try_padding() {
   }
 }
 
-Tensor Decoder::step(State& state, const TokenRows& tokens) {
+Tensor Decoder::step(State& state, const TokenRows& tokens) { return step(state, tokens, 0); }
+
+Tensor Decoder::step(State& state, const TokenRows& tokens, int64_t to_come) {
   const auto size = [](const auto& row) { return std::ssize(row); };
   const int64_t longest = tokens.empty() ? 0 : size(std::ranges::max(tokens, {}, size));
   if (longest == 0) throw bad_input("a step has no tokens", "give at least one");
@@ -224,7 +226,7 @@ Tensor Decoder::step(State& state, const TokenRows& tokens) {
   std::vector<int64_t> firsts;
   for (const auto& row : tokens) firsts.insert(firsts.end(), row.begin(), row.end());
   if (longest == 1 && firsts.size() == tokens.size() && may_step(state, tokens.size()) &&
-      stepper_->start(state, firsts, 1, {}) > 0) {
+      stepper_->start(state, firsts, 1 + to_come, {}) > 0) {
     stepper_->enqueue();
     stepper_->finish();
     stepper_->take(state, std::vector<int64_t>(tokens.size(), 1));
@@ -294,7 +296,7 @@ TokenRows Decoder::continue_texts(State& state, TokenRows next, const GenerateOp
     throw bad_input("a prompt has no tokens", "give at least the one that starts a text");
   Texts texts(next.size(), options, first_prompt);
   while (texts.left() > 0) {
-    const Tensor all = step(state, next);
+    const Tensor all = step(state, next, texts.left() - 1);
     for (size_t i = 0; i < next.size(); ++i) {
       if (texts.running()[i] != 0) texts.choose(i, to_floats(all.rows(static_cast<int64_t>(i), 1)));
     }

@@ -49,6 +49,8 @@ class Decoder {
   class Texts;
 
   std::optional<int64_t> most_of(const std::string& input, size_t axis) const;
+  /// `to_come` is how many steps may follow, for which the cache gets room at once.
+  Tensor step(State& state, const TokenRows& tokens, int64_t to_come);
   void run(State& state, const TokenRows& tokens, const TokenRows& visible);
   void run_as_it_is(State& state, const TokenRows& tokens, const TokenRows& visible);
   int64_t slack_for(const State& state);

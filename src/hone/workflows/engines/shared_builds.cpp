@@ -19,9 +19,14 @@ Conversion copy_of(const Conversion& x) {
 
 Conversion SharedBuilds::convert(Workload& workload, const ConvertOptions& options,
                                  const Target& target) {
-  // Only 8 bits take long to convert. What they give is small, and the same for every builder.
-  if (!keeps_ || !is_8bit(options.precision)) return convert_model(workload, options, target);
-  const std::tuple key(options.precision, target.gpu, target.half_scales, target.checked);
+  // BF16's depends on the builder. What 8 bits give is small, and what FP16 gives may not be.
+  constexpr uint64_t kMostWeightBytes = 256 << 20;
+  const bool is_kept = is_8bit(options.precision) ||
+                       (options.precision == Precision::Fp16 &&
+                        count_weights(*workload.model().graph).bytes <= kMostWeightBytes);
+  if (!keeps_ || !is_kept) return convert_model(workload, options, target);
+  const std::tuple key(options.precision, options.weights, target.gpu, target.half_scales,
+                       target.checked);
   auto found = conversions_.find(key);
   if (found == conversions_.end())
     found = conversions_.emplace(key, convert_model(workload, options, target)).first;

@@ -30,7 +30,7 @@ class SharedBuilds {
  private:
   void let_next_start();
 
-  std::map<std::tuple<Precision, bool, bool, bool>, Conversion> conversions_;
+  std::map<std::tuple<Precision, DType, bool, bool, bool>, Conversion> conversions_;
   bool keeps_;
   std::mutex mutex_;
   std::condition_variable started_;

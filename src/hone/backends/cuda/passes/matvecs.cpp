@@ -31,15 +31,15 @@ class Chains {
   const ArrayPtr& owner(const Array* array) const { return owners_.at(array); }
   bool is_output(const Array* array) const { return readers_.at(array).contains(nullptr); }
 
-  // The last of the pointwise arrays that alone read the matvec, and then each other.
-  const Array* end_of(const Array* matvec) {
-    const Array* end = matvec;
+  // The matvec, and the pointwise arrays that alone read it, and then each other.
+  std::vector<const Array*> from(const Array* matvec) {
+    std::vector<const Array*> chain{matvec};
     for (const Array* at = matvec; readers_[at].size() == 1 && (at == matvec || !at->stored);) {
       at = *readers_[at].begin();
       if (at == nullptr || (!at->formula && !at->reshapes)) break;
-      if (at->formula) end = at;
+      if (at->formula) chain.push_back(at);
     }
-    return end;
+    return chain;
   }
 
  private:
@@ -91,7 +91,7 @@ void fuse_output_projections(const Arrays& outputs, const Target& target) {
     if (!attention || chains.is_output(array)) continue;
     const ArrayPtr shares = projected_heads(attention, array->matvec->weights, target);
     shares->name = array->name;
-    chains.owner(chains.end_of(array))->cheap = true;
+    for (const Array* link : chains.from(array)) chains.owner(link)->cheap = true;
     array->stored = false;
     array->matvec = nullptr;
     array->sources = {shares};
@@ -115,7 +115,7 @@ void fuse_matvecs(const Arrays& outputs, const Target& target) {
   std::map<const Array*, Arrays> by_end;
   for (Array* array : sorted(outputs)) {
     array->cheap |= array->fixed && array->formula && !is_constant(array->shape);
-    if (array->matvec) by_end[chains.end_of(array)].push_back(chains.owner(array));
+    if (array->matvec) by_end[chains.from(array).back()].push_back(chains.owner(array));
   }
   for (auto& [end, matvecs] : by_end) {
     // The others are written first, each by a kernel of its own.

@@ -226,7 +226,8 @@ std::vector<std::vector<Method>> build_candidates(EngineResources& resources,
   std::vector<std::optional<Method>> built(jobs.size());
   Progress progress("Compiling", jobs.size());
   std::mutex mutex;
-  parallel_for(jobs.size(), [&](size_t turn) {
+  // Another build may be running the reference, whose threads wait for each other at every node.
+  parallel_for_in_background(jobs.size(), [&](size_t turn) {
     const size_t job = order[turn];
     const auto [problem, i] = jobs[job];
     resources.device->activate();

@@ -6,11 +6,13 @@
 #include <sched.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
 
 #include "hone/base/error.hpp"
 #include "hone/base/log.hpp"
@@ -37,6 +39,20 @@ void release_free_memory() {
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif
+}
+
+void keep_free_memory() {
+#ifdef __GLIBC__
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);  // the most that it takes
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);
+#endif
+}
+
+// On Linux, niceness belongs to a thread.
+void lower_thread_priority() {
+  constexpr int kStep = 5;
+  const auto thread = static_cast<id_t>(gettid());
+  setpriority(PRIO_PROCESS, thread, getpriority(PRIO_PROCESS, thread) + kStep);
 }
 
 std::string system_name() {

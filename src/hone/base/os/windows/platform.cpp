@@ -38,6 +38,12 @@ Path library_folder() {
 
 void release_free_memory() { _heapmin(); }
 
+void keep_free_memory() {}  // its heap has no such setting
+
+void lower_thread_priority() {
+  SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_BELOW_NORMAL);
+}
+
 std::string system_name() { return "Windows"; }
 
 Blob map_file(const Path& path) {
