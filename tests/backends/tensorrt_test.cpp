@@ -62,11 +62,26 @@ TEST(TensorRtModule, RecurrentLayersGetInitialStatesOfTheirOwnType) {
   expect_alike(before, after);
 }
 
-class RtxBuilds : public CliTest {};
+class RtxBuilds : public CliTest {
+ protected:
+  void SetUp() override {
+    if (hone("devices").out.find("for RTX") == std::string::npos)
+      GTEST_SKIP() << "needs TensorRT for RTX";
+  }
+};
+
+TEST_F(RtxBuilds, TakesAttentionThatItHasNoFusedKernelFor) {
+  for (const char* operands : {"q, k, v", "q, q, q"}) {
+    save("m.onnx", model_of(fmt::format("(float[1,2,3,4] q, float[1,2,3,4] k, float[1,2,3,4] v) => "
+                                        "(float[1,2,3,4] y) {{ y = Attention({}) }}",
+                                        operands),
+                            23));
+    EXPECT_EQ(hone("build m.onnx --backend tensorrt --target-arch sm120 -o m.engine").status, 0)
+        << operands;
+  }
+}
 
 TEST_F(RtxBuilds, KeepsWideWhatItsParserOrBuilderRefuses) {
-  if (hone("devices").out.find("for RTX") == std::string::npos)
-    GTEST_SKIP() << "needs TensorRT for RTX";
   save_model(model_of(R"((float[1,4,8,8] x, float[4,4,1,1] w, float[4,4,2,2] wt) => (float[] y) {
     a = Conv(x, w)  b = HardSwish(a)  c = Conv(b, w)  d = Mish(c)  e = Conv(d, w)
     f = LpNormalization(e)  g = Conv(f, w)  y = ConvTranspose<strides=[2,2]>(g, wt) })",

@@ -91,6 +91,10 @@ TEST(Tasks, AreRecognisedFromTheGraph) {
   };
   EXPECT_EQ(language(64), "tokens!attention_mask");
   EXPECT_EQ(language(17), "auto");  // a tag for each token
+  EXPECT_EQ(found(R"((int64[B,T] input_ids, float[12,16] wt, float[12] ws) => (float[B,T,12] y)
+      <uint8[1] bytes = {0}> { e = Gather(wt, input_ids)
+      y = com.microsoft.MatMulNBits<K=16, N=12, bits=4, block_size=16>(e, bytes, ws) })"),
+            "tokens!");
   EXPECT_EQ(found("(float[B,T,8] x, float[8,30] w) => (float[B,T,30] y) { a = MatMul(x, w)  y = "
                   "Softmax(a) }"),
             "text!");

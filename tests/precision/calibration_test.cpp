@@ -54,6 +54,18 @@ TEST(Probe, InStagesFindsTheRangeOfEveryTensor) {
   EXPECT_EQ(peaks.by_tensor.at("y"), 3 * (kSteps + 2));
 }
 
+TEST(Probe, FindsTheRangesOfDequantizedWeightsBesideThoseOfAllSamples) {
+  const Model model =
+      model_of(R"((float[1] x) => (float[2] y) <int8[2] q = {3, -7}, float s = {2}> {
+    w = DequantizeLinear(q, s)  y = Mul(x, w) })");
+  Workload workload({.subject = "weights.onnx"}, model.clone());
+  const auto sample = [](float x) { return TensorMap{{"x", Tensor::floats({1}, {x})}}; };
+  const Peaks peaks =
+      measure_peaks(workload, model, samples_from({sample(1), sample(5)}, model.inputs()));
+  EXPECT_EQ(peaks.by_tensor.at("w"), 14);
+  EXPECT_EQ(peaks.by_tensor.at("y"), 70);
+}
+
 TEST_F(EightBit, NeedsDataOrACacheExceptForTiming) {
   EXPECT_THAT(refusal(int8("-o q.onnx")), HasSubstr("--timing-only"));
   EXPECT_THAT(report(int8("-o q.onnx --timing-only"))["verification"]["reason"].get<std::string>(),

@@ -4,6 +4,7 @@
 
 #include "hone/base/convert.hpp"
 #include "hone/runtime/decoding/decoder.hpp"
+#include "hone/verify/decoding.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -119,6 +120,7 @@ TEST_P(Decoding, AModelThatExpectsItsPaddingBehindGetsNone) {
 
 // Its attention is even, so it says one above the highest word that it may see.
 TEST_P(Decoding, ACacheOfAFixedSizeIsFilledAndCutBack) {
+  if (backend_->info().opaque_engines) GTEST_SKIP() << "a plan has no graph to tell these names";
   const Model model =
       model_of(R"((int64[batch,new] input_ids, int64[batch] first, int64[batch] count,
       float[batch,1,5,4] kept) => (float[batch,new,4] logits, float[batch,1,5,4] renewed)
@@ -136,6 +138,38 @@ TEST_P(Decoding, ACacheOfAFixedSizeIsFilledAndCutBack) {
   EXPECT_EQ(state.length(), 4);
   state.truncate(1);
   EXPECT_THAT(to_floats(steps.step(state, {{0}})), ElementsAre(0, 1, 0, 0));
+}
+
+TEST(DecoderForm, KnowsACacheOfAFixedSizeByTheUsualNamesAlone) {
+  const DecoderForm form =
+      DecoderForm::of({{"input_ids", DType::Int64, Dims(2)},
+                       {"write_indices", DType::Int64, Dims(1)},
+                       {"nonpad_kv_seqlen", DType::Int64, Dims(1)},
+                       {"key_cache", DType::Float32, to_dims({1, 2, 5, 4})}},
+                      {{"logits", DType::Float32, Dims(3)},
+                       {"updated_key_cache", DType::Float32, to_dims({1, 2, 5, 4})}},
+                      nullptr);
+  EXPECT_EQ(form.slots, 5);
+  const TensorMap run = form.step_inputs({{7, 8}}, {{1, 1, 1}});
+  EXPECT_THAT(to_integers(run.at("write_indices")), ElementsAre(1));
+  EXPECT_THAT(to_integers(run.at("nonpad_kv_seqlen")), ElementsAre(3));
+}
+
+TEST(RunWithPast, ContinuesATextOfTheSamples) {
+  const Model model = model_of(kDecoder);
+  const DecoderForm form = DecoderForm::of(model.inputs(), model.outputs(), &model);
+  const auto reference = [&](const TensorMap& inputs) { return evaluate(model, inputs); };
+  const TensorMap whole = form.first_inputs({{3, 1, 4, 1, 5}}).value();
+  const ShapeMap shapes{{"input_ids", {3, 2}},
+                        {"position_ids", {3, 2}},
+                        {"attention_mask", {3, 5}},
+                        {"past_key", {3, 2, 3, 4}}};
+  const Tensor logits =
+      reference(run_with_past(samples_from({whole}, form.inputs), form, reference, shapes).value())
+          .at("logits");
+  const TensorMap expected{{"y", slice_cyclic(reference(whole).at("logits"), 1, 3, 2)}};
+  EXPECT_LT(max_error(expected, {{"y", logits.rows(2, 1)}}), 1e-5);
+  EXPECT_GT(max_error(expected, {{"y", logits.rows(1, 1)}}), 0.01);
 }
 
 TEST_P(Decoding, AStateIsCopiedCutBackAndReset) {

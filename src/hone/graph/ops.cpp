@@ -95,7 +95,8 @@ bool is_head(const Value& value) {
     const int64_t axis = node->get<int64_t>("axis", -1);
     return axis == -1 || (value.dims && axis + 1 == std::ssize(*value.dims));
   }
-  if (node->is_any({"MatMul", "Gemm"})) return is_weight(node->input(1));
+  if (node->is_any({"MatMul", "Gemm"}) || node->op == "MatMulNBits")
+    return is_weight(node->input(1));
   if (node->is_any({"Add", "Sub", "Mul", "Div"})) {
     const size_t other = is_weight(node->input(0)) ? 1 : 0;
     return is_weight(node->input(1 - other)) && is_head(*node->input(other));

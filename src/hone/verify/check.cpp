@@ -12,6 +12,7 @@
 #include "hone/metrics/tasks/hint.hpp"
 #include "hone/verify/bisect.hpp"
 #include "hone/verify/coverage.hpp"
+#include "hone/verify/decoding.hpp"
 #include "hone/verify/over_time.hpp"
 #include "hone/verify/verdict.hpp"
 
@@ -112,10 +113,8 @@ class Checker {
 
   // Errors in a decoder's past can add up from token to token.
   void check_over_time() {
-    const Model& model = workload_.model();
-    const auto form = DecoderForm::find(model.inputs(), model.outputs(), &model);
-    if (!form || !verdict_.passed() || !OverTime::can_run(*engine_)) return;
-    OverTime steps(engine_, *form, reference_);
+    if (!form_ || !verdict_.passed() || !OverTime::can_run(*engine_)) return;
+    OverTime steps(engine_, *form_, reference_);
     try {
       if (samples_.real()) check_texts(steps);
       for (const OverTime::Trial& trial : steps.trials()) {
@@ -193,6 +192,15 @@ class Checker {
   std::optional<std::pair<TensorMap, TensorMap>> reference_run_at(const ShapeMap& shapes,
                                                                   bool promised,
                                                                   std::string& problem) {
+    try {
+      if (const auto inputs = form_ && samples_.real()
+                                  ? run_with_past(samples_, *form_, reference_, shapes)
+                                  : std::nullopt)
+        return std::pair(*inputs, reference_(*inputs));
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::Interrupted) throw;
+      problem = error.summary();  // its positions end sooner, perhaps
+    }
     for (const bool seeded : {false, true}) {
       const bool may_seed = !is_8bit(precision_) && steered_by_inputs(workload_.model()) == nullptr;
       if (seeded != split_.seeded && !(seeded && may_seed)) continue;
@@ -309,6 +317,8 @@ class Checker {
   const bool against_emulation_;
   const Budget budget_;
   const Precision precision_;
+  const std::optional<DecoderForm> form_ = DecoderForm::find(
+      workload_.model().inputs(), workload_.model().outputs(), &workload_.model());
   RunFunction reference_;
   std::shared_ptr<const Engine> engine_;
   RunFunction candidate_;

@@ -67,6 +67,50 @@ std::vector<int64_t> text_of(const TensorMap& run, const DecoderForm& form) {
   return form.first_inputs({tokens}) == run ? tokens : std::vector<int64_t>();
 }
 
+TokenRows texts_from(const Samples& samples, const DecoderForm& form, int64_t rows, size_t length) {
+  std::vector<int64_t> pool;
+  for (size_t i = 0; i < samples.size() && pool.size() < 2 * length + 1; ++i)
+    std::ranges::copy(to_integers(samples.read(i).inputs.at(form.ids)), std::back_inserter(pool));
+  TokenRows texts(rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (size_t i = 0; i < length; ++i)
+      texts[row].push_back(pool.at((row % 2 * (length + 1) + i) % pool.size()));
+  }
+  return texts;
+}
+
+std::optional<TensorMap> run_with_past(const Samples& samples, const DecoderForm& form,
+                                       const RunFunction& reference, const ShapeMap& shapes) {
+  // A longer past repeats, as the reference would take too long over it.
+  constexpr int64_t kLongestPast = 512;
+  const auto is_made = [&](const TensorSpec& input) { return form.makes(input.name); };
+  const Shape& ids = shapes.at(form.ids);
+  if (!std::ranges::all_of(form.inputs, is_made) ||
+      !std::ranges::all_of(form.pairs, &StatePair::grows) || ids.size() != 2)
+    return std::nullopt;
+  const int64_t past = shapes.at(form.pairs[0].input).at(form.pairs[0].axis.value());
+  if (past == 0 || element_count(ids) == 0) return std::nullopt;
+  const int64_t made = std::min(past, kLongestPast);
+  TokenRows starts = texts_from(samples, form, ids[0], made + ids[1]);
+  TokenRows ends;
+  for (auto& text : starts) {
+    ends.emplace_back(text.begin() + made, text.end());
+    text.resize(made);
+  }
+  if (!find_input(form.inputs, form.ids).dims.value_or(Dims(1))[0].fixed())
+    starts.resize(std::min<size_t>(starts.size(), 2));
+  const auto first = form.first_inputs(starts);
+  if (!first) return std::nullopt;
+  const TensorMap before = reference(*first);
+  TensorMap run = form.step_inputs(ends, TokenRows(ids[0], std::vector<int64_t>(past + ids[1], 1)));
+  for (const StatePair& pair : form.pairs) {
+    const size_t rows = batch_axis(find_input(form.inputs, pair.input), form.inputs).value_or(0);
+    const Tensor longer = slice_cyclic(before.at(pair.output), pair.axis.value(), 0, past);
+    run[pair.input] = slice_cyclic(longer, rows, 0, shapes.at(pair.input).at(rows));
+  }
+  return shapes_of(run) == shapes ? std::optional(run) : std::nullopt;
+}
+
 Samples with_pasts(const Samples& texts, const DecoderForm& form, RunFunction reference,
                    const std::vector<Profile>& profiles) {
   return {std::make_shared<WithPasts>(texts, form, std::move(reference), profiles), form.inputs};

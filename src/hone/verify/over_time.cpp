@@ -31,19 +31,6 @@ TensorMap given_inputs(const TensorMap& sample, const DecoderForm& form, int64_t
   return given;
 }
 
-// Two texts that take turns, so that rows which are mixed up show.
-TokenRows texts_from(const Samples& samples, const DecoderForm& form, int64_t rows, size_t length) {
-  std::vector<int64_t> pool;
-  for (size_t i = 0; i < samples.size() && pool.size() < 2 * length + 1; ++i)
-    std::ranges::copy(to_integers(samples.read(i).inputs.at(form.ids)), std::back_inserter(pool));
-  TokenRows texts(rows);
-  for (int64_t row = 0; row < rows; ++row) {
-    for (size_t i = 0; i < length; ++i)
-      texts[row].push_back(pool.at((row % 2 * (length + 1) + i) % pool.size()));
-  }
-  return texts;
-}
-
 // Some exports give the logits of the last position alone.
 void add_ends(Comparison& comparison, const Batch& batch, const std::string& name,
               const Tensor& expected, const Tensor& actual) {

@@ -1,6 +1,7 @@
 #include "hone/backends/tensorrt/network.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "hone/backends/tensorrt/plugins.hpp"
 #include "hone/backends/tensorrt/reorder.hpp"
@@ -8,6 +9,7 @@
 #include "hone/graph/edit.hpp"
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/passes/emulate.hpp"
+#include "hone/passes/expand/expand.hpp"
 #include "hone/passes/legalize.hpp"
 #include "hone/passes/pass.hpp"
 
@@ -72,6 +74,10 @@ Network::Network(Model model)
   const TensorRtVersion& version = library_version();
   if (!HONE_TRT_RTX && std::pair(version.major, version.minor) < std::pair(10, 9))
     spell_out_group_norms(model_);
+  // RTX 1.6 crashes as it decomposes one that gets a tensor twice.
+  expand_functions(model_, [](const Node& node) {
+    return node.is("Attention") && std::set{node.input(0), node.input(1), node.input(2)}.size() < 3;
+  });
   check_plain_name(model_);
   for (Node* node : model_.graph->all_nodes()) {
     // Else the build fails for any type or head size that has no fused kernel.

@@ -1,11 +1,13 @@
 #include "hone/precision/calibrate/probe.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "hone/base/convert.hpp"
 #include "hone/base/log.hpp"
 #include "hone/base/os/platform.hpp"
 #include "hone/base/parallel.hpp"
+#include "hone/graph/ops.hpp"
 #include "hone/runtime/stages.hpp"
 
 namespace hone {
@@ -92,17 +94,31 @@ void Probe::stream(const std::string& label, const Samples& samples, const Visit
 }
 
 Peaks measure_peaks(Workload& workload, const Model& model, const Samples& samples) {
-  std::vector<std::string> names;
-  for (const Value* value : model.graph->values()) {
-    if (is_wide_activation(value) && value->is_used()) names.push_back(value->name());
+  std::unordered_set<const Value*> varying(model.graph->inputs().begin(),
+                                           model.graph->inputs().end());
+  for (const Node* node : model.graph->nodes()) {
+    if (!node->bodies.empty() || is_random(*node) ||
+        std::ranges::any_of(node->inputs(), [&](const Value* x) { return varying.contains(x); }))
+      varying.insert(node->outputs().begin(), node->outputs().end());
+    varying.erase(nullptr);
   }
-  std::vector<float> largest(names.size());
-  Probe(workload, model, names)
-      .stream("Measuring ranges", samples, [&](size_t i, const Tensor& values, const Batch&) {
-        largest[i] = std::max(largest[i], max_magnitude(values));
-      });
   Peaks peaks{.real = samples.real()};
-  for (size_t i = 0; i < names.size(); ++i) peaks.by_tensor[names[i]] = largest[i];
+  // Dequantised weights are the same for every sample, and can be far larger than all the rest.
+  for (const bool varies : {false, true}) {
+    std::vector<std::string> names;
+    for (const Value* value : model.graph->values()) {
+      if (is_wide_activation(value) && value->is_used() && varying.contains(value) == varies)
+        names.push_back(value->name());
+    }
+    if (names.empty()) continue;
+    std::vector<float> largest(names.size());
+    Probe(workload, model, names)
+        .stream("Measuring ranges", varies ? samples : samples.spread(1),
+                [&](size_t i, const Tensor& values, const Batch&) {
+                  largest[i] = std::max(largest[i], max_magnitude(values));
+                });
+    for (size_t i = 0; i < names.size(); ++i) peaks.by_tensor[names[i]] = largest[i];
+  }
   return peaks;
 }
 
