@@ -5,6 +5,7 @@
 #include "hone/base/convert.hpp"
 #include "hone/runtime/decoding/decoder.hpp"
 #include "hone/verify/decoding.hpp"
+#include "hone/verify/over_time.hpp"
 #include "support/support.hpp"
 
 namespace hone::test {
@@ -138,6 +139,24 @@ TEST_P(Decoding, ACacheOfAFixedSizeIsFilledAndCutBack) {
   EXPECT_EQ(state.length(), 4);
   state.truncate(1);
   EXPECT_THAT(to_floats(steps.step(state, {{0}})), ElementsAre(0, 1, 0, 0));
+}
+
+TEST(OverTime, KeepsToTheStepsThatTheProfilesHold) {
+  const Model model = model_of(kDecoder);
+  const DecoderForm form = DecoderForm::of(model.inputs(), model.outputs(), &model);
+  const Samples texts = samples_from({form.first_inputs({{3, 1, 4, 1, 5}}).value()}, form.inputs);
+  const auto compared = [&](const std::vector<Profile>& profiles) {
+    const BuildOptions options{.profiles = profiles};
+    OverTime check(open_emulator()->compile(model, options), form,
+                   [&](const TensorMap& inputs) { return evaluate(model, inputs); });
+    const auto found = check.compare(texts, {Task::Tensor});
+    return found ? found->differences.at(0).compared / 12 : 0;
+  };
+  EXPECT_EQ(compared({form.profile(1, 4, 20)}), 5);
+  EXPECT_EQ(compared({form.profile(1, 4, 2)}), 3);
+  Profile later = form.profile(1, 1, 20);
+  later.at("past_key").min[2] = 2;
+  EXPECT_EQ(compared({form.profile(1, 4, 0), later}), 0);
 }
 
 TEST(DecoderForm, KnowsACacheOfAFixedSizeByTheUsualNamesAlone) {

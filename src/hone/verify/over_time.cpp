@@ -45,7 +45,12 @@ void add_ends(Comparison& comparison, const Batch& batch, const std::string& nam
 }  // namespace
 
 bool OverTime::can_run(const Engine& engine) {
-  return DecoderForm::find(engine.info().inputs, engine.info().outputs, engine.graph()).has_value();
+  const EngineInfo& info = engine.info();
+  const auto form = DecoderForm::find(info.inputs, info.outputs, engine.graph());
+  return form && std::ranges::all_of(form->pairs, [&](const StatePair& pair) {
+           return std::ranges::find(info.outputs, pair.output, &TensorSpec::name)->type ==
+                  find_input(info.inputs, pair.input).type;
+         });
 }
 
 OverTime::OverTime(const std::shared_ptr<const Engine>& engine, DecoderForm form,
@@ -60,12 +65,36 @@ std::optional<TensorMap> OverTime::first_run(const TokenRows& texts,
   return run;
 }
 
-bool OverTime::starts(const TokenRows& texts, const TensorMap& sample) const {
-  const auto run = first_run(column(texts, 0), sample);
-  const std::vector<Profile>& profiles = engine_->info().profiles;
-  return run && (profiles.empty() || std::ranges::any_of(profiles, [&](const Profile& profile) {
-                   return holds(profile, shapes_of(*run));
-                 }));
+// How many of the texts' tokens the engine takes one by one.
+int64_t OverTime::steps_taken(const TokenRows& texts, const TensorMap& sample) const {
+  const auto first = first_run(column(texts, 0), sample);
+  if (!first) return 0;
+  const EngineInfo& info = engine_->info();
+  ShapeMap shapes = shapes_of(*first);
+  const auto is_declared = [&](const auto& input) {
+    const auto& dims = find_input(info.inputs, input.first).dims;
+    return !dims || std::ranges::equal(*dims, input.second, [](const Dim& dim, int64_t size) {
+      return !dim.fixed() || dim.size == size;
+    });
+  };
+  const auto is_within = [&](const Profile& profile) {
+    return std::ranges::all_of(shapes, [&](const auto& input) {
+      return !profile.contains(input.first) || profile.at(input.first).holds(input.second);
+    });
+  };
+  const int64_t most = std::min(std::ssize(texts[0]), form_.slots.value_or(INT64_MAX));
+  int64_t past = 0;
+  while (past < most && std::ranges::all_of(shapes, is_declared) &&
+         (info.profiles.empty() || std::ranges::any_of(info.profiles, is_within))) {
+    const TokenRows visible(texts.size(), std::vector<int64_t>(++past + 1, 1));
+    for (const auto& [name, values] : form_.step_inputs(column(texts, 0), visible))
+      shapes[name] = values.shape();
+    for (const StatePair& pair : form_.pairs) {
+      if (pair.grows()) shapes[pair.input][pair.axis.value()] = past;
+      if (pair.once) shapes.erase(pair.input);  // only a run tells its size
+    }
+  }
+  return past;
 }
 
 // As [rows, positions from `first` on, vocabulary].
@@ -83,13 +112,13 @@ Tensor OverTime::logits_from(int64_t first, const TokenRows& texts, const Tensor
 
 std::optional<Accuracy> OverTime::compare(const Samples& samples, const AccuracyOptions& options) {
   Comparison comparison({form_.logits}, options);
-  const int64_t longest = std::min(decoder_.longest_text().value_or(kMostSteps), kMostSteps);
   int64_t steps = 0;
   for (size_t i = 0; i < samples.size() && steps < kMostSteps; ++i) {
     Batch sample = samples.read(i);
     TokenRows text{text_of(sample.inputs, form_)};
-    text[0].resize(std::min(std::ssize(text[0]), longest));
-    if (text[0].size() < 2 || !starts(text, sample.inputs)) continue;
+    text[0].resize(std::min(std::ssize(text[0]), kMostSteps));
+    if (!text[0].empty()) text[0].resize(steps_taken(text, sample.inputs));
+    if (text[0].size() < 2) continue;
     steps += std::ssize(text[0]);
     sample.inputs = first_run(text, sample.inputs).value();
     add_ends(comparison, sample, form_.logits, reference_(sample.inputs).at(form_.logits),
@@ -113,7 +142,7 @@ std::optional<Accuracy> OverTime::compare(const Trial& trial, const Samples& sam
                                           const AccuracyOptions& options) {
   const TokenRows texts = texts_from(samples, form_, trial.rows, trial.past + trial.steps);
   const TensorMap sample = samples.read(0).inputs;
-  if (!starts(texts, sample)) return std::nullopt;
+  if (steps_taken(texts, sample) < std::ssize(texts[0])) return std::nullopt;
   const bool takes_any_batch = !find_input(form_.inputs, form_.ids).dims.value()[0].fixed();
   TokenRows distinct = texts;
   if (takes_any_batch && distinct.size() > 2) distinct.resize(2);

@@ -26,13 +26,14 @@ class OverTime {
   /// None unless there is a step engine.
   std::vector<Trial> trials() const;
   /// The texts are made of the samples' tokens, and other inputs, such as an encoder's results, are
-  /// the first sample's. Nothing if the engine cannot start such texts, or the model refuses them.
+  /// the first sample's. Nothing if the engine cannot step through such texts, or the model refuses
+  /// them.
   std::optional<Accuracy> compare(const Trial& trial, const Samples& samples,
                                   const AccuracyOptions& options);
 
  private:
   std::optional<TensorMap> first_run(const TokenRows& texts, const TensorMap& sample) const;
-  bool starts(const TokenRows& texts, const TensorMap& sample) const;
+  int64_t steps_taken(const TokenRows& texts, const TensorMap& sample) const;
   Tensor logits_from(int64_t first, const TokenRows& texts, const TensorMap& sample);
 
   std::shared_ptr<const Engine> engine_;

@@ -130,12 +130,6 @@ std::optional<int64_t> Decoder::capacity() const {
   return most_of(pair.input, pair.axis.value());
 }
 
-std::optional<int64_t> Decoder::longest_text() const {
-  const auto past = capacity();
-  const auto seen = form_.mask.empty() ? std::nullopt : most_of(form_.mask, 1);
-  return past ? std::min(*past + 1, seen.value_or(INT64_MAX)) : seen;
-}
-
 void Decoder::run(State& state, const TokenRows& tokens, const TokenRows& visible) {
   const auto count = std::ssize(tokens[0]);
   if (form_.slots && state.length() + count > *form_.slots) {

@@ -39,8 +39,6 @@ class Decoder {
 
   /// The most tokens that a run may come after. None if the engine sets no bound.
   std::optional<int64_t> capacity() const;
-  /// The most tokens that steps of one can bring a state to.
-  std::optional<int64_t> longest_text() const;
 
  private:
   /// What padding in front of a text does to its logits.

@@ -73,7 +73,7 @@ ArrayPtr attention_before(const Array& array) {
   const ArrayPtr& attention = rows->base;
   const Contraction& contraction = *attention->contraction;
   const bool suits = contraction.computes_operands && attention->type == array.type &&
-                     is_constant(attention->shape) &&
+                     is_constant(attention->shape) && attention->order == Order{0, 2, 1, 3} &&
                      is_packed(*rows, matvec.rows->shape, {0, 1}) &&
                      surely(attention->size() == matvec.rows->size()) &&
                      surely(attention->shape[0] == matvec.rows->shape[0]) &&
