@@ -79,6 +79,12 @@ TokenRows texts_from(const Samples& samples, const DecoderForm& form, int64_t ro
   return texts;
 }
 
+TokenRows without_repeats(TokenRows texts, const DecoderForm& form) {
+  if (!find_input(form.inputs, form.ids).dims.value_or(Dims(1))[0].fixed())
+    texts.resize(std::min<size_t>(texts.size(), 2));
+  return texts;
+}
+
 std::optional<TensorMap> run_with_past(const Samples& samples, const DecoderForm& form,
                                        const RunFunction& reference, const ShapeMap& shapes) {
   // A longer past repeats, as the reference would take too long over it.
@@ -97,9 +103,7 @@ std::optional<TensorMap> run_with_past(const Samples& samples, const DecoderForm
     ends.emplace_back(text.begin() + made, text.end());
     text.resize(made);
   }
-  if (!find_input(form.inputs, form.ids).dims.value_or(Dims(1))[0].fixed())
-    starts.resize(std::min<size_t>(starts.size(), 2));
-  const auto first = form.first_inputs(starts);
+  const auto first = form.first_inputs(without_repeats(starts, form));
   if (!first) return std::nullopt;
   const TensorMap before = reference(*first);
   TensorMap run = form.step_inputs(ends, TokenRows(ids[0], std::vector<int64_t>(past + ids[1], 1)));

@@ -19,6 +19,9 @@ Profile decoding_profile(const DecoderForm& form, const Profile& seen);
 /// Two texts that take turns in the rows, made of the samples' tokens.
 TokenRows texts_from(const Samples& samples, const DecoderForm& form, int64_t rows, size_t length);
 
+/// Those two alone, unless the model's batch is fixed.
+TokenRows without_repeats(TokenRows texts, const DecoderForm& form);
+
 /// A run on such texts, with the past that the reference makes of their start. A past that is
 /// merely cut to fit is none that the model would make, and can magnify rounding. Nothing if the
 /// model has other inputs, or if no text has these shapes.

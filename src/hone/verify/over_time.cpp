@@ -72,10 +72,7 @@ int64_t OverTime::steps_taken(const TokenRows& texts, const TensorMap& sample) c
   const EngineInfo& info = engine_->info();
   ShapeMap shapes = shapes_of(*first);
   const auto is_declared = [&](const auto& input) {
-    const auto& dims = find_input(info.inputs, input.first).dims;
-    return !dims || std::ranges::equal(*dims, input.second, [](const Dim& dim, int64_t size) {
-      return !dim.fixed() || dim.size == size;
-    });
+    return fits(input.second, find_input(info.inputs, input.first).dims);
   };
   const auto is_within = [&](const Profile& profile) {
     return std::ranges::all_of(shapes, [&](const auto& input) {
@@ -143,12 +140,10 @@ std::optional<Accuracy> OverTime::compare(const Trial& trial, const Samples& sam
   const TokenRows texts = texts_from(samples, form_, trial.rows, trial.past + trial.steps);
   const TensorMap sample = samples.read(0).inputs;
   if (steps_taken(texts, sample) < std::ssize(texts[0])) return std::nullopt;
-  const bool takes_any_batch = !find_input(form_.inputs, form_.ids).dims.value()[0].fixed();
-  TokenRows distinct = texts;
-  if (takes_any_batch && distinct.size() > 2) distinct.resize(2);
   std::optional<Tensor> expected;
   try {
-    expected = reference_(first_run(distinct, sample).value()).at(form_.logits);
+    expected =
+        reference_(first_run(without_repeats(texts, form_), sample).value()).at(form_.logits);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::Interrupted) throw;
     log_debug("the model takes no {} tokens: {}", texts[0].size(), error.summary());

@@ -6,7 +6,6 @@
 
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
-#include "hone/base/progress.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/precision/search/ranking.hpp"
 
@@ -73,7 +72,7 @@ bool any_rounding_fails(Trials& trials, const Recipe& recipe, const std::vector<
   return true;
 }
 
-// A trial for each stretch, where that is affordable. Those that there was no time for do no harm.
+// A trial for each stretch, where that is affordable.
 std::vector<Harm> harms_of(Trials& trials, const Recipe& recipe, const std::vector<Stretch>& all) {
   constexpr size_t kMostSingleTrials = 512;
   const auto trial = [&](size_t first, size_t count) {
@@ -92,11 +91,7 @@ std::vector<Harm> harms_of(Trials& trials, const Recipe& recipe, const std::vect
       return *harms;
   }
   if (all.size() > most) return find_harms(trials, std::vector(all.size(), 1.0), most, trial);
-  std::vector<Harm> harms(all.size());
-  Progress progress("Ranking", all.size());
-  for (size_t i = 0; i < all.size() && !trials.is_late(); ++i, progress.advance())
-    harms[i] = {std::fmin(trial(i, 1), kWorstError), true};
-  return harms;
+  return harms_of_each(trials, "Ranking", all.size(), [&](size_t i) { return trial(i, 1); });
 }
 
 // The most harmful first.

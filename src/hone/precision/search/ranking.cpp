@@ -50,6 +50,15 @@ std::vector<Harm> find_harms(Trials& trials, const std::vector<double>& guesses,
   return harms;
 }
 
+std::vector<Harm> harms_of_each(Trials& trials, const std::string& label, size_t parts,
+                                const std::function<double(size_t part)>& trial) {
+  std::vector<Harm> harms(parts);
+  Progress progress(label, parts);
+  for (size_t i = 0; i < parts && !trials.is_late(); ++i, progress.advance())
+    harms[i] = {std::fmin(trial(i), kWorstError), true};
+  return harms;
+}
+
 std::optional<std::vector<Harm>> harms_by_switches(Trials& trials, const Backend& backend,
                                                    const Recipe& wide, const Recipe& narrow,
                                                    const std::vector<Part>& parts) {
@@ -63,18 +72,16 @@ std::optional<std::vector<Harm>> harms_by_switches(Trials& trials, const Backend
   shapes.merge(exact_profile({{kSwitches, {std::ssize(parts)}}}));
   const RunFunction run =
       runner(backend.compile(specialize(*model, {shapes}), {.profiles = {shapes}}));
-  std::vector<Harm> harms(parts.size());
-  Progress progress("Ranking layers on " + backend.info().name, parts.size());
-  for (size_t i = 0; i < parts.size() && !trials.is_late(); ++i, progress.advance()) {
-    std::vector<int64_t> switches(parts.size());
-    switches[i] = 1;
-    const double error = trials.worst_rms_error([&](TensorMap inputs) {
-      inputs[kSwitches] = cast(Tensor::integers({std::ssize(parts)}, switches), DType::Bool);
-      return run(inputs);
-    });
-    harms[i] = {std::fmin(error, kWorstError), true};
-  }
-  return harms;
+  return harms_of_each(
+      trials, "Ranking layers on " + backend.info().name, parts.size(), [&](size_t part) {
+        std::vector<int64_t> on(parts.size());
+        on[part] = 1;
+        const Tensor switches = cast(Tensor::integers({std::ssize(parts)}, on), DType::Bool);
+        return trials.worst_rms_error([&](TensorMap inputs) {
+          inputs[kSwitches] = switches;
+          return run(inputs);
+        });
+      });
 }
 
 std::optional<std::vector<Harm>> harms_on_gpu(Trials& trials, size_t cpu_trials, const Recipe& wide,

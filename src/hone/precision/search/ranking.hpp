@@ -25,7 +25,11 @@ inline constexpr double kWorstError = 1e6;
 std::vector<Harm> find_harms(Trials& trials, const std::vector<double>& guesses, size_t most_trials,
                              const TrialOf& trial);
 
-/// A trial of each part alone, all in one engine of that back end. `wide` and `narrow` have none
+/// A trial of each part alone. Those that there was no time for do no harm.
+std::vector<Harm> harms_of_each(Trials& trials, const std::string& label, size_t parts,
+                                const std::function<double(size_t part)>& trial);
+
+/// The same in one engine of that back end. `wide` and `narrow` have none
 /// and all of the parts narrow. Nothing where the graph cannot have switches.
 std::optional<std::vector<Harm>> harms_by_switches(Trials& trials, const Backend& backend,
                                                    const Recipe& wide, const Recipe& narrow,

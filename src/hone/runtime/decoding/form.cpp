@@ -107,10 +107,6 @@ TensorMap DecoderForm::step_inputs(const TokenRows& tokens, const TokenRows& vis
   }
   std::vector<int64_t> in_cache(count);
   std::iota(in_cache.begin(), in_cache.end(), past);
-  TokenRows shown = visible;
-  if (slots && !mask.empty() && find_input(inputs, mask).dims.value_or(Dims(1)).back().fixed()) {
-    for (auto& row : shown) row.resize(*slots);
-  }
   const auto for_each_row = [&](int64_t value) {
     return Tensor::integers({std::ssize(tokens)}, std::vector(tokens.size(), value));
   };
@@ -119,7 +115,13 @@ TensorMap DecoderForm::step_inputs(const TokenRows& tokens, const TokenRows& vis
     if (!name.empty()) values[name] = cast(tensor, find_input(inputs, name).type);
   };
   give(ids, joined(tokens));
-  give(mask, joined(shown));
+  if (slots && !mask.empty() && find_input(inputs, mask).dims.value_or(Dims(1)).back().fixed()) {
+    TokenRows filled = visible;
+    for (auto& row : filled) row.resize(*slots);
+    give(mask, joined(filled));
+  } else {
+    give(mask, joined(visible));
+  }
   give(types, joined(TokenRows(tokens.size(), std::vector<int64_t>(count))));
   give(positions, joined(places));
   give(cache_positions, Tensor::integers({count}, in_cache));

@@ -5,7 +5,7 @@
 
 #include "hone/backends/cuda/codegen/generate.hpp"
 #include "hone/backends/cuda/kernels/attention/emitters.hpp"
-#include "hone/backends/cuda/kernels/rivals.hpp"
+#include "hone/backends/cuda/kernels/own_candidates.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -138,22 +138,22 @@ ArrayPtr projected_heads(const ArrayPtr& attention, const ArrayPtr& weights, con
   ArrayPtr shares = written_by(DType::Float32, shape, sources, [=, passes = passes_of(usual)] {
     return draft_projecting(attention, weights, usual, passes);
   });
-  std::vector<Rival> rivals;
+  std::vector<OwnCandidate> others;
   for (const Division& division : std::vector<Division>{usual, {8, 1, 2}, {8, 1}, {16, 1, 2}}) {
     for (const int64_t passes : {passes_of(division), 2 * passes_of(division)}) {
-      rivals.push_back({fmt::format("one query, {} warps, {} keys at once, {} columns in a team",
+      others.push_back({fmt::format("one query, {} warps, {} keys at once, {} columns in a team",
                                     division.warps, division.at_once, passes),
                         [=] { return draft_projecting(attention, weights, division, passes); }});
     }
   }
-  rivals.erase(rivals.begin());
+  others.erase(others.begin());
   const Contraction& contraction = *attention->contraction;
-  offer_rivals(shares,
-               {fmt::format("attention to {} of {} projected to {}",
-                            contraction.operands[1]->shape[2].hint(), to_string(attention->shape),
-                            shape[2].pinned()),
-                attention->type, contraction.flops + 2 * attention->size() * shape[2], rivals},
-               target);
+  offer_candidates(shares,
+                   {fmt::format("attention to {} of {} projected to {}",
+                                contraction.operands[1]->shape[2].hint(),
+                                to_string(attention->shape), shape[2].pinned()),
+                    attention->type, contraction.flops + 2 * attention->size() * shape[2], others},
+                   target);
   return shares;
 }
 

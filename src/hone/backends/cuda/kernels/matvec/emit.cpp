@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "hone/backends/cuda/codegen/generate.hpp"
-#include "hone/backends/cuda/kernels/rivals.hpp"
+#include "hone/backends/cuda/kernels/own_candidates.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -192,13 +192,13 @@ void write_by_matvec(const ArrayPtr& result, const Arrays& matvecs, const Target
   for (const ArrayPtr& matvec : matvecs) matvec->stored = false;
   result->stored = true;
   result->own_kernel = [=] { return emitter.draft(divisions[0]); };
-  std::vector<Rival> rivals;
+  std::vector<OwnCandidate> others;
   for (const Division& division : std::span(divisions).subspan(1)) {
-    rivals.push_back({fmt::format("matvec, {} warps with K split in {}{}", division.warps,
+    others.push_back({fmt::format("matvec, {} warps with K split in {}{}", division.warps,
                                   division.splits, division.prefetches ? ", prefetching" : ""),
                       [=] { return emitter.draft(division); }});
   }
-  offer_rivals(result, {emitter.kind(), matvecs[0]->type, emitter.flops(), rivals}, target);
+  offer_candidates(result, {emitter.kind(), matvecs[0]->type, emitter.flops(), others}, target);
 }
 
 }  // namespace hone::compiler

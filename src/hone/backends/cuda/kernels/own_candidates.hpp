@@ -7,7 +7,7 @@
 
 namespace hone::compiler {
 
-struct Rival {
+struct OwnCandidate {
   std::string label;
   std::function<Draft()> draft;
 };
@@ -16,10 +16,10 @@ struct OwnProblem {
   std::string kind;  ///< See Problem.
   DType type;        ///< Of the operands.
   Size flops;
-  std::vector<Rival> rivals;
+  std::vector<OwnCandidate> others;
 };
 
 /// Has the array's own kernel compete with these, if the target is tuned at all.
-void offer_rivals(const ArrayPtr& array, OwnProblem problem, const Target& target);
+void offer_candidates(const ArrayPtr& array, OwnProblem problem, const Target& target);
 
 }  // namespace hone::compiler

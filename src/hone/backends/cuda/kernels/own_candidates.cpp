@@ -1,16 +1,16 @@
-#include "hone/backends/cuda/kernels/rivals.hpp"
+#include "hone/backends/cuda/kernels/own_candidates.hpp"
 
 namespace hone::compiler {
 
-void offer_rivals(const ArrayPtr& array, OwnProblem problem, const Target& target) {
-  if (target.effort == 0 || target.generic) problem.rivals.clear();
+void offer_candidates(const ArrayPtr& array, OwnProblem problem, const Target& target) {
+  if (target.effort == 0 || target.generic) problem.others.clear();
   array->describe = [problem, weak = std::weak_ptr(array)](
                         Step& step, const std::function<Kernel(Draft)>& finish) {
     std::vector<Candidate> candidates;
-    for (const Rival& rival : problem.rivals) {
-      candidates.push_back({rival.label, [=, owner = weak.lock()] {
-                              Kernel kernel = finish(rival.draft());
-                              kernel.label = rival.label;
+    for (const OwnCandidate& other : problem.others) {
+      candidates.push_back({other.label, [=, owner = weak.lock()] {
+                              Kernel kernel = finish(other.draft());
+                              kernel.label = other.label;
                               return kernel;
                             }});
     }
