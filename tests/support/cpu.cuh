@@ -87,6 +87,7 @@ inline void load_once(unsigned (&words)[4], const void* source, bool wanted) {
   for (int i = 0; i < 4; ++i) words[i] = wanted ? static_cast<const unsigned*>(source)[i] : 0;
 }
 inline void touch(float) {}
+inline float computed_here(float x) { return x; }
 inline void launch_dependents() {}
 inline void atomicAdd(unsigned* target, unsigned x) { *target += x; }
 inline float quick_exp2(float x) { return exp2f(x); }

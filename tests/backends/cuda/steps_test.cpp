@@ -187,6 +187,22 @@ TEST(StepForm, HasFourKernelsForASmallLayer) {
   }
 }
 
+TEST(StepForm, HoldsWeightsInRegistersOnlyForOneRowAndAGpuLargeEnough) {
+  const Model model = llama();
+  const auto count = [&](const char* text, int64_t batch, int sm_count) {
+    Profile profile = form_of(model).profile(batch, 8, 40);
+    for (auto& [name, range] : profile) range.min[0] = batch;
+    const auto programs = step_programs(model, profile, {90, sm_count, 227 << 10});
+    return std::ranges::count_if(programs.back().steps, [&](const compiler::Step& step) {
+      return step.kernel.source.find(text) != std::string::npos;
+    });
+  };
+  EXPECT_EQ(count("WarpMatvec", 1, 132), 4);
+  EXPECT_EQ(count("stage_row", 1, 132), 1);
+  EXPECT_EQ(count("WarpMatvec", 2, 132), 0);
+  EXPECT_EQ(count("WarpMatvec", 1, 2), 0);
+}
+
 TEST(StepForm, IsNoneForAPastThatTheModelChanges) {
   std::string graph = kLlama;
   const std::string joined = "present_key = Concat<axis=2>(past_key, k)";
@@ -210,7 +226,12 @@ TEST(StepForm, CompilesForAdaAndHopper) {
 #endif
 
 TEST_P(Steps, GiveWhatOneRunOnTheWholeTextDoes) { expect_right_steps(llama()); }
-TEST_P(Steps, GiveTheSameWithOtherKernels) { expect_right_steps(llama(), 1); }
+TEST_P(Steps, GiveTheSameWithOtherKernels) {
+  // Four columns for a warp, one, and tensor cores. The GPU tries them all in one build.
+  for (const size_t candidate : {1, 4, 5}) {
+    if (GetParam() != "cuda" || candidate == 1) expect_right_steps(llama(), candidate);
+  }
+}
 TEST_P(Steps, TakeAPastInFp32) { expect_right_steps(llama(DType::Undefined, false), 0); }
 TEST_P(Steps, ReadWeightsOfFourBits) { expect_right_steps(llama(DType::Int4), 0); }
 TEST_P(Steps, ReadTheFourBitsOfOtherQuantizers) {

@@ -181,17 +181,21 @@ Scalar KernelWriter::load(const ArrayPtr& array, const Index& offset) {
     const bool inside = *position >= 0 && *position < array->size().hint();
     return inside ? element_of(*array->constant, *position) : Scalar(0, type);
   }
+  const bool by_lane = ((offset.varies() | wanted_.varies) & kByLane) != 0;
+  loads_[array.get()] += repeats_ * (by_lane ? group_.lanes : 1);
+  return load_from(pointer(array), type, offset);
+}
+
+Scalar KernelWriter::load_from(const std::string& pointer, DType type, const Index& offset) {
   const std::string guard = wanted_.known ? "" : ", " + wanted_.text();
   const unsigned varies = offset.varies() | wanted_.varies;
-  loads_[array.get()] += repeats_ * ((varies & kByLane) != 0 ? group_.lanes : 1);
   const Index first = offset - lane();
   if (group_.lanes == 1 || ((first.varies() | wanted_.varies) & kByLane) != 0 ||
       first.alignment() % group_.lanes != 0) {
-    return {fmt::format("load({} + {}{})", pointer(array), value(offset).text(), guard), type,
-            varies};
+    return {fmt::format("load({} + {}{})", pointer, value(offset).text(), guard), type, varies};
   }
   const std::string text =
-      fmt::format("load_pack<L>({} + {}{})", pointer(array), value(first).text(), guard);
+      fmt::format("load_pack<L>({} + {}{})", pointer, value(first).text(), guard);
   if (const Scalar* known = recall(text)) return *known;
   const std::string variable = fresh('v');
   line(fmt::format("const auto {} = {};", variable, text));
@@ -244,7 +248,7 @@ Scalar KernelWriter::compute(const ArrayPtr& array, const Coordinates& at) {
 
 Scalar KernelWriter::at(const ArrayPtr& array, const Coordinates& at) {
   if (const auto found = substitutes_.find(array.get()); found != substitutes_.end())
-    return found->second;
+    return found->second(*this, at);
   std::string key = fmt::format("{} {}", fmt::ptr(array.get()), wanted_.text());
   for (const Index& index : at) key += "," + index.key();
   if (const Scalar* known = recall(key)) return *known;

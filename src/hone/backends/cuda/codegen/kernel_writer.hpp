@@ -46,7 +46,13 @@ class KernelWriter {
   /// unless they are many, all in memory, and alike in how the lanes lie.
   std::optional<Scalar> load_from_parts(const Arrays& parts, size_t axis, Coordinates at);
   /// From here on, every element of `array` is `value`.
-  void substitute(const ArrayPtr& array, const Scalar& value) { substitutes_[array.get()] = value; }
+  void substitute(const ArrayPtr& array, const Scalar& value) {
+    substitute(array, Element([value](KernelWriter&, const Coordinates&) { return value; }));
+  }
+  /// The same with another rule for its elements.
+  void substitute(const ArrayPtr& array, const Element& rule) { substitutes_[array.get()] = rule; }
+  /// An element behind a pointer that the kernel has declared, computed as `type`.
+  Scalar load_from(const std::string& pointer, DType type, const Index& offset);
 
   /// A variable below `count` that the kernel has declared with this type.
   Index variable(const std::string& name, const Size& count, DType type);
@@ -108,7 +114,7 @@ class KernelWriter {
   std::vector<std::string> lines_;
   size_t unrolled_lines_ = 0;
   std::vector<std::unordered_map<std::string, Scalar>> scopes_{1};
-  std::map<const Array*, Scalar> substitutes_;
+  std::map<const Array*, Element> substitutes_;
   std::set<std::string> wide_variables_;
   Arrays reads_;
   std::map<size_t, std::string> alarms_;  // by the guard's place, the pointer to the flags

@@ -130,6 +130,8 @@ struct Array {
   /// If that kernel has rivals: adds them to its step. It is given what finishes their drafts.
   std::function<void(Step&, const std::function<Kernel(Draft)>&)> describe;
   std::shared_ptr<const Matvec> matvec;
+  /// It adds up the shares of attention's heads, which takes too many loads for each warp to do.
+  bool sums_shares = false;
   /// Its kernel is no reason to store what another reads too.
   bool recomputes = false;
 

@@ -92,6 +92,7 @@ void fuse_output_projections(const Arrays& outputs, const Target& target) {
     const ArrayPtr shares = projected_heads(attention, array->matvec->weights, target);
     shares->name = array->name;
     for (const Array* link : chains.from(array)) chains.owner(link)->cheap = true;
+    chains.owner(chains.from(array).back())->sums_shares = true;
     array->stored = false;
     array->matvec = nullptr;
     array->sources = {shares};

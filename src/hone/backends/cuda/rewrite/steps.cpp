@@ -200,7 +200,7 @@ class Builder {
 // `profile` is one of one_token(), and the past runs from `least` to `most` tokens.
 Profile for_steps(Profile profile, const DecoderForm& form, int64_t vocabulary, int64_t least,
                   int64_t most) {
-  const int64_t usual = std::min(least > 1 ? 2 * least : kLongPast / 4, most);
+  const int64_t usual = std::min(least > 1 ? 2 * least : kLongPast * 3 / 8, most);
   const int64_t room = longest_past(profile, form) + 1;
   const auto set_capacity = [&](ShapeRange& range, size_t axis) {
     range.min[axis] = least + 1, range.opt[axis] = 2 * usual, range.max[axis] = most + room;

@@ -92,8 +92,9 @@ Placement GraphTuner::place(const Plan& plan) {
     arenas_.push_back(resources_.device->allocate(plan.arena_bytes(point)));
   return plan.place(point, arenas_.back().data(), [&](const compiler::Buffer& buffer, Point& at) {
     Buffer& memory = tensors_[&buffer];
-    if (!memory.memory)
-      memory = bench_.noise({buffer.type, element_count(shape_at(buffer.shape, at))});
+    if (memory.memory) return memory.data();
+    memory = bench_.noise({buffer.type, element_count(shape_at(buffer.shape, at))});
+    if (buffer.typical_byte) bench_.fill(memory, *buffer.typical_byte);
     return memory.data();
   });
 }

@@ -104,7 +104,7 @@ Draft draft_projecting(const ArrayPtr& array, const ArrayPtr& weights, const Div
         address(writer, weights), writer.value(place[1] * width).text(), weights->shape[0].pinned(),
         columns, ctas));
   };
-  Draft draft = draft_with(*array, division, ctas, DType::Float32, write_finish);
+  Draft draft = draft_with(*array, division, ctas, weights->type, write_finish);
   draft.kernel.label = "attention and projection";
   draft.bytes_read += weights->size() * 2;
   return draft;
@@ -135,11 +135,12 @@ ArrayPtr projected_heads(const ArrayPtr& attention, const ArrayPtr& weights, con
   const Division usual{8, 1, 4};
   Arrays sources = attention->sources;
   sources.push_back(weights);
-  ArrayPtr shares = written_by(DType::Float32, shape, sources, [=, passes = passes_of(usual)] {
+  ArrayPtr shares = written_by(weights->type, shape, sources, [=, passes = passes_of(usual)] {
     return draft_projecting(attention, weights, usual, passes);
   });
   std::vector<OwnCandidate> others;
-  for (const Division& division : std::vector<Division>{usual, {8, 1, 2}, {8, 1}, {16, 1, 2}}) {
+  for (const Division& division :
+       std::vector<Division>{usual, {8, 1, 2}, {8, 1, 6}, {8, 1}, {16, 1, 2}, {16, 1}}) {
     for (const int64_t passes : {passes_of(division), 2 * passes_of(division)}) {
       others.push_back({fmt::format("one query, {} warps, {} keys at once, {} columns in a team",
                                     division.warps, division.at_once, passes),

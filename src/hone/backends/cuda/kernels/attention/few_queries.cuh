@@ -151,7 +151,7 @@ class ProjectHead {
   static constexpr bool kInAllWarps = true;
 
   // `weights` are the head's part of the first column, and the next lies `depth` further.
-  DEVICE ProjectHead(float* out, const T* weights, int depth, int columns, int part)
+  DEVICE ProjectHead(T* out, const T* weights, int depth, int columns, int part)
       : out_(out), first_(part * Passes * kTeams + threadIdx.x / Team), columns_(columns) {
     const int feature = threadIdx.x % Team * 8;
     UNROLL for (int i = 0; i < Passes; ++i) {
@@ -166,12 +166,12 @@ class ProjectHead {
       float dot = 0;
       UNROLL for (int l = 0; l < 8; ++l) dot += results[l] * weights_[i][l];
       UNROLL for (int d = 1; d < Team; d *= 2) dot += shuffle(dot, d);
-      if (feature == 0 && first_ + i * kTeams < columns_) out_[first_ + i * kTeams] = dot;
+      if (feature == 0 && first_ + i * kTeams < columns_) store(out_ + first_ + i * kTeams, dot);
     }
   }
 
  private:
-  float* out_;
+  T* out_;
   int first_, columns_;
   Pack<T, 8> weights_[Passes];
 };

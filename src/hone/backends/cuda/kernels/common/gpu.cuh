@@ -152,6 +152,12 @@ DEVICE void touch(float x) {
   if (__float_as_uint(x) == 0xffc0dead) __nanosleep(0);
 }
 
+// `x`, which the compiler may then not compute any later than here.
+DEVICE float computed_here(float x) {
+  asm volatile("" : "+f"(x));
+  return x;
+}
+
 DEVICE unsigned shuffle_word(unsigned word, int distance) {
   return __shfl_xor_sync(~0U, word, distance);
 }

@@ -15,6 +15,7 @@ Results choose(const Op& op) {
   const ArrayPtr logits =
       map(DType::Float32, {reshape(settled(op[0]), {rows, count}), op[1]},
           [](const Scalars& v) { return select(v[1], lowest(DType::Float32), v[0]); });
+  op[2]->typical_byte = 0;  // a greedy choice, as noise would often make it a slow draw
   return chosen_tokens(logits, op[2], reshape(op[3], {rows}));
 }
 
