@@ -121,19 +121,23 @@ TEST_P(Decoding, AModelThatExpectsItsPaddingBehindGetsNone) {
 
 // Its attention is even, so it says one above the highest word that it may see.
 TEST_P(Decoding, ACacheOfAFixedSizeIsFilledAndCutBack) {
-  // A plan has no graph to tell what an input is for, so there the names must.
-  const bool usual = backend_->info().opaque_engines;
   const Model model =
-      model_of(fmt::format(R"((int64[batch,new] input_ids, int64[batch] {0}, int64[batch] {1},
-      float[batch,1,5,4] {2}) => (float[batch,new,4] logits, float[batch,1,5,4] {3})
-    <float[4,4] table = {{1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,1}}, int64[1] second = {{1}},
-     float[4,4] above = {{0,1,0,0, 0,0,2,0, 0,0,0,3, 0,0,0,0}}> {{
+      model_of(R"((int64[batch,new] input_ids, int64[batch] first, int64[batch] count,
+      float[batch,1,5,4] kept) => (float[batch,new,4] logits, float[batch,1,5,4] renewed)
+    <float[4,4] table = {1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,1}, int64[1] second = {1},
+     float[4,4] above = {0,1,0,0, 0,0,2,0, 0,0,0,3, 0,0,0,0}> {
     x = Gather(table, input_ids)  v = Unsqueeze(x, second)  q = Sub(v, v)
-    {3} = TensorScatter({2}, v, {0})  a = Attention<is_causal=1>(q, {3}, {3}, "", "", "", {1})
-    seen = Squeeze(a, second)  once = Sign(seen)  logits = MatMul(once, above) }})",
-                           usual ? "write_indices" : "first", usual ? "nonpad_kv_seqlen" : "count",
-                           usual ? "key_cache" : "kept", usual ? "updated_key_cache" : "renewed"),
+    renewed = TensorScatter(kept, v, first)  a = Attention<is_causal=1>(q, renewed, renewed, "", "", "", count)
+    seen = Squeeze(a, second)  once = Sign(seen)  logits = MatMul(once, above) })",
                24);
+  // A plan has no graph to tell what an input is for, so there the names must.
+  const auto values = values_by_name(model);
+  for (const auto& [own, usual] : {std::pair("first", "write_indices"),
+                                   {"count", "nonpad_kv_seqlen"},
+                                   {"kept", "key_cache"},
+                                   {"renewed", "updated_key_cache"}}) {
+    if (backend_->info().opaque_engines) model.graph->rename(*values.at(own), usual);
+  }
   Decoder steps(
       build(model, DecoderForm::of(model.inputs(), model.outputs(), &model).profile(1, 2, 4)));
   State state;

@@ -70,6 +70,16 @@ TEST(Dimensions, ANameCanSayThatOneIsASum) {
   EXPECT_EQ(dimensions.shapes({2, 5, 7}).at("mask"), (Shape{2, 12, 1}));
 }
 
+TEST(Dimensions, APastMayBeEmptyAndTheTokensBehindItMayNot) {
+  std::vector<TensorSpec> inputs = decoder().inputs();
+  inputs[2].dims.value()[1].name = "past + fresh";
+  const Dimensions dimensions = find_dimensions(inputs, [](const ShapeMap&) { return true; });
+  std::map<std::string, int64_t> least;
+  for (const Dimension& dimension : dimensions.free) least[dimension.name] = dimension.least;
+  EXPECT_EQ(least.at("past"), 0);
+  EXPECT_EQ(least.at("fresh"), 1);
+}
+
 TEST(Dimensions, TheTotalOfOnnxRuntimesAttentionIsASumUnlessTheCallerShowsOtherwise) {
   const Model model = model_of(R"(
       (float[sequence_length] x, float[past_sequence_length] past, float[total_sequence_length] mask)

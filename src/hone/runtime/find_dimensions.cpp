@@ -227,11 +227,15 @@ class Search {
     return good;
   }
 
+  // A past, or else any part of a sum. What comes behind a past is never empty.
   bool may_be_empty(size_t i) const {
-    return contains_any(lowercase(found_.free[i].name), {"past"}) ||
-           std::ranges::any_of(found_.inputs, [&](const auto& input) {
+    const auto is_past = [&](size_t dimension) {
+      return contains_any(lowercase(found_.free[dimension].name), {"past"});
+    };
+    return is_past(i) || std::ranges::any_of(found_.inputs, [&](const auto& input) {
              return std::ranges::any_of(input.second, [&](const Dimensions::Axis& axis) {
-               return axis.is_derived() && std::ranges::count(axis.addends, i) > 0;
+               return axis.is_derived() && std::ranges::count(axis.addends, i) > 0 &&
+                      std::ranges::none_of(axis.addends, is_past);
              });
            });
   }

@@ -47,13 +47,17 @@ Probe::Probe(Workload& workload, const Model& model, std::vector<std::string> te
   StageLimits limits;
   if (inner.size() > kMostTensorsAtOnce)
     limits.nodes = std::max(kMostTensorsAtOnce / 4, exposed.graph->nodes().size() / kMostStages);
-  for (const Model& stage : split_into_stages(exposed, limits)) {
+  const std::vector<Model> parts = split_into_stages(exposed, limits);
+  const Backend& emulator = workload.emulator();
+  stages_.resize(parts.size());
+  const auto open = [&](size_t i) {
     // A session would hold on to the results of its last run.
-    const auto run = [engine = workload.emulator().compile(stage, {})](const TensorMap& inputs) {
+    const auto run = [engine = emulator.compile(parts[i], {})](const TensorMap& inputs) {
       return runner(engine)(inputs);
     };
-    stages_.push_back({run, names_of(stage.inputs())});
-  }
+    stages_[i] = {run, names_of(parts[i].inputs())};
+  };
+  parallel_for(parts.size(), open, threads_);
 }
 
 void Probe::stream(const std::string& label, const Samples& samples, const Visit& visit) const {
