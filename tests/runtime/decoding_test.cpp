@@ -166,6 +166,23 @@ TEST(OverTime, KeepsToTheStepsThatTheProfilesHold) {
   EXPECT_EQ(compared({form.profile(1, 4, 0), later}), 0);
 }
 
+TEST(OverTime, FindsTheSameWithTextsSideBySide) {
+  const Model model = model_of(kDecoder);
+  const DecoderForm form = DecoderForm::of(model.inputs(), model.outputs(), &model);
+  std::vector<TensorMap> runs;
+  for (const int64_t token : {1, 2, 3, 4, 5, 6})
+    runs.push_back(form.first_inputs({Tokens(token + 1, token)}).value());
+  const auto found_with = [&](size_t threads) {
+    OverTime check(
+        open_emulator()->compile(model, {}), form,
+        [&](const TensorMap& inputs) { return evaluate(model, inputs); }, threads);
+    return check.compare(samples_from(runs, form.inputs), {Task::Tensor}).value();
+  };
+  EXPECT_EQ(found_with(8).differences.at(0).compared, 27 * 12);
+  EXPECT_LT(found_with(8).worst_rms_error(), 1e-5);
+  EXPECT_EQ(found_with(8).worst_rms_error(), found_with(1).worst_rms_error());
+}
+
 TEST(DecoderForm, KnowsACacheOfAFixedSizeByTheUsualNamesAlone) {
   const DecoderForm form =
       DecoderForm::of({{"input_ids", DType::Int64, Dims(2)},

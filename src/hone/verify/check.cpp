@@ -114,7 +114,7 @@ class Checker {
   // Errors in a decoder's past can add up from token to token.
   void check_over_time() {
     if (!form_ || !verdict_.passed() || !OverTime::can_run(*engine_)) return;
-    OverTime steps(engine_, *form_, reference_);
+    OverTime steps(engine_, *form_, reference_, workload_.threads());
     try {
       if (samples_.real()) check_texts(steps);
       for (const OverTime::Trial& trial : steps.trials()) {

@@ -4,6 +4,8 @@
 
 #include "hone/base/convert.hpp"
 #include "hone/base/log.hpp"
+#include "hone/base/os/platform.hpp"
+#include "hone/base/parallel.hpp"
 #include "hone/runtime/decoding/step_engine.hpp"
 #include "hone/verify/decoding.hpp"
 
@@ -54,8 +56,12 @@ bool OverTime::can_run(const Engine& engine) {
 }
 
 OverTime::OverTime(const std::shared_ptr<const Engine>& engine, DecoderForm form,
-                   RunFunction reference)
-    : engine_(engine), decoder_(engine), form_(std::move(form)), reference_(std::move(reference)) {}
+                   RunFunction reference, size_t threads)
+    : engine_(engine),
+      decoder_(engine),
+      form_(std::move(form)),
+      reference_(std::move(reference)),
+      threads_(threads > 0 ? threads : core_count()) {}
 
 // For the whole texts, with an empty past.
 std::optional<TensorMap> OverTime::first_run(const TokenRows& texts,
@@ -95,20 +101,26 @@ int64_t OverTime::steps_taken(const TokenRows& texts, const TensorMap& sample) c
 }
 
 // As [rows, positions from `first` on, vocabulary].
-Tensor OverTime::logits_from(int64_t first, const TokenRows& texts, const TensorMap& sample) {
+Tensor OverTime::logits_from(Decoder& decoder, int64_t first, const TokenRows& texts,
+                             const TensorMap& sample) const {
   State state;
   for (const auto& [name, values] : given_inputs(sample, form_, std::ssize(texts)))
     state.set(name, values);
   std::vector<Tensor> kept;
   for (int64_t at = 0; at < std::ssize(texts[0]); ++at) {
-    const Tensor logits = decoder_.step(state, column(texts, at));
+    const Tensor logits = decoder.step(state, column(texts, at));
     if (at >= first) kept.push_back(logits.reshaped({std::ssize(texts), 1, logits.shape()[1]}));
   }
   return concatenate(kept, 1);
 }
 
 std::optional<Accuracy> OverTime::compare(const Samples& samples, const AccuracyOptions& options) {
-  Comparison comparison({form_.logits}, options);
+  struct Text {
+    Batch sample;
+    TokenRows tokens;
+    Tensor logits;
+  };
+  std::vector<Text> texts;
   int64_t steps = 0;
   for (size_t i = 0; i < samples.size() && steps < kMostSteps; ++i) {
     Batch sample = samples.read(i);
@@ -118,10 +130,25 @@ std::optional<Accuracy> OverTime::compare(const Samples& samples, const Accuracy
     if (text[0].size() < 2) continue;
     steps += std::ssize(text[0]);
     sample.inputs = first_run(text, sample.inputs).value();
-    add_ends(comparison, sample, form_.logits, reference_(sample.inputs).at(form_.logits),
-             logits_from(0, text, sample.inputs));
+    texts.push_back({std::move(sample), std::move(text)});
   }
-  return steps > 0 ? std::optional(comparison.result()) : std::nullopt;
+  if (texts.empty()) return std::nullopt;
+
+  // A step is mostly small nodes, which keep only one or two cores busy.
+  const bool on_cpu = !engine_->device().info().is_gpu() && !step_engine_of(*engine_);
+  const size_t at_once = on_cpu ? std::max<size_t>(threads_ / 2, 1) : 1;
+  const auto step_through = [&](size_t i) {
+    std::optional<Decoder> own;
+    texts[i].logits = logits_from(at_once > 1 ? own.emplace(engine_) : decoder_, 0, texts[i].tokens,
+                                  texts[i].sample.inputs);
+  };
+  parallel_for(texts.size(), step_through, at_once);
+  Comparison comparison({form_.logits}, options);
+  for (const Text& text : texts) {
+    add_ends(comparison, text.sample, form_.logits, reference_(text.sample.inputs).at(form_.logits),
+             text.logits);
+  }
+  return comparison.result();
 }
 
 std::vector<OverTime::Trial> OverTime::trials() const {
@@ -150,7 +177,8 @@ std::optional<Accuracy> OverTime::compare(const Trial& trial, const Samples& sam
     return std::nullopt;
   }
   Comparison comparison({form_.logits}, options);
-  add_ends(comparison, {}, form_.logits, *expected, logits_from(trial.past, texts, sample));
+  add_ends(comparison, {}, form_.logits, *expected,
+           logits_from(decoder_, trial.past, texts, sample));
   return comparison.result();
 }
 

@@ -17,8 +17,9 @@ class OverTime {
   /// Whether the engine is one that a Decoder takes.
   static bool can_run(const Engine& engine);
 
-  /// `form` is that of the reference.
-  OverTime(const std::shared_ptr<const Engine>& engine, DecoderForm form, RunFunction reference);
+  /// `form` is that of the reference. On the CPU, texts share up to `threads` (0: one per core).
+  OverTime(const std::shared_ptr<const Engine>& engine, DecoderForm form, RunFunction reference,
+           size_t threads = 0);
 
   /// At every position of some samples. Nothing if none is a text, or the engine takes no steps.
   std::optional<Accuracy> compare(const Samples& samples, const AccuracyOptions& options);
@@ -34,12 +35,14 @@ class OverTime {
  private:
   std::optional<TensorMap> first_run(const TokenRows& texts, const TensorMap& sample) const;
   int64_t steps_taken(const TokenRows& texts, const TensorMap& sample) const;
-  Tensor logits_from(int64_t first, const TokenRows& texts, const TensorMap& sample);
+  Tensor logits_from(Decoder& decoder, int64_t first, const TokenRows& texts,
+                     const TensorMap& sample) const;
 
   std::shared_ptr<const Engine> engine_;
   Decoder decoder_;
   DecoderForm form_;
   RunFunction reference_;
+  size_t threads_;
 };
 
 }  // namespace hone

@@ -288,7 +288,9 @@ void Workload::read_data() {
                                 .kept(job_.kept_sample_bytes);
     if (!form || !holds_texts(source) || reference_.obstacle()) return survey(samples, finite);
     const auto run = [this](const TensorMap& inputs) { return reference_.run(inputs); };
-    DataSurvey found = survey(with_pasts(samples, *form, run, profiles_), finite);
+    constexpr size_t kMostPastBytes = 128 << 20;  // each takes a run of the reference to make
+    DataSurvey found =
+        survey(with_pasts(samples, *form, run, profiles_).kept(kMostPastBytes), finite);
     found.seen = decoding_profile(*form, found.seen);
     return found;
   };

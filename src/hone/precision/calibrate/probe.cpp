@@ -18,6 +18,8 @@ namespace {
 // than so many, the model runs in stages, and each one's tensors are freed before the next starts.
 constexpr size_t kMostTensorsAtOnce = 128;
 constexpr size_t kMostStages = 32;
+// Each stage has threads of its own, and waking more takes longer than they save in its short run.
+constexpr size_t kMostThreadsOfAStage = 8;
 // Less is read sooner than a thread starts.
 constexpr size_t kBytesForAThread = 1 << 20;
 
@@ -27,7 +29,7 @@ Probe::Probe(Workload& workload, const Model& model, std::vector<std::string> te
              const Backend* gpu)
     : tensors_(std::move(tensors)),
       batching_(workload.model_batching()),
-      threads_(workload.threads()) {
+      threads_(workload.threads() > 0 ? workload.threads() : core_count()) {
   std::vector<std::string> inner = tensors_;
   for (const TensorSpec& input : model.inputs()) std::erase(inner, input.name);
   if (inner.empty()) return;
@@ -48,11 +50,12 @@ Probe::Probe(Workload& workload, const Model& model, std::vector<std::string> te
   if (inner.size() > kMostTensorsAtOnce)
     limits.nodes = std::max(kMostTensorsAtOnce / 4, exposed.graph->nodes().size() / kMostStages);
   const std::vector<Model> parts = split_into_stages(exposed, limits);
-  const Backend& emulator = workload.emulator();
+  const auto emulator = open_emulator(
+      static_cast<int>(parts.size() > 1 ? std::min(threads_, kMostThreadsOfAStage) : threads_));
   stages_.resize(parts.size());
   const auto open = [&](size_t i) {
     // A session would hold on to the results of its last run.
-    const auto run = [engine = emulator.compile(parts[i], {})](const TensorMap& inputs) {
+    const auto run = [engine = emulator->compile(parts[i], {})](const TensorMap& inputs) {
       return runner(engine)(inputs);
     };
     stages_[i] = {run, names_of(parts[i].inputs())};
@@ -79,7 +82,7 @@ void Probe::stream(const std::string& label, const Samples& samples, const Visit
       parallel_for(
           found.size(),
           [&](size_t i) { visit(found[i].first, cast(*found[i].second, DType::Float32), batch); },
-          std::min(threads_ > 0 ? threads_ : core_count(), bytes / kBytesForAThread + 1));
+          std::min(threads_, bytes / kBytesForAThread + 1));
     };
     visit_all(batch.inputs);
     TensorMap needed = batch.inputs;
