@@ -105,6 +105,19 @@ TEST(Placement, LeavesTheResidualOfAWideConvolutionAlone) {
   EXPECT_EQ(result.unquantized, (Reasons{{"c2", "asked"}}));
 }
 
+TEST(Placement, LeavesAResidualAloneThatOnlyANormReadsBesides) {
+  const auto is_quantized_with = [](const std::string& more) {
+    const Model model =
+        model_of(R"((float[1,8,4,4] x, float[8] wg, float[8,8,1,1] w0) => (float[] y) {
+      s = Conv(x, w0)  n = InstanceNormalization(s, wg, wg)  c = Conv(n, w0)  [sum] t = Add(c, s)  )" +
+                     more + " }",
+                 19);
+    return dequantizer(quantized(model).model, "sum", 1) != nullptr;
+  };
+  EXPECT_FALSE(is_quantized_with("y = Conv(t, w0)"));
+  EXPECT_TRUE(is_quantized_with("u = Conv(s, w0)  y = Mul(t, u)"));
+}
+
 TEST(Placement, SharesScalesAcrossAConcatUnlessTheyDifferMuch) {
   const Model model = model_of(
       "(float[2] a, float[2] b, float[2] c) => (float[6] y) { y = Concat<axis=0>(a, b, c) }");

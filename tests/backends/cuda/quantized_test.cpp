@@ -66,6 +66,14 @@ const GraphCase kCases[] = {
       a = MatMul(q, k) p = Softmax(a) o = MatMul(p, v) t = Transpose<perm=[0,2,1,3]>(o) u = Reshape(t, r) e = Mul(u, wg)
       b = MatMul(e, wo) c = Add(b, n) m = LayerNormalization(c, wg, wb)
       d = MatMul(m, w1) f = Add(d, wc) g = Gelu(f) h = Mul(g, we) i = MatMul(h, w2) y = Add(i, m) })"},
+    {"OddHeadsBetweenProjections", ">i8 i8>f16 f16>i8 i8>f16",
+     R"((float[2,21,48] x, float[48,48] wq, float[48,48] wk, float[48,48] wv, float[48,48] wo, float[48] wb) => (float[] y)
+      <int64[4] s = {2,21,4,12}, int64[3] r = {2,21,48}> {
+      q0 = MatMul(x, wq) q1 = Add(q0, wb) k1 = MatMul(x, wk) v0 = MatMul(x, wv) v1 = Add(v0, wb)
+      q2 = Reshape(q1, s) k2 = Reshape(k1, s) v2 = Reshape(v1, s)
+      q = Transpose<perm=[0,2,1,3]>(q2) k = Transpose<perm=[0,2,3,1]>(k2) v = Transpose<perm=[0,2,1,3]>(v2)
+      a = MatMul(q, k) p = Softmax(a) o = MatMul(p, v) t = Transpose<perm=[0,2,1,3]>(o) u = Reshape(t, r)
+      b = MatMul(u, wo) y = Add(b, wb) })"},
     {"GeluWithItsHalfInAFactor", ">i8 i8>i8 i8>f16",
      R"((float[7,16] x, float[16,32] w1, float[32] we, float[32,16] w2) => (float[] y) <float r = {1.4142135}, float one = {1}> {
       a = MatMul(x, w1) b = Div(a, r) c = Erf(b) d = Add(c, one) e = Mul(a, d) f = Mul(e, we) y = MatMul(f, w2) })"},

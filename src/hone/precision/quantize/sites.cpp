@@ -31,6 +31,17 @@ Value* after_activation(Value* value) {
   return value;
 }
 
+// A norm reads its input in floats, and no convolution reads that in 8 bits. A quantised copy would
+// then take a pass of its own.
+bool stays_in_floats(const Value* value) {
+  const auto normalizes = [](const Node* node) {
+    if (node->is_any({"Reshape", "Transpose"})) node = node->output()->only_reader();
+    return node != nullptr && node->op.ends_with("Normalization");
+  };
+  return std::ranges::any_of(value->uses(), normalizes, &Use::node) &&
+         std::ranges::none_of(value->uses(), [](const Use& use) { return use.node->is("Conv"); });
+}
+
 // Of two convolutions that are added, the one at the end of the longer path takes in the sum.
 void add_companions(Site& site, std::unordered_map<const Value*, size_t>& depths) {
   Value* result = after_activation(site.node->output());
@@ -45,7 +56,7 @@ void add_companions(Site& site, std::unordered_map<const Value*, size_t>& depths
     result = after_activation(add->output());
     // A sum that leaves the model is never quantised again, so there is nothing to fuse.
     if (result->is_output()) return;
-    site.companions.push_back({add, other});
+    if (!stays_in_floats(skip)) site.companions.push_back({add, other});
   }
   if (Node* pool = result->only_reader();
       pool != nullptr && pool->is_any({"AveragePool", "GlobalAveragePool"})) {

@@ -6,6 +6,7 @@
 
 #include "hone/backends/cuda/ir/contraction.hpp"
 #include "hone/backends/cuda/ir/views.hpp"
+#include "hone/backends/cuda/lower/quantized.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -20,9 +21,40 @@ ArrayPtr spread(const ArrayPtr& x, int64_t width, int64_t padded) {
 
 bool is_projection(const Array& x) {
   const auto& contraction = x.contraction;
-  return contraction && contraction->call.kind == Call::Kind::Matmul && is_uniform(x) &&
+  return contraction && contraction->call.kind == Call::Kind::Matmul && !is_8bit_operand(x.type) &&
          !contraction->activate && !contraction->residual && contraction->operands[1]->fixed &&
          surely(contraction->operands[1]->shape[0] == 1);
+}
+
+// The projection without its bias, and with each head's columns padded.
+ArrayPtr with_padded_columns(const Array& array, int64_t width, int64_t padded) {
+  const Contraction& projection = *array.contraction;
+  const ArrayPtr weights = spread(projection.operands[1], width, padded);
+  if (!projection.scale) return matmul(projection.operands[0], weights);
+  return matmul(dequantized({projection.operands[0], filled({1}, 1, DType::Float32)}, array.type),
+                dequantized({weights, spread(projection.scale, width, padded), projection.origin},
+                            array.type));
+}
+
+// The heads with their padding, if `a` is those side by side with it cut off; else null.
+ArrayPtr with_their_padding(const ArrayPtr& a) {
+  ArrayPtr whole = a;
+  while (whole->locate) whole = whole->sources[0];
+  if (!whole->contraction || whole->contraction->call.kind != Call::Kind::Attention ||
+      !is_constant({whole->shape[1], a->shape.back()}))
+    return nullptr;
+  const int64_t heads = whole->shape[1].pinned();
+  const int64_t padded = whole->shape[3].pinned();
+  const int64_t width = a->shape.back().pinned() / heads;
+  const Size rows = whole->shape[0] * whole->shape[2];
+  if (width >= padded || !surely(a->shape.back() == heads * width) ||
+      !surely(a->size() == rows * heads * width))
+    return nullptr;
+  const auto strided = as_strided(reshape(a, {rows, heads, width}));
+  if (!strided || !surely(strided->offset == 0) ||
+      !is_packed(*strided, {rows, heads, padded}, row_major(3)))
+    return nullptr;
+  return whole;
 }
 
 }  // namespace
@@ -40,7 +72,7 @@ ArrayPtr with_whole_pieces(const ArrayPtr& x) {
 
   const ArrayPtr wider = derive(strided->base, fmt::format("heads of {}", width), [&] {
     const Contraction& projection = *strided->base->contraction;
-    ArrayPtr y = matmul(projection.operands[0], spread(projection.operands[1], width, padded));
+    ArrayPtr y = with_padded_columns(*strided->base, width, padded);
     if (projection.bias) y = with_addend(y, spread(projection.bias, width, padded), false);
     y->name = strided->base->name;
     return y;
@@ -55,26 +87,23 @@ ArrayPtr with_whole_pieces(const ArrayPtr& x) {
 }
 
 ArrayPtr multiply_padded_heads(const ArrayPtr& a, const ArrayPtr& weights) {
-  ArrayPtr whole = a;
-  while (whole->locate) whole = whole->sources[0];
-  if (!whole->contraction || whole->contraction->call.kind != Call::Kind::Attention ||
-      !weights->fixed || weights->rank() != 2 || !is_constant({whole->shape[1], a->shape.back()}))
-    return nullptr;
+  if (!weights->fixed || weights->rank() != 2) return nullptr;
+  auto left = as_quantized(a);
+  auto right = left ? as_quantized(weights, 1) : std::nullopt;
+  const ArrayPtr whole = with_their_padding(right ? left->quantized_values : a);
+  if (!whole) return nullptr;
   const int64_t heads = whole->shape[1].pinned();
   const int64_t padded = whole->shape[3].pinned();
-  const int64_t width = a->shape.back().pinned() / heads;
-  const Size rows = whole->shape[0] * whole->shape[2];
-  if (width >= padded || !surely(a->shape.back() == heads * width) ||
-      !surely(a->size() == rows * heads * width))
-    return nullptr;
-  const auto strided = as_strided(reshape(a, {rows, heads, width}));
-  if (!strided || !surely(strided->offset == 0) ||
-      !is_packed(*strided, {rows, heads, padded}, row_major(3)))
-    return nullptr;
   Sizes shape = a->shape;
   shape.back() = heads * padded;
-  return matmul(reshape(transpose(whole, {0, 2, 1, 3}), shape),
-                transpose(spread(transpose(weights), width, padded)));
+  const ArrayPtr rows = reshape(transpose(whole, {0, 2, 1, 3}), shape);
+  const auto with_padded_rows = [&](const ArrayPtr& x) {
+    return transpose(spread(transpose(x), a->shape.back().pinned() / heads, padded));
+  };
+  if (!right) return matmul(rows, with_padded_rows(weights));
+  left->quantized_values = rows;
+  right->quantized_values = with_padded_rows(right->quantized_values);
+  return matmul(dequantized(*left, a->type), dequantized(*right, a->type));
 }
 
 }  // namespace hone::compiler

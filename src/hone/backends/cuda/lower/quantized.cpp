@@ -96,12 +96,24 @@ ArrayPtr with_quantized_output(const ArrayPtr& x, const Arrays& factors, DType t
   return result;
 }
 
+// Whether `x` is attention's heads with their padding cut off.
+bool cuts_padding(const Array& x) {
+  const Array* whole = x.locate ? x.sources[0].get() : nullptr;
+  return whole != nullptr && whole->contraction && x.rank() == 4 && !x.undo &&
+         whole->contraction->call.kind == Call::Kind::Attention &&
+         same(whole->shape, {x.shape[0], x.shape[1], x.shape[2], ceil_div(x.shape[3], 8) * 8});
+}
+
 // The factors have the shape of `x`.
 ArrayPtr push_down(const ArrayPtr& x, Arrays factors, DType type) {
   if (x->shared) return nullptr;
   if (x->contraction) return with_quantized_output(x, factors, type);
-  if (x->undo) {
-    for (ArrayPtr& factor : factors) factor = x->undo(factor);
+  if (x->undo || cuts_padding(*x)) {
+    for (ArrayPtr& factor : factors) {
+      factor = x->undo ? x->undo(factor) : along(factor, {});
+      if (!factor) return nullptr;
+      factor = expand(factor, x->sources[0]->shape);
+    }
     const ArrayPtr quantized_values = push_down(x->sources[0], factors, type);
     return quantized_values ? same_view(x, quantized_values) : nullptr;
   }
@@ -125,6 +137,15 @@ std::optional<QuantizedOperand> as_quantized(const ArrayPtr& x, std::optional<si
   if (!quantized->scale) return std::nullopt;
   quantized->scale = cast_array(quantized->scale, DType::Float32);
   return quantized;
+}
+
+ArrayPtr dequantized(const QuantizedOperand& x, DType type) {
+  ArrayPtr result = map(type, {x.quantized_values, parameter(x.scale)},
+                        [](const Scalars& v) { return as(v[0], DType::Float32) * v[1]; });
+  result->cheap = !result->fixed;
+  result->dequantizes = true;
+  result->name = x.node;
+  return result;
 }
 
 std::optional<std::pair<ArrayPtr, ArrayPtr>> take_quantized_operands(Contraction& contraction,

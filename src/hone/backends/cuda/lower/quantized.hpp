@@ -19,6 +19,9 @@ struct QuantizedOperand {
 std::optional<QuantizedOperand> as_quantized(const ArrayPtr& x,
                                              std::optional<size_t> axis = std::nullopt);
 
+/// The reverse, for a scale that broadcasts to the values.
+ArrayPtr dequantized(const QuantizedOperand& x, DType type);
+
 /// Makes the contraction multiply in 8 bits if its operands allow that, and returns those operands.
 /// `channel_axis` is that of the results in `w`.
 std::optional<std::pair<ArrayPtr, ArrayPtr>> take_quantized_operands(Contraction& contraction,
