@@ -5,7 +5,7 @@
 
 namespace hone::compiler {
 
-/// Has matvec.cuh store `result`, which is pointwise in one or two matvecs of the same rows, sizes
+/// Has one kernel store `result`, which is pointwise in one or two matvecs of the same rows, sizes
 /// and encoding, and may be one itself.
 void write_by_matvec(const ArrayPtr& result, const Arrays& matvecs, const Target& target);
 
