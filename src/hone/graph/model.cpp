@@ -106,6 +106,12 @@ std::unordered_map<std::string, Value*> values_by_name(const Model& model) {
   return values;
 }
 
+std::unordered_map<std::string, Node*> nodes_by_name(const Model& model) {
+  std::unordered_map<std::string, Node*> nodes;
+  for (Node* node : model.graph->all_nodes()) nodes[node->name()] = node;
+  return nodes;
+}
+
 WeightCount count_weights(const Graph& graph) {
   WeightCount count;
   for (const Value* value : graph.values()) {

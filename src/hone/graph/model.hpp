@@ -33,6 +33,8 @@ Node* copy_node(const Node& node, Graph& graph, ValueCopies& copies, const Node*
 
 /// The main graph's values by name.
 std::unordered_map<std::string, Value*> values_by_name(const Model& model);
+/// With those inside If, Loop and Scan.
+std::unordered_map<std::string, Node*> nodes_by_name(const Model& model);
 
 struct WeightCount {
   size_t parameters = 0;

@@ -7,15 +7,6 @@
 #include "hone/graph/edit.hpp"
 
 namespace hone {
-namespace {
-
-std::unordered_map<std::string, const Node*> nodes_by_name(const Model& model) {
-  std::unordered_map<std::string, const Node*> nodes;
-  for (const Node* node : model.graph->all_nodes()) nodes[node->name()] = node;
-  return nodes;
-}
-
-}  // namespace
 
 std::vector<UnsupportedNode> trace_to_source(const std::vector<UnsupportedNode>& found,
                                              const Model& rewritten, const Model& source) {

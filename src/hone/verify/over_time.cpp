@@ -4,7 +4,6 @@
 
 #include "hone/base/convert.hpp"
 #include "hone/base/log.hpp"
-#include "hone/base/os/platform.hpp"
 #include "hone/base/parallel.hpp"
 #include "hone/runtime/decoding/step_engine.hpp"
 #include "hone/verify/decoding.hpp"
@@ -61,7 +60,7 @@ OverTime::OverTime(const std::shared_ptr<const Engine>& engine, DecoderForm form
       decoder_(engine),
       form_(std::move(form)),
       reference_(std::move(reference)),
-      threads_(threads > 0 ? threads : core_count()) {}
+      threads_(threads) {}
 
 // For the whole texts, with an empty past.
 std::optional<TensorMap> OverTime::first_run(const TokenRows& texts,

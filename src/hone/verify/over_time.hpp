@@ -17,9 +17,9 @@ class OverTime {
   /// Whether the engine is one that a Decoder takes.
   static bool can_run(const Engine& engine);
 
-  /// `form` is that of the reference. On the CPU, texts share up to `threads` (0: one per core).
+  /// `form` is that of the reference. On the CPU, texts share up to `threads`.
   OverTime(const std::shared_ptr<const Engine>& engine, DecoderForm form, RunFunction reference,
-           size_t threads = 0);
+           size_t threads = 1);
 
   /// At every position of some samples. Nothing if none is a text, or the engine takes no steps.
   std::optional<Accuracy> compare(const Samples& samples, const AccuracyOptions& options);

@@ -9,6 +9,7 @@
 #include "hone/base/log.hpp"
 #include "hone/base/option.hpp"
 #include "hone/base/os/file.hpp"
+#include "hone/base/os/platform.hpp"
 #include "hone/data/preprocess/folding.hpp"
 #include "hone/data/preprocess/source.hpp"
 #include "hone/graph/onnx/onnx.hpp"
@@ -270,6 +271,10 @@ void Workload::open_unbounded_axes() {
       }
     }
   }
+}
+
+size_t Workload::threads() const {
+  return job_.backend.threads > 0 ? static_cast<size_t>(job_.backend.threads) : core_count();
 }
 
 bool Workload::opens_axes_for(const BackendInfo& backend) const {

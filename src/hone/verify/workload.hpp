@@ -53,7 +53,8 @@ class Workload {
   const Backend& emulator() const { return *emulator_; }
   Reference& reference() { return reference_; }
   const AccuracyOptions& accuracy_options() const { return job_.data.accuracy; }
-  size_t threads() const { return job_.backend.threads; }
+  /// Those asked for, or else one for each core.
+  size_t threads() const;
 
   /// Divided for 8 bits if the job that made the workload calibrates.
   const DataSplit& data_split();

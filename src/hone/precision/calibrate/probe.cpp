@@ -5,7 +5,6 @@
 
 #include "hone/base/convert.hpp"
 #include "hone/base/log.hpp"
-#include "hone/base/os/platform.hpp"
 #include "hone/base/parallel.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/runtime/stages.hpp"
@@ -29,7 +28,7 @@ Probe::Probe(Workload& workload, const Model& model, std::vector<std::string> te
              const Backend* gpu)
     : tensors_(std::move(tensors)),
       batching_(workload.model_batching()),
-      threads_(workload.threads() > 0 ? workload.threads() : core_count()) {
+      threads_(workload.threads()) {
   std::vector<std::string> inner = tensors_;
   for (const TensorSpec& input : model.inputs()) std::erase(inner, input.name);
   if (inner.empty()) return;

@@ -9,12 +9,6 @@
 namespace hone {
 namespace {
 
-std::unordered_map<std::string, Node*> nodes_by_name(const Model& model) {
-  std::unordered_map<std::string, Node*> nodes;
-  for (Node* node : model.graph->nodes()) nodes[node->name()] = node;
-  return nodes;
-}
-
 class Switcher {
  public:
   Switcher(Model& model, const Model& narrow, size_t parts)

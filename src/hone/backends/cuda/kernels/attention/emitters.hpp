@@ -28,7 +28,7 @@ std::vector<Candidate> few_queries_candidates(const Request& request, const Shap
 std::vector<Candidate> few_queries_in_clusters(const Request& request);
 inline constexpr int64_t kFewQueries = 4;
 /// Attention for one query and its output projection as one kernel, which gives each head's share
-/// of the result: [batch, heads, columns] in FP32. `weights` lie a column after a column.
+/// of the result: [batch, heads, columns], typed as `weights`, which lie a column after a column.
 ArrayPtr projected_heads(const ArrayPtr& attention, const ArrayPtr& weights, const Target& target);
 
 /// Keys that vary are tuned in steps of this many, up to the most that one pass holds.
