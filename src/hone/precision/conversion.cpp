@@ -292,6 +292,7 @@ Conversion convert_model(Workload& workload, const ConvertOptions& options, cons
             .half_scales = eight_bit && target.gpu && target.half_scales,
             .half_io = options.half_io,
             .integer_kernels = options.precision == Precision::Int8 && !target.gpu,
+            .merges_convolutions = eight_bit && target.gpu,
             .weights = {options.weights}};
   const Model prepared = prepare(workload.model(), recipe, constant_evaluator());
   recipe.weights = {};  // until the rest is settled

@@ -4,6 +4,7 @@
 #include "hone/graph/onnx/schema.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/expand/expand.hpp"
+#include "hone/passes/merge_convolutions.hpp"
 
 namespace hone {
 namespace {
@@ -18,6 +19,15 @@ int64_t needed_opset(const Recipe& recipe) {
   if (recipe.precision == Precision::Fp8 || (is_8bit(recipe.precision) && recipe.half_scales))
     return 19;
   return 13;  // per-channel Q/DQ, and constants as inputs rather than attributes
+}
+
+// Gives a tensor that was not measured what is known of its counterpart.
+template <typename ByTensor>
+void inherit(ByTensor& measured, const Counterparts& counterparts) {
+  for (const auto& [name, counterpart] : counterparts) {
+    if (const auto found = measured.find(counterpart); found != measured.end())
+      measured.emplace(name, found->second);
+  }
 }
 
 }  // namespace
@@ -37,7 +47,8 @@ Json to_json(const Recipe& recipe) {
             {"scales", recipe.scales},
             {"means", means},
             {"factors", recipe.factors},
-            {"integer_kernels", recipe.integer_kernels}};
+            {"integer_kernels", recipe.integer_kernels},
+            {"merges_convolutions", recipe.merges_convolutions}};
   if (const auto& [type, block, energies] = recipe.weights; type != DType::Undefined)
     json["weights"] = {{"type", to_string(type)}, {"block", block}, {"energies", energies}};
   return json;
@@ -53,7 +64,8 @@ Recipe recipe_from_json(const Json& json) {
                 .peaks = {json.at("peaks"), json.at("peaks_are_real")},
                 .scales = json.at("scales"),
                 .factors = json.at("factors"),
-                .integer_kernels = json.value("integer_kernels", false)};
+                .integer_kernels = json.value("integer_kernels", false),
+                .merges_convolutions = json.value("merges_convolutions", false)};
   for (const auto& [name, entry] : json.at("means").items())
     recipe.means[name] = {entry.at("exact"), entry.at("quantized")};
   if (const auto weights = json.find("weights"); weights != json.end()) {
@@ -96,16 +108,25 @@ Converted apply_recipe(const Model& prepared, const Recipe& recipe) {
   keep.insert(recipe.keep_fp16.begin(), recipe.keep_fp16.end());
   if (recipe.weights.type != DType::Undefined)
     result.unquantized = quantize_weights_in_blocks(model, recipe.weights, keep);
+  Peaks peaks = recipe.peaks;
   if (is_8bit(recipe.precision) && !has_quantization(model)) {
-    equalize(model, recipe.factors, [&](const Node& node) { return !keep.contains(node.name()); });
-    result.unquantized =
-        quantize(model, {element_type(recipe.precision), recipe.half_scales, recipe.scales,
-                         recipe.means, keep, recipe.integer_kernels});
+    const auto wanted = [&](const Node& node) { return !keep.contains(node.name()); };
+    equalize(model, recipe.factors, wanted);
+    QuantizeOptions options{
+        element_type(recipe.precision), recipe.half_scales, recipe.scales, recipe.means, keep,
+        recipe.integer_kernels};
+    if (recipe.merges_convolutions) {
+      const Counterparts counterparts = merge_convolutions(model, wanted);
+      inherit(options.scales, counterparts);
+      inherit(options.means, counterparts);
+      inherit(peaks.by_tensor, counterparts);
+    }
+    result.unquantized = quantize(model, options);
   }
   const DType type = narrow_type(recipe);
   if (recipe.narrows())
-    result.wide = narrow(
-        model, {type, recipe.half_io && type == DType::Float16, recipe.keep_fp32, recipe.peaks});
+    result.wide =
+        narrow(model, {type, recipe.half_io && type == DType::Float16, recipe.keep_fp32, peaks});
   if (recipe.half_io) retype_io(model, DType::Float16);
   infer_shapes(model);
   return result;

@@ -27,6 +27,8 @@ struct Recipe {
   ChannelFactors factors;
   /// For INT8 on a CPU: quantise the convolutions' results too, and use uint8 after a Relu.
   bool integer_kernels = false;
+  /// For 8 bits on a GPU: run merge_convolutions() on what is then quantised.
+  bool merges_convolutions = false;
   BlockOptions weights;
 
   bool narrows() const {

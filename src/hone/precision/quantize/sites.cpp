@@ -58,10 +58,15 @@ void add_companions(Site& site, std::unordered_map<const Value*, size_t>& depths
     if (result->is_output()) return;
     if (!stays_in_floats(skip)) site.companions.push_back({add, other});
   }
-  if (Node* pool = result->only_reader();
-      pool != nullptr && pool->is_any({"AveragePool", "GlobalAveragePool"})) {
-    site.companions.push_back({pool, 0});
-  }
+  // If only convolutions read it besides, it then need not be stored in floats at all.
+  const auto pools = [](const Use& use) {
+    return use.node->is_any({"AveragePool", "GlobalAveragePool"});
+  };
+  const auto takes_8_bits = [&](const Use& use) {
+    return &use.node->graph() == &site.node->graph() && (pools(use) || use.node->is("Conv"));
+  };
+  if (!result->is_output() && std::ranges::all_of(result->uses(), takes_8_bits))
+    std::ranges::copy_if(result->uses(), std::back_inserter(site.companions), pools);
 }
 
 bool near_softmax(const Value* value, bool forward) {

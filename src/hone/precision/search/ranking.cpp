@@ -64,6 +64,7 @@ std::optional<std::vector<Harm>> harms_by_switches(Trials& trials, const Backend
                                                    const std::vector<Part>& parts) {
   const auto converted = [&](Recipe recipe) {
     recipe.half_io = false;
+    recipe.merges_convolutions = false;  // a switch needs the same node on both sides
     return apply_recipe(trials.model(), recipe).model;
   };
   const auto model = with_switches(converted(wide), converted(narrow), parts);
