@@ -136,9 +136,9 @@ TEST_P(LayersOnTheGpu, WaitForTheirOperandsWithEveryMethodUnderEveryLaunchOption
     std::vector<cuda::Ladder> chosen = plan->ladders();
     chosen[step] = {{Shape(), method}};
     plan->set_ladders(*resources_, std::move(chosen));
-    for (int launch_options = 0; launch_options < 8; ++launch_options) {
+    for (int launch_options = 0; launch_options < 16; ++launch_options) {
       plan->launch_options = {(launch_options & 1) != 0, (launch_options & 2) != 0,
-                              (launch_options & 4) != 0};
+                              (launch_options & 4) != 0, (launch_options & 8) != 0};
       EXPECT_FALSE(graph_tuner.has_race(*plan)) << method.label() << " in style " << launch_options;
     }
   }

@@ -1,5 +1,7 @@
 #include "hone/backends/cuda/exec/kernels.hpp"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "hone/backends/cuda/libraries/nvrtc.hpp"
@@ -29,10 +31,12 @@ Function::Function(const std::string& cubin, const std::string& name, int device
   CUlibrary library = load_library(cubin.data(), "loading a kernel");
   library_.reset(library, unload_library);
   CUkernel kernel = find_kernel(library, name.c_str(), "loading a kernel");
-  int most = 0;
-  check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+  check(
+      cudaDeviceGetAttribute(&most_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+      "describing the GPU");
+  check(cudaDeviceGetAttribute(&sm_count_, cudaDevAttrMultiProcessorCount, device),
         "describing the GPU");
-  raise_shared_limit(kernel, most, device, "allowing a kernel its shared memory");
+  raise_shared_limit(kernel, most_shared_bytes_, device, "allowing a kernel its shared memory");
   check(HONE_DRIVER(cuKernelGetFunction)(&entry_.function, kernel), "loading a kernel");
 }
 
@@ -47,6 +51,8 @@ KernelLaunch Function::bind(const Kernel& kernel, const Binding& binding) const 
                       .shared_bytes = static_cast<unsigned>(kernel.shared_bytes.at(point)),
                       .dependent = binding.dependent_launch,
                       .cluster = kernel.cluster};
+  if (binding.spread && !kernel.maps.empty() && blocks <= sm_count_)
+    launch.shared_bytes = std::max<unsigned>(launch.shared_bytes, most_shared_bytes_ / 2 + 1024);
   for (const compiler::TensorMap& map : kernel.maps)
     launch.arguments += encode(map, point, binding.buffers[kernel.buffers[map.read]]);
   launch.arguments += kernel.arguments(binding.buffers, point, binding.ahead, binding.sizes);

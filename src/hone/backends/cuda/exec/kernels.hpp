@@ -19,6 +19,7 @@ class Function {
  private:
   std::shared_ptr<CUlib_st> library_;
   EntryPoint entry_;
+  int most_shared_bytes_ = 0, sm_count_ = 0;
 };
 
 /// Compiles kernels, or takes them from the tuning cache. Safe to use from several threads.

@@ -70,6 +70,10 @@ struct Binding {
   bool dependent_launch = false;
   std::span<const char> ahead;
   compiler::SizeSlots* sizes = nullptr;  ///< Where kernels are to look up their sizes.
+  /// Whether a kernel that uses the TMA, and has at most a CTA for each SM, is to take over half of
+  /// an SM's shared memory. Under a dependent launch, its CTAs else pile up on the SMs that are
+  /// free first.
+  bool spread = false;
 };
 
 }  // namespace hone::cuda

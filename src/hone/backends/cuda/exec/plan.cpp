@@ -152,12 +152,12 @@ BoundStep Plan::bind(size_t step, Placement& placement) const {
   Point& point = placement.point;
   BoundStep bound =
       method_at(step, point)
-          .bind(
-              program_.steps[step],
-              {point, placement.buffers,
-               static_cast<char*>(placement.arena) + memory_.workspaces[step].at(point),
-               launch_options.dependent_launch,
-               launch_options.prefetch ? ahead_[step] : std::span<const char>(), placement.sizes});
+          .bind(program_.steps[step],
+                {point, placement.buffers,
+                 static_cast<char*>(placement.arena) + memory_.workspaces[step].at(point),
+                 launch_options.dependent_launch || launch_options.spread,
+                 launch_options.prefetch ? ahead_[step] : std::span<const char>(), placement.sizes,
+                 launch_options.spread});
   // Kernels load their weights early, and per-shape buffers count as such.
   const bool has_fresh_weights =
       (step == 0 && !program_.per_shape.empty()) || program_.steps[step].reads_fresh_constants;

@@ -12,6 +12,7 @@ struct LaunchOptions {
   bool dependent_launch = false;  ///< See Binding::dependent_launch.
   bool prefetch = false;          ///< See Binding::ahead.
   bool branches = false;  ///< In a CUDA graph, steps wait only for those that they depend on.
+  bool spread = false;    ///< Dependent launches with Binding::spread.
 };
 
 /// A step's methods by the rung of its problem; one with no problem has the empty rung. A shape

@@ -28,6 +28,13 @@ KERNEL(256) {
   }
 })";
 
+// The rows are from whole to half full of ones. The seed is their length.
+constexpr const char* kPadding = R"(
+struct Arguments { T* out; u64 ahead[2]; int n[3]; };
+KERNEL(256) {
+  EACH_ELEMENT store(a.out + i, i % a.n[2] < a.n[2] - i / a.n[2] % 4 * a.n[2] / 6 ? 1.F : 0.F);
+})";
+
 // The squares of the differences and of the expected values, and the largest of each. INT8 results
 // may round either way, which is much where they are small.
 constexpr const char* kCompare = R"(
@@ -85,6 +92,12 @@ void Bench::run(const Kernel& kernel, std::vector<void*> buffers) {
 Buffer Bench::noise(const Elements& buffer) {
   Buffer memory = resources_.device->allocate(buffer.bytes());
   run(kernel_over(buffer, kNoise, ++seed_), {memory.data()});
+  return memory;
+}
+
+Buffer Bench::padded_rows(const Elements& buffer, int32_t length) {
+  Buffer memory = resources_.device->allocate(buffer.bytes());
+  run(kernel_over(buffer, kPadding, length), {memory.data()});
   return memory;
 }
 

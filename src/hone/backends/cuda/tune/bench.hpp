@@ -35,6 +35,8 @@ class Bench {
 
   /// Floats between -1 and 1, and quantized values between -32 and 32; other types are 0 or 1.
   Buffer noise(const Elements& buffer);
+  /// Rows of ones that end in more or fewer zeros, as the mask of a padded batch has.
+  Buffer padded_rows(const Elements& buffer, int32_t length);
   /// Fills the memory with NaN.
   void poison(const Buffer& memory) { fill(memory, 0xff); }
   void fill(const Buffer& memory, uint8_t byte);

@@ -93,7 +93,13 @@ Placement GraphTuner::place(const Plan& plan) {
   return plan.place(point, arenas_.back().data(), [&](const compiler::Buffer& buffer, Point& at) {
     Buffer& memory = tensors_[&buffer];
     if (memory.memory) return memory.data();
-    memory = bench_.noise({buffer.type, element_count(shape_at(buffer.shape, at))});
+    const Shape shape = shape_at(buffer.shape, at);
+    const Elements elements{buffer.type, element_count(shape)};
+    // Attention takes as long as its mask has it, and noise is like no mask.
+    const bool may_be_mask =
+        !is_float(buffer.type) && shape.size() == 2 && elements.count > 0 && shape[1] < 1 << 30;
+    memory = may_be_mask ? bench_.padded_rows(elements, static_cast<int32_t>(shape[1]))
+                         : bench_.noise(elements);
     if (buffer.typical_byte) bench_.fill(memory, *buffer.typical_byte);
     return memory.data();
   });

@@ -19,6 +19,7 @@ using Rungs = std::vector<std::vector<Rung>>;  // by step
 // With their names in the tuning cache.
 constexpr std::pair<const char*, bool LaunchOptions::*> kOptions[] = {
     {"early", &LaunchOptions::dependent_launch},
+    {"spread", &LaunchOptions::spread},
     {"prefetch", &LaunchOptions::prefetch},
     {"branches", &LaunchOptions::branches}};
 
