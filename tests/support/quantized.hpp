@@ -11,8 +11,11 @@ namespace hone::test {
 /// The graph as `hone convert` writes it, with scales from the peaks on inputs_for(). Nodes whose
 /// names start with "wide" stay in floats.
 inline Model quantized(const char* graph, Precision precision, bool halves = true) {
-  Recipe recipe{
-      .precision = precision, .half_rest = halves, .half_scales = halves, .half_io = halves};
+  Recipe recipe{.precision = precision,
+                .half_rest = halves,
+                .half_scales = halves,
+                .half_io = halves,
+                .merges_convolutions = true};
   const Model prepared = prepare(model_of(graph, 20), recipe, constant_evaluator());
   Model opened = prepared.clone();
   std::vector<Value*> inner;

@@ -105,6 +105,11 @@ const Case kCases[] = {
     {"WideDepthwiseInInt8", "depthwise", 0,
      R"((float[1,16,8,21] x, float[16,1,5,7] w) => (float[] y) { y = Conv<pads=[2,3,1,4], group=16>(x, w) })",
      Precision::Int8},
+    {"DepthwiseOfEachWidthInInt8", "depthwise", 0,
+     R"((float[1,16,3,43] x, float[16,1,1,5] w1, float[16,1,2,2] w2, float[16,1,1,4] w3, float[16,1,1,6] w4) => (float[] y) {
+      a = Conv<pads=[0,2,0,2], group=16>(x, w1) b = Conv<group=16>(a, w2) c = Conv<strides=[1,2], group=16>(b, w1)
+      d = Conv<group=16>(c, w3) y = Conv<group=16>(d, w4) })",
+     Precision::Int8},
     {"DenseBlockInInt8", "direct", 5,
      R"((float[1,32,9,9] x, float[32,32,1,1] w1, float[32,64,3,3] w2, float[16,96,3,3] w3) => (float[] y) {
         a = Conv(x, w1) c = Concat<axis=1>(x, a) b = Conv<pads=[1,1,1,1]>(c, w2)
@@ -150,6 +155,32 @@ const Case kCases[] = {
      R"((float[2,16,9,9] x, float[12,16,3,3] w, float[12] wb) => (float[] y) {
         a = Conv<pads=[1,1,1,1], strides=[2,1]>(x, w, wb) y = Relu(a) })",
      Precision::Fp32},
+    {"StemOfSeveralBands", "strided stem", 2,
+     R"((float[2,3,61,139] x, float[24,3,5,7] w, float[24] wb) => (float[] y) {
+        a = Conv<pads=[2,3,1,0], strides=[2,2]>(x, w, wb) b = Tanh(a)
+        y = MaxPool<kernel_shape=[3,3], pads=[0,1,0,0], strides=[2,2], ceil_mode=1>(b) })"},
+    {"StemThatStepsOnlyAcross", "strided stem", 2,
+     R"((float[1,4,19,30] x, float[64,4,7,3] w) => (float[] y) {
+        a = Conv<pads=[3,1,3,1], strides=[1,2]>(x, w) y = MaxPool<kernel_shape=[3,3], pads=[2,2,2,2], strides=[2,2]>(a) })"},
+    {"BottleneckWithItsShortcut", "pipeline", 4,
+     R"((float[2,32,5,7] x, float[32,32,3,3] w1, float[64,32,1,1] w2, float[64,32,1,1] w3, float[64] wb) => (float[] y) {
+        r = Relu(x) a = Conv<pads=[1,1,1,1]>(r, w1) b = Conv(a, w2, wb) s = Conv(r, w3, wb) c = Add(s, b) y = Relu(c) })"},
+    {"RowsOfOneAndAHalfLoads", "pipeline", 2,
+     "(float[70,192] x, float[192,48] w) => (float[] y) { y = MatMul(x, w) }", Precision::Int8},
+    {"SwiGlu", "pipeline", 1,
+     R"((float[2,150,72] x, float[72,80] w1, float[72,80] w2, float[80] wb) => (float[] y) {
+        u = MatMul(x, w2) v = Add(u, wb) g = MatMul(x, w1) s = Sigmoid(g) a = Mul(g, s) y = Mul(v, a) })"},
+    {"SwiGluInInt8", "pipeline", 3,
+     R"((float[300,64] x, float[64,112] w1, float[64,112] w2, float[112] we, float[112,16] w3) => (float[] y) {
+        g = MatMul(x, w1) s = Sigmoid(g) a = Mul(g, s) u = MatMul(x, w2) h = Mul(a, u) e = Mul(h, we) y = MatMul(e, w3) })",
+     Precision::Int8},
+    {"GeGluOfOneMatmul", "pipeline", 1,
+     R"((float[3,21,32] x, float[32,96] w, float[96] wb) => (float[] y) {
+        a = MatMul(x, w) b = Add(a, wb) u, g = Split<axis=-1, num_outputs=2>(b) h = Gelu(g) y = Mul(u, h) })"},
+    {"ReGluOfOneMatmulInFp8", "pipeline", 2,
+     R"((float[130,48] x, float[48,64] w, float[64] wb) => (float[] y) {
+        a = MatMul(x, w) b = Add(a, wb) g, u = Split<axis=-1, num_outputs=2>(b) h = Relu(g) y = Mul(h, u) })",
+     Precision::Fp8},
     {"StemWithItsPool", "stem", 2,
      R"((float[1,3,18,22] x, float[32,3,7,7] w, float[32] wb) => (float[] y) {
         a = Conv<pads=[3,3,3,3], strides=[2,2]>(x, w, wb) b = Relu(a)

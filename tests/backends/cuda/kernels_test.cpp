@@ -162,6 +162,11 @@ const GraphCase kCases[] = {
      R"((float[1,8,512] x, float[8,8,1] w, float[8] wg, float[8] wb) => (float y) {
      a = Conv(x, w) y = GroupNormalization<num_groups=2>(a, wg, wb) })",
      21},
+    // So large that a thread takes several pixels, and of an odd number of those.
+    {"NormOfManyJoinedPixels", nullptr,
+     R"((float[1,8,95,97] x, float[8,8,1,1] w1, float[16,8,1,1] w2, float[64] wg, float[64] wb, float[8,64,1,1] w3) => (float y) {
+     a = Conv(x, w1) b = Conv(a, w2) r = Relu(a) c = Conv(r, w2) j = Concat<axis=1>(b, a, c, b, a) v = Abs(wg)
+     n = BatchNormalization(j, wg, wb, wb, v) y = Conv(n, w3) })"},
     {"DoubledThenConvolved", "pointwise convolution pointwise",
      R"((float[1,8,31,34] x, float[8,8,3,3] w, float[8] wb) => (float y) <float[4] s = {1,1,2,2}> {
      r = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , s)

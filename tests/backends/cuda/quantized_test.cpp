@@ -77,6 +77,46 @@ const GraphCase kCases[] = {
     {"GeluWithItsHalfInAFactor", ">i8 i8>i8 i8>f16",
      R"((float[7,16] x, float[16,32] w1, float[32] we, float[32,16] w2) => (float[] y) <float r = {1.4142135}, float one = {1}> {
       a = MatMul(x, w1) b = Div(a, r) c = Erf(b) d = Add(c, one) e = Mul(a, d) f = Mul(e, we) y = MatMul(f, w2) })"},
+    {"ParallelBranches", ">i8 i8>i8 i8>f16 >f16",
+     R"((float[1,16,6,7] x, float[16,16,3,3] w1, float[16,16,1,1] w2, float[16] wb) => (float[] y) {
+      a = Conv(x, w2, wb) b = Conv<pads=[1,1,1,1]>(x, w1) c = Add(a, b) d = Relu(c) y = Conv(d, w2) })"},
+    {"DoubledPixels", ">i8 i8>i8 i8>i8 >i8 i8>f16 >f16",
+     R"((float[1,16,32,32] x, float[16,16,1,1] w1, float[16,16,3,3] w2, float[16] wb) => (float[] y) <float[4] s = {1,1,2,2}> {
+      a = Conv(x, w1) u = Resize(a, "", s) b = Conv<pads=[1,1,1,1]>(u, w2, wb) c = Relu(b) y = Conv(c, w1) })"},
+    {"Transposed", ">i8 i8>f16 >i8 i8>f16 >f16",
+     R"((float[1,16,5,4] x, float[16,16,4,3] w1, float[16] wb, float[16,6,2,2] w2) => (float[] y) {
+      a = ConvTranspose<strides=[2,2], pads=[1,1,1,0]>(x, w1, wb) b = Relu(a) y = ConvTranspose<strides=[2,2]>(b, w2) })"},
+    {"PooledAndEnlarged", ">i8 i8>i8 >i8 i8>i8 >i8 i8>f16 >f16",
+     R"((float[1,16,9,8] x, float[16,16,1,1] w) => (float[] y)
+      <float[4] s = {1,1,3,2}, float[16,1,1] f = {1,2,3,4,5,6,7,8,1,2,3,4,5,6,7,8}> {
+      a = Conv(x, w) b = Tanh(a) p = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(b) e = Mul(p, f)
+      c = Conv(e, w) u = Resize(c, "", s) y = Conv(u, w) })"},
+    {"PoolBeforeANegativeFactor", ">i8 i8>f16 >i8 i8>f16 >f16",
+     R"((float[1,16,9,8] x, float[16,16,1,1] w) => (float[] y) <float[16,1,1] f = {1,-2,3,4,5,6,7,8,1,2,3,4,5,6,7,8}> {
+      a = Conv(x, w) p = MaxPool<kernel_shape=[2,2]>(a) e = Mul(p, f) y = Conv(e, w) })"},
+    {"PooledShortcut", ">i8 i8>i8 i8>f16 >i8 i8>f16 >f16",
+     R"((float[1,16,8,8] x, float[16,16,1,1] w1, float[16,16,3,3] w2) => (float[] y) {
+      a = Conv(x, w1) b = Relu(a) p = AveragePool<kernel_shape=[2,2], strides=[2,2]>(b) s = Conv(p, w1)
+      c = Conv<pads=[1,1,1,1], strides=[2,2]>(b, w2) d = Add(c, s) y = Relu(d) })"},
+    {"NormedBesideAShortcut", ">i8 i8>f16 >f64 >f64 >i8+i8 i8>f16 i8>f16 >f16",
+     R"((float[2,16,5,6] x, float[16,16,1,1] w1, float[16,16,3,3] w2, float[16] wg) => (float[] y) {
+      a = Conv(x, w1) n = InstanceNormalization(a, wg, wg) r = Relu(n) b = Conv<pads=[1,1,1,1]>(r, w2)
+      s = Conv(a, w1) d = Add(b, s) y = Relu(d) })"},
+    {"CopyThatItsOtherReaderWaitsFor", nullptr,
+     R"((float[2,16,5,6] x, float[16,16,1,1] w) => (float[] y) {
+      a = Conv(x, w) b = Conv(a, w) g = Sigmoid(b) m = Mul(a, g) y = Conv(m, w) })"},
+    {"ChannelsJustShortOfASector", ">i8 i8>i8 i8>i8 i8>f16 >f16",
+     R"((float[1,16,4,5] x, float[112,16,1,1] w1, float[112,16,3,3] w2, float[112] wb, float[16,112,1,1] w3) => (float[] y) {
+      a = Conv(x, w1, wb) b = Relu(a) c = Conv<pads=[1,1,1,1], group=7>(b, w2, wb) d = Sigmoid(c) y = Conv(d, w3) })"},
+    {"ThreeColours", ">i8 i8>f16 >f16",
+     R"((float[1,32,6,7] x, float[3,32,3,3] w, float[3] wb) => (float[] y) { y = Conv<pads=[1,1,1,1]>(x, w, wb) })"},
+    {"Waveform", ">i8 i8>f16 >f16",
+     R"((float[2,1,90] x, float[48,1,10] w, float[48] wb) => (float[] y) { y = Conv<strides=[5], pads=[3,1]>(x, w, wb) })"},
+    {"Patches", ">i8 i8>f16 >f16",
+     R"((float[2,3,18,27] x, float[16,3,9,9] w, float[16] wb) => (float[] y) { y = Conv<strides=[9,9]>(x, w, wb) })"},
+    {"BoxesInAndOut", ">i8 i8>i8 i8>f16",
+     R"((float[2,9,4] x, float[4,32] w1, float[32] wb, float[32,4] w2) => (float[] y) {
+      a = MatMul(x, w1) b = Add(a, wb) c = Relu(b) y = MatMul(c, w2) })"},
     {"ClassToken", nullptr,
      R"((float[2,9,16] x, float[16] wg, float[16,16] w1, float[16,16] w2) => (float[] y) <int64 first = {0}> {
       a = MatMul(x, w1) b = Add(a, x) n = LayerNormalization(b, wg) d = MatMul(n, w2) e = Add(d, b) y = Gather<axis=1>(e, first) })"},
@@ -253,7 +293,7 @@ TEST(QuantizedLowering, ALayerThatIsToBeWideMultipliesFloats) {
   const Model model = quantized(kProjection, Precision::Int8);
   const compiler::Program narrow = lowered(model);
   EXPECT_EQ(steps_of(narrow), ">i8 i8>f16");
-  const compiler::Program wide = lowered(model, false, {.in_floats = {narrow.steps.back().origin}});
+  const compiler::Program wide = lowered(model, false, {.in_floats = narrow.steps.back().origins});
   EXPECT_EQ(steps_of(wide), ">f16 f16>f16");
   EXPECT_THAT(compiler::contractions_in_floats(model, wide), ElementsAre("project"));
   EXPECT_THAT(compiler::contractions_in_floats(model, narrow), testing::IsEmpty());

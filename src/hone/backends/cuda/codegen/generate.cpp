@@ -25,7 +25,8 @@ int64_t power_of_two_above(int64_t count) {
 
 // What the kernel that stores an array would fuse: all beneath it, down to other stored arrays.
 struct Survey {
-  explicit Survey(const ArrayPtr& root) : narrowest(bit_width(root->type)) {
+  explicit Survey(const ArrayPtr& root)
+      : narrowest(bit_width(root->type)), size(root->size().hint()) {
     if (root->reduction) reductions.push_back(root);
     for (const ArrayPtr& source : root->sources) visit(source);
   }
@@ -34,6 +35,8 @@ struct Survey {
     if (!seen.insert(array.get()).second) return;
     if (array->stored) {
       narrowest = std::min(narrowest, bit_width(array->type));
+      if (!array->is_single() && 4 * array->size().hint() <= size)
+        repeated_bits += bit_width(array->type);
       return;
     }
     if (array->reduction) reductions.push_back(array);
@@ -45,6 +48,9 @@ struct Survey {
   }
 
   int narrowest;
+  int64_t size;
+  // For each result, of operands that many results share, such as a number for each channel.
+  int repeated_bits = 0;
   Arrays reductions;
   std::set<const Array*> seen;
 };
@@ -54,6 +60,9 @@ struct Division {
   ThreadGroup group;
   Size items;
   std::optional<Size> row;  // its length, if the thread group writes the whole row that it reduces
+  // An item is the same vector in so many neighbouring lines, each a run of the innermost axis.
+  int64_t lines = 1;
+  Size line_length;
 };
 
 ThreadGroup row_group(const Survey& survey, int64_t length, const Size& run) {
@@ -103,6 +112,14 @@ Division divide(const ArrayPtr& root) {
     inner = surely(root->shape[axis] == 1) ? inner : root->shape[axis];
   ThreadGroup group{survey.lanes(inner.alignment() % 2 == 0 && inner.high() > 8 ? inner : size)};
   const Size items = size / group.lanes;
+  // Loading what is repeated for each vector anew would take longer than moving the data.
+  if (survey.reductions.empty() && survey.repeated_bits >= 32 &&
+      inner.alignment() % group.lanes == 0 && items.hint() >= kManyThreads / 4 &&
+      size.hint() >= 16 * inner.hint() && inner.constant()) {
+    const int64_t lines = items.hint() >= kManyThreads ? 4 : 2;
+    return {group, ceil_div(size / inner, lines) * (inner / group.lanes), std::nullopt, lines,
+            inner};
+  }
   // Neighbouring threads take neighbouring items. Where those are few, fewer share a block, so that
   // more SMs work.
   const int64_t spacing = std::min<int64_t>(
@@ -127,7 +144,7 @@ Index open_kernel(KernelWriter& writer, const Division& division, Kernel& kernel
   writer.line(fmt::format("constexpr int L = {};", lanes));
   writer.line(fmt::format("const {0} slot = slot_of<{0}, {1}, {2}, {3}>();", type_name(type), block,
                           members, spacing));
-  writer.line("follow();");
+  writer.line("launch_dependents();");
   if (members == 1) {
     writer.line(fmt::format("if (slot >= {}) return;", marked(division.items)));
     return writer.variable("slot", division.items, type);
@@ -161,9 +178,10 @@ Draft draft(const ArrayPtr& root, const ArrayPtr& twin) {
     const Coordinates at = coordinates_at(lanes ? first + writer.lane() : first, *root);
     const auto write = [&](const char* target, const ArrayPtr& array) {
       const Scalar value = writer.name(as(array->element(writer, at), array->type));
-      stores.push_back(fmt::format(
-          "{}{}(a.{} + {}, {});", wanted.known ? "" : "if (" + wanted.text() + ") ",
-          lanes ? "STORE_LANES" : "store", target, writer.value(first).text(), value.text()));
+      stores.push_back(
+          fmt::format("{}{}(a.{} + {}, {});", wanted.known ? "" : "if (" + wanted.text() + ") ",
+                      lanes ? "STORE_LANES" : "store", target, writer.value(first).text(),
+                      for_packing(value, array->type).text()));
       return value;
     };
     const Scalar value = write("out", root);
@@ -178,11 +196,22 @@ Draft draft(const ArrayPtr& root, const ArrayPtr& twin) {
       const auto [piece, exists] = writer.piece(round, pieces);
       store(item * *division.row + piece * group.lanes, true, busy && exists);
     }
+  } else if (division.lines > 1) {
+    const Size pieces = division.line_length / group.lanes;
+    const Size count = root->size() / division.line_length;
+    for (int64_t i = 0; i < division.lines; ++i) {
+      const Index line = item / pieces * division.lines + i;
+      const bool exists = i == 0 || count.alignment() % division.lines == 0;
+      store((exists ? line : writer.index(writer.value(line), count)) * division.line_length +
+                item % pieces * group.lanes,
+            true, exists ? busy : writer.within(line, count));
+    }
   } else {
     store(group.lanes_reduce ? item : item * group.lanes, !group.lanes_reduce,
           group.members > 1 ? busy && Scalar("member == 0", DType::Bool) : busy);
   }
   for (const std::string& line : stores) writer.line(line);
+  writer.follow_late();
   Draft result =
       declare(writer, root->type, kernel, {.twin = twin ? twin->type : DType::Undefined});
   result.bytes_read = writer.bytes_read(division.items * group.members);
@@ -226,6 +255,7 @@ Draft draft_scatter(const ArrayPtr& array) {
   writer.line(scatter.reducer ? fmt::format("update({}, [&](auto old) {{ return {}(old, {}); }});",
                                             target, function_of(*scatter.reducer), value)
                               : fmt::format("store({}, {});", target, value));
+  writer.follow_late();
   return declare(writer, array->type, kernel);
 }
 

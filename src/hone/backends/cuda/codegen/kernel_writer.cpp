@@ -66,6 +66,22 @@ void KernelWriter::lambda(const std::string& name, const std::string& parameters
   group_.lanes = before;
 }
 
+void KernelWriter::pack_lambda(const std::string& name, const std::string& parameters, DType type,
+                               int64_t lanes, const std::function<Scalar()>& element) {
+  lambda(name, parameters, lanes, [&] {
+    return fmt::format("pack_of<{}, L>([&](int l) {{ return {}; }})", type_name(type),
+                       for_packing(element(), type).text());
+  });
+}
+
+void KernelWriter::follow_late() {
+  const auto first = std::ranges::find_if(lines_, [](const std::string& text) {
+    return text.find("load") != std::string::npos || text.find("a.out") != std::string::npos ||
+           text.ends_with('{');
+  });
+  lines_.insert(first, "  follow();");
+}
+
 std::string KernelWriter::pointer(const ArrayPtr& array) {
   if (std::ranges::count(reads_, array) == 0) reads_.push_back(array);
   return fmt::format("a.in{}", std::ranges::find(reads_, array) - reads_.begin());
@@ -89,7 +105,9 @@ Scalar KernelWriter::name(const Scalar& x) {
   const bool by_lane = (x.varies & kByLane) != 0;
   line(fmt::format(fmt::runtime(by_lane ? "LANES({}, {}, {});" : "const {} {} = {};"),
                    type_name(x.type), variable, text));
-  return scopes_.back()[text] = Scalar(variable + (by_lane ? "[l]" : ""), x.type, x.varies);
+  Scalar named(variable + (by_lane ? "[l]" : ""), x.type, x.varies);
+  named.saturated = x.saturated;
+  return scopes_.back()[text] = named;
 }
 
 void KernelWriter::trip_if(const GuardSite& guard_site, const Scalar& condition) {
@@ -202,34 +220,59 @@ Scalar KernelWriter::load_from(const std::string& pointer, DType type, const Ind
   return scopes_.back()[text] = Scalar(variable + "[l]", type, varies);
 }
 
+std::string KernelWriter::last_reached(const std::vector<std::pair<Index, std::string>>& values) {
+  std::vector<std::pair<std::string, std::string>> changes;
+  for (size_t i = 1; i < values.size(); ++i) {
+    if (values[i].second != values[i - 1].second)
+      changes.emplace_back(value(values[i].first).text(), values[i].second);
+  }
+  const std::string key = fmt::format("{} or {}", values[0].second, changes);
+  if (const Scalar* known = recall(key)) return known->text();
+  std::string variable = fresh('p');
+  line(fmt::format("auto {} = {};", variable, values[0].second));
+  for (const auto& [start, text] : changes)
+    line(fmt::format("if ({} >= 0) {} = {};", start, variable, text));
+  scopes_.back()[key] = Scalar(variable, DType::Undefined);
+  return variable;
+}
+
+// The address is chosen in two halves, so that loads of one channel at several pixels share the
+// first.
 std::optional<Scalar> KernelWriter::load_from_parts(const Arrays& parts, size_t axis,
                                                     Coordinates at) {
   if (folding_ || parts.size() < 3 || group_.lanes == 1 || (wanted_.varies & kByLane) != 0)
     return std::nullopt;
-  std::vector<std::pair<Index, Index>> places;  // the lanes' first along the axis, and in memory
+  struct Place {
+    Index start;          // of the lanes, along the axis
+    Index along, across;  // in memory
+  };
+  std::vector<Place> places;
   for (const ArrayPtr& part : parts) {
     const Index first = part->offset(at) - lane();
     const Index start = at[axis] / group_.lanes;
     if (!part->stored || !part->element || substitutes_.contains(part.get()) ||
         ((first.varies() | start.varies()) & kByLane) != 0 || first.alignment() % group_.lanes != 0)
       return std::nullopt;
-    places.emplace_back(start, first);
+    const Index along = (at[axis].varies() & kByLane) != 0 ? start * group_.lanes : at[axis];
+    const Index step = along * strides_of(part->shape, part->order)[axis];
+    places.push_back({start, step, first - step});
     at[axis] = at[axis] - part->shape[axis];
   }
-  const std::string source = fresh('p');
-  const auto address = [&](size_t i) {
-    return fmt::format("{} + {}", pointer(parts[i]), value(places[i].second).text());
-  };
-  line(fmt::format("auto {} = {};", source, address(0)));
+  std::vector<std::pair<Index, std::string>> pointers;
+  std::vector<std::pair<Index, std::string>> offsets;
   unsigned varies = wanted_.varies | kByLane;
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (i > 0)
-      line(fmt::format("if ({} >= 0) {} = {};", value(places[i].first).text(), source, address(i)));
-    varies |= places[i].first.varies() | places[i].second.varies();
+    const auto& [start, along, across] = places[i];
+    pointers.emplace_back(start, fmt::format("{} + {}", pointer(parts[i]), value(along).text()));
+    offsets.emplace_back(start, as(value(across), DType::Int64).text());
+    varies |= start.varies() | across.varies();
     loads_[parts[i].get()] += repeats_ * group_.lanes;
   }
+  const std::string source = last_reached(pointers);
+  const std::string offset = last_reached(offsets);
   const std::string variable = fresh('v');
-  line(fmt::format("const auto {} = load_pack<L>({}, {});", variable, source, wanted_.text()));
+  line(fmt::format("const auto {} = load_pack<L>({} + {}, {});", variable, source, offset,
+                   wanted_.text()));
   return Scalar(variable + "[l]", computed_as(parts[0]->type), varies);
 }
 

@@ -87,6 +87,11 @@ class KernelWriter {
   /// The same for a lambda that handles `lanes` elements at once.
   void lambda(const std::string& name, const std::string& parameters, int64_t lanes,
               const std::function<std::string()>& body);
+  /// The same for one that returns a pack of `lanes` elements, each of which `element` gives.
+  void pack_lambda(const std::string& name, const std::string& parameters, DType type,
+                   int64_t lanes, const std::function<Scalar()>& element);
+  /// Waits for the kernel before, but only just ahead of the first line that could touch memory.
+  void follow_late();
   /// The name of the pointer to a stored array.
   std::string pointer(const ArrayPtr& array);
 
@@ -101,6 +106,8 @@ class KernelWriter {
   void check_fits_half(const GuardSite& guard_site, const Scalar& value);
   const Scalar* recall(const std::string& key) const;
   std::string fresh(char prefix) { return prefix + std::to_string(names_++); }
+  /// A variable with the last of the values whose start is not negative, or else the first.
+  std::string last_reached(const std::vector<std::pair<Index, std::string>>& values);
   /// Runs `body` in a scope of its own, and combines its values in a new variable.
   Scalar accumulate(Reducer reducer, DType type, const std::string& loop, bool across_lanes,
                     const std::function<Scalars()>& body);

@@ -106,7 +106,6 @@ struct Array {
   bool shared = false;       ///< Several nodes read it, or it is an output.
   bool cheap = false;        ///< Better computed twice than stored.
   bool copies = false;       ///< It is its source, laid out in another order.
-  bool doubles = false;      ///< A view that repeats each pixel of an image across and down.
   /// What has been made of this array for its readers to share, such as a copy in another order.
   std::map<std::string, std::weak_ptr<Array>> derived;
   /// A softmax along the last axis of this.

@@ -21,6 +21,14 @@ Scalar pooled(KernelWriter& writer, const Contraction& contraction, const Coordi
                      });
 }
 
+Scalar up_projection(KernelWriter& writer, const Contraction& gate, const Coordinates& at) {
+  const UpProjection& up = gate.up.value();
+  const Contraction plain{.call = gate.call, .operands = {gate.operands[0], up.weights}};
+  Scalar sum = gate.sum(writer, plain, at);
+  if (up.scale) sum = sum * writer.at(up.scale, {at.back()});
+  return up.bias ? sum + writer.at(up.bias, {at.back()}) : sum;
+}
+
 Scalar quantized(KernelWriter& writer, DType type, const Contraction& contraction,
                  const Coordinates& at, Scalar result) {
   if (!is_8bit_operand(type) || !(contraction.scale || contraction.output_scale)) return result;
@@ -37,7 +45,7 @@ ArrayPtr extended(const Array& array, Contraction contraction) {
 }
 
 bool takes_epilogue(const ArrayPtr& x) {
-  return x->contraction && !is_8bit_operand(x->type) &&
+  return x->contraction && !is_8bit_operand(x->type) && !x->contraction->up &&
          x->contraction->call.kind != Call::Kind::Attention &&
          !(x->contraction->stem && x->contraction->stem->pool);
 }
@@ -48,6 +56,7 @@ Arrays Contraction::extras() const {
   Arrays all{scale,          bias,         residual,
              residual_scale, output_scale, low_weights,
              tile_map,       hidden_keys,  bands ? bands->weights : nullptr};
+  if (up) all.insert(all.end(), {up->weights, up->scale, up->bias});
   std::erase(all, nullptr);
   return all;
 }
@@ -58,7 +67,7 @@ size_t channel_axis(const Contraction& contraction, size_t rank) {
 
 bool is_uniform(const Array& array) {
   const Contraction& contraction = *array.contraction;
-  return !contraction.scale && array.type == contraction.call.type &&
+  return !contraction.scale && !contraction.up && array.type == contraction.call.type &&
          (!contraction.residual || contraction.residual->type == array.type);
 }
 
@@ -233,6 +242,7 @@ Scalar finish(KernelWriter& writer, const Contraction& contraction, const Terms&
   if (contraction.bias) sum = sum + terms.bias;
   if (contraction.residual && !contraction.call.residual_last) sum = sum + residual;
   if (contraction.activate) sum = contraction.activate({writer.name(sum)});
+  if (contraction.up) return sum * residual;
   return contraction.call.residual_last ? sum + residual : sum;
 }
 
@@ -242,10 +252,12 @@ Scalar finish(KernelWriter& writer, const Contraction& contraction, const Coordi
     return x ? writer.at(x, place) : Scalar();
   };
   const Coordinates channel{at[channel_axis(contraction, at.size())]};
-  return finish(writer, contraction,
-                Terms{of(contraction.scale, channel), of(contraction.bias, channel),
-                      of(contraction.residual, at), of(contraction.residual_scale, {0})},
-                std::move(sum));
+  return finish(
+      writer, contraction,
+      Terms{of(contraction.scale, channel), of(contraction.bias, channel),
+            contraction.up ? up_projection(writer, contraction, at) : of(contraction.residual, at),
+            of(contraction.residual_scale, {0})},
+      std::move(sum));
 }
 
 Scalar finish_as(KernelWriter& writer, DType type, const Contraction& contraction,

@@ -52,6 +52,13 @@ struct GemmView {
   std::function<Coordinates(const Index&, const Index&, const Index&)> place;
 };
 
+/// The second half of a gated product, such as SwiGLU: a matmul of the same input, with weights of
+/// the same shape. Its sums multiply those of the first, after their activation.
+struct UpProjection {
+  ArrayPtr weights, scale, bias;
+  std::string origin;
+};
+
 struct Contraction {
   /// Its operands are filled in when buffers are known.
   Call call;
@@ -80,6 +87,7 @@ struct Contraction {
   ArrayPtr residual;
   ArrayPtr residual_scale;
   Formula activate;
+  std::optional<UpProjection> up;
   /// Where the results are quantized: what they are multiplied by before rounding, which is one
   /// over their Q/DQ scale. One number, or one for each channel.
   ArrayPtr output_scale;
@@ -113,7 +121,8 @@ struct Contraction {
 };
 
 size_t channel_axis(const Contraction& contraction, size_t rank);
-/// Whether operands, residual and results have one type, as all libraries can take them.
+/// Whether it is one sum whose operands, residual and results have one type, as all libraries can
+/// take them.
 bool is_uniform(const Array& array);
 /// Whether Hone's tiled kernels can compute the contraction, with results of that type.
 bool suits_tiles(const Array& array, DType result);
@@ -161,10 +170,6 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
 ArrayPtr convolve_transposed(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
                              const Window& window, int64_t groups);
 
-/// The sum as one convolution, if both read the same image and the filter of one is the other's
-/// middle tap; else null.
-ArrayPtr sum_of_convolutions(const ArrayPtr& a, const ArrayPtr& b);
-
 // Epilogue fusion. Each gives a contraction that also does the next node's work, or null if it
 // cannot.
 ArrayPtr with_addend(const ArrayPtr& contraction, const ArrayPtr& addend, bool residual_too);
@@ -172,6 +177,7 @@ ArrayPtr with_activation(const ArrayPtr& contraction, const Formula& formula, Ac
                          float low, float high);
 ArrayPtr with_max_pool(const ArrayPtr& contraction, const Window& pool);
 
+/// In a gated product, the residual is the up projection.
 struct Terms {
   Scalar scale, bias, residual, residual_scale;
 };

@@ -31,8 +31,8 @@ struct Target {
   /// For a program that will not be tuned: kernels take all numbers as arguments and come from
   /// short lists, so that few are compiled.
   bool generic = false;
-  /// Step::origin of the contractions that are to multiply floats, though the graph quantizes their
-  /// operands.
+  /// Step::origins of the contractions that are to multiply floats, though the graph quantizes
+  /// their operands.
   std::set<std::string> in_floats;
   /// The nodes of the main graph that run on the host if they cannot be lowered.
   std::set<std::string> on_host;
@@ -286,8 +286,8 @@ struct Step {
   std::optional<Kernel> finish;
   /// The least arithmetic and memory traffic that it can be done with, for the roofline.
   Size flops, bytes;
-  /// For a contraction in 8 bits: the name of the DequantizeLinear of its weights.
-  std::string origin;
+  /// For a contraction in 8 bits: the names of the DequantizeLinear nodes of its weights.
+  std::set<std::string> origins;
   /// If the step only copies whole buffers into its result: those, each with the offset in bytes at
   /// which it lands.
   std::vector<std::pair<size_t, Size>> copies;

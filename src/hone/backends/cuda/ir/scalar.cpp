@@ -296,10 +296,17 @@ Scalar convert(const Scalar& x, DType type) {
 }
 
 Scalar saturate(const Scalar& x, DType type) {
-  if (is_float(type)) return convert(x, type);
-  if (type == DType::Int8 && !x.known)
-    return {fmt::format("narrow<i8>({})", x.text()), type, x.varies};
-  return as(clamp(call("rint", {x}), lowest(type), highest(type)), type);
+  if (!is_float(type) && (type != DType::Int8 || x.known))
+    return as(clamp(call("rint", {x}), lowest(type), highest(type)), type);
+  Scalar result = is_float(type) ? convert(x, type)
+                                 : Scalar(fmt::format("narrow<i8>({})", x.text()), type, x.varies);
+  if (x.type == DType::Float32)
+    result.saturated = std::make_shared<std::pair<Scalar, DType>>(x, type);
+  return result;
+}
+
+Scalar for_packing(const Scalar& x, DType type) {
+  return x.saturated && x.saturated->second == type ? x.saturated->first : x;
 }
 
 Scalar call(const std::string& function, const Scalars& arguments) {

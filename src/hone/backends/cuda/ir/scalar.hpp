@@ -41,6 +41,8 @@ struct Scalar {
   std::optional<Number> known;
   /// Null if it is `known`, or depends on data.
   std::shared_ptr<const HostValue> host;
+  /// Of what saturate() gives: its arguments.
+  std::shared_ptr<const std::pair<Scalar, DType>> saturated;
 
  private:
   std::string text_;
@@ -81,6 +83,8 @@ Scalar convert(const Scalar& x, DType type);
 Scalar as(const Scalar& x, DType type);
 /// The value of `type` that is nearest to the float `x`.
 Scalar saturate(const Scalar& x, DType type);
+/// `x` for a pack of `type`. That saturates floats itself, two in one instruction.
+Scalar for_packing(const Scalar& x, DType type);
 /// A function of common.cuh or of CUDA's, whose result has the type of its arguments.
 Scalar call(const std::string& function, const Scalars& arguments);
 /// An operator of C++ whose result has the type of its operands.

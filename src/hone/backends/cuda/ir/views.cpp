@@ -163,10 +163,12 @@ ArrayPtr slice(const ArrayPtr& x, size_t axis, const Size& start, const Size& co
   Sizes shape = x->shape;
   if (surely(start == 0) && step == 1 && surely(count == shape[axis])) return x;
   shape[axis] = count;
-  return view(x, shape, [=](Coordinates at) {
+  ArrayPtr result = view(x, shape, [=](Coordinates at) {
     at[axis] = at[axis] * (surely(count <= 1) ? 0 : step) + start;
     return at;
   });
+  if (!result->empty() && !as_strided(result)) result->order = x->order;
+  return result;
 }
 
 ArrayPtr concat(const Arrays& parts, size_t axis) {

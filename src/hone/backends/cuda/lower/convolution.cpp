@@ -17,7 +17,7 @@ ArrayPtr take_padding(const ArrayPtr& x, Window& window) {
   Sizes pads(2 * axes + 4);
   for (size_t i = 0; i < 2 * axes; ++i)
     pads[i + (i < axes ? 2 : 4)] = std::exchange(window.pads[i], 0);
-  return zero_padded(x, pads);
+  return zero_padded_quantized(x, pads);
 }
 
 ArrayPtr with_channels(const ArrayPtr& x, int64_t channels) {
@@ -26,66 +26,38 @@ ArrayPtr with_channels(const ArrayPtr& x, int64_t channels) {
   return zero_padded(x, pads);
 }
 
-// Each patch becomes a row, and the convolution a matmul.
-ArrayPtr convolve_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
-                          const Window& window) {
+// A few channels would be padded to whole loads for each tap. As patches they are padded once, and
+// the copy is far smaller than the results.
+bool suits_patches(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
+  if (x->shape[1] % 8 != 0 && tiles(window)) return true;
+  const int64_t taps = element_count(window.size);
+  return w->fixed && is_half(x->type) && x->shape[1] <= 4 && taps > 1 &&
+         w->shape[0] >= 4 * taps * x->shape[1];
+}
+
+// Each patch becomes the channels of one pixel, and the filter a single tap.
+ArrayPtr convolve_patches(ArrayPtr x, const ArrayPtr& w, const ArrayPtr& bias, Window window) {
+  x = take_padding(x, window);
   const size_t axes = window.size.size();
-  Sizes rows{x->shape[0]};
-  rows.insert(rows.end(), window.output.begin(), window.output.end());
-  Sizes shape = rows;
-  shape.insert(shape.end(), w->shape.begin() + 1, w->shape.end());
+  Sizes shape = w->shape;
+  shape[0] = x->shape[0];
+  shape.insert(shape.end(), window.output.begin(), window.output.end());
   const ArrayPtr patches = view(x, shape, [=](const Coordinates& at) {
-    Coordinates from{at[0], at[axes + 1]};
-    for (size_t i = 0; i < axes; ++i) from.push_back(at[i + 1] * window.size[i] + at[axes + 2 + i]);
+    Coordinates from{at[0], at[1]};
+    for (size_t i = 0; i < axes; ++i)
+      from.push_back(at[axes + 2 + i] * window.strides[i] + at[2 + i] * window.dilations[i]);
     return from;
   });
-  rows.push_back(w->size() / w->shape[0]);
-  // The patches are copied anyway, so rows of whole pieces of 16 bytes cost nothing.
-  const auto lengthened = [](const ArrayPtr& matrix) {
-    Sizes pads(2 * matrix->shape.size());
-    pads.back() = (8 - matrix->shape.back() % 8) % 8;
-    return zero_padded(matrix, pads);
-  };
-  const ArrayPtr y = matmul(lengthened(reshape(patches, rows)),
-                            transpose(lengthened(reshape(w, {w->shape[0], rows.back()}))));
-  Order to_first = row_major(axes + 2);
-  std::rotate(to_first.begin() + 1, to_first.end() - 1, to_first.end());
-  return transpose(plus_bias(y, bias, 0), to_first);
-}
-
-// With few pixels, the time goes into reading the weights, which convolve_doubled() has more of.
-bool suits_doubling(const ArrayPtr& x, const ArrayPtr& w, const Window& window) {
-  return x->doubles && is_half(x->type) && w->fixed && window.size == Shape{3, 3} &&
-         element_count(window.strides) == 1 && element_count(window.dilations) == 1 &&
-         same(window.pads, Sizes(4, 1)) && w->shape[0].pinned() % 8 == 0 &&
-         w->shape[1].pinned() % 8 == 0 && (x->size() / x->shape[1]).hint() >= 4096;
-}
-
-// A 3x3 window over an image with doubled pixels sees just 2x2 of `x`. Which taps fall on the same
-// one depends on the result's place in its own square of four, so each place gets its own weights.
-ArrayPtr convolve_doubled(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias) {
-  const Size channels = w->shape[0];
-  const ArrayPtr merged = computed(
-      w->type, {4 * channels, w->shape[1], 2, 2}, {w},
-      [=](KernelWriter& writer, const Coordinates& at) {
-        const Index place = at[0] / channels;
-        return writer.fold(Reducer::Sum, w->type, 9, [&](const Index& tap) {
-          const Scalar falls = writer.within(
-              {(tap / 3 + 1 - place / 2) / 2 - at[2], (tap % 3 + 1 - place % 2) / 2 - at[3]},
-              {1, 1});
-          return select(falls, writer.at(w, {at[0] % channels, at[1], tap / 3, tap % 3}), 0);
-        });
-      });
-  const ArrayPtr y =
-      convolve(x, merged, bias ? reshape(expand(bias, {4, channels}), {4 * channels}) : nullptr,
-               {{2, 2}, {1, 1}, {1, 1}, Sizes(4, 1), {x->shape[2] + 1, x->shape[3] + 1}}, 1);
-  ArrayPtr result = view(y, {x->shape[0], channels, 2 * x->shape[2], 2 * x->shape[3]},
-                         [=](const Coordinates& at) {
-                           return Coordinates{at[0], (at[2] % 2 * 2 + at[3] % 2) * channels + at[1],
-                                              (at[2] + 1) / 2, (at[3] + 1) / 2};
-                         });
-  result->order = y->order;
-  return result;
+  // The tiled kernels take up to two axes.
+  const Sizes places = axes <= 2 ? window.output : Sizes{element_count(window.output)};
+  const Shape ones(places.size(), 1);
+  const Window tap{ones, ones, ones, Sizes(2 * ones.size()), places};
+  const Size depth = w->size() / w->shape[0];
+  Sizes filters{w->shape[0], depth};
+  filters.insert(filters.end(), ones.begin(), ones.end());
+  return reshape(
+      convolve(reshape(patches, result_shape(x, depth, tap)), reshape(w, filters), bias, tap, 1),
+      result_shape(x, w->shape[0], window));
 }
 
 // Tiled kernels write 16 bytes at once, so a few results, such as colours, are part of a multiple
@@ -97,7 +69,10 @@ ArrayPtr convolve_to_whole_pieces(const ArrayPtr& x, const ArrayPtr& w, const Ar
     pads[y->shape.size()] = 8 - y->shape[0] % 8;
     return zero_padded(y, pads);
   };
-  return slice(convolve(x, lengthened(w), bias ? lengthened(bias) : nullptr, window, 1), 1, 0,
+  const ArrayPtr weights = rearranged(w, 0, lengthened, [&](const ArrayPtr& scales) {
+    return along_first_axis(lengthened(scales), w->shape.size() - 1);
+  });
+  return slice(convolve(x, weights, bias ? lengthened(bias) : nullptr, window, 1), 1, 0,
                w->shape[0]);
 }
 
@@ -155,11 +130,15 @@ bool tiles(const Window& window) {
          element_count(window.dilations) == 1 && same(window.pads, Sizes(window.pads.size()));
 }
 
+ArrayPtr along_first_axis(const ArrayPtr& x, size_t trailing_axes) {
+  Sizes shape(trailing_axes + 1, 1);
+  shape[0] = x->size();
+  return reshape(x, shape);
+}
+
 ArrayPtr plus_bias(const ArrayPtr& x, const ArrayPtr& bias, size_t trailing_axes) {
   if (!bias) return x;
-  Sizes shape(trailing_axes + 1, 1);
-  shape[0] = bias->size();
-  const ArrayPtr addend = reshape(bias, shape);
+  const ArrayPtr addend = along_first_axis(bias, trailing_axes);
   if (ArrayPtr fused = with_addend(x, addend, false)) return fused;
   return map(x->type, {x, addend}, [](const Scalars& v) { return v[0] + v[1]; });
 }
@@ -234,9 +213,7 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
     return plus_bias(filled(shape, 0, x->type), bias, axes);
   if (groups == 1 && suits_stem(x, w, window))
     return plus_bias(convolve_stem(x, w, window), bias, axes);
-  if (groups == 1 && x->shape[1] % 8 != 0 && tiles(window))
-    return convolve_patches(x, w, bias, window);
-  if (groups == 1 && suits_doubling(x, w, window)) return convolve_doubled(x->sources[0], w, bias);
+  if (groups == 1 && suits_patches(x, w, window)) return convolve_patches(x, w, bias, window);
   if (groups == 1 && axes <= 2 && is_half(x->type) && w->fixed && element_count(window.size) > 1 &&
       w->shape[0].pinned() % 8 != 0 && w->shape[1].pinned() >= 32)
     return convolve_to_whole_pieces(x, w, bias, window);
@@ -306,37 +283,6 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
   const auto reduction = depthwise ? std::nullopt : std::optional(Reduction{length, inputs});
   return plus_bias(contraction_array(type, shape, channels_last(axes + 2), contraction, reduction),
                    bias, axes);
-}
-
-ArrayPtr sum_of_convolutions(const ArrayPtr& a, const ArrayPtr& b) {
-  const auto is_bare = [](const ArrayPtr& x) {
-    const Contraction& own = *x->contraction;
-    return own.call.kind == Call::Kind::Convolution && !own.stem && is_uniform(*x) &&
-           !own.activate && !own.residual && own.operands[1]->fixed;
-  };
-  if (!is_bare(a) || !is_bare(b) || !same(a->shape, b->shape)) return nullptr;
-  const bool is_first_larger = element_count(a->contraction->window.size) > 1;
-  const Contraction& large = *(is_first_larger ? a : b)->contraction;
-  const Contraction& small = *(is_first_larger ? b : a)->contraction;
-  const Window& window = large.window;
-  const size_t axes = window.size.size();
-  if (large.operands[0] != small.operands[0] || large.groups != small.groups ||
-      element_count(small.window.size) > 1 || window.strides != small.window.strides ||
-      !same(small.window.pads, Sizes(2 * axes)))
-    return nullptr;
-  Sizes around(2 * axes + 4);
-  for (size_t i = 0; i < axes; ++i) {
-    if (window.size[i] % 2 == 0 ||
-        !surely(window.pads[i] == window.size[i] / 2 * window.dilations[i]))
-      return nullptr;
-    around[i + 2] = around[i + axes + 4] = window.size[i] / 2;
-  }
-  const auto sum = [](const ArrayPtr& x, const ArrayPtr& y) {
-    return x && y ? map(x->type, {x, y}, [](const Scalars& v) { return v[0] + v[1]; })
-                  : (x ? x : y);
-  };
-  return convolve(large.operands[0], sum(large.operands[1], zero_padded(small.operands[1], around)),
-                  sum(large.bias, small.bias), window, large.groups);
 }
 
 }  // namespace hone::compiler

@@ -22,8 +22,8 @@ ArrayPtr spread(const ArrayPtr& x, int64_t width, int64_t padded) {
 bool is_projection(const Array& x) {
   const auto& contraction = x.contraction;
   return contraction && contraction->call.kind == Call::Kind::Matmul && !is_8bit_operand(x.type) &&
-         !contraction->activate && !contraction->residual && contraction->operands[1]->fixed &&
-         surely(contraction->operands[1]->shape[0] == 1);
+         !contraction->activate && !contraction->up && !contraction->residual &&
+         contraction->operands[1]->fixed && surely(contraction->operands[1]->shape[0] == 1);
 }
 
 // The projection without its bias, and with each head's columns padded.

@@ -17,6 +17,7 @@
 #include "hone/graph/onnx/onnx.hpp"
 #include "hone/graph/ops.hpp"
 #include "hone/passes/expand/expand.hpp"
+#include "hone/passes/merge_convolutions.hpp"
 #include "hone/passes/pass.hpp"
 
 namespace hone::compiler {
@@ -251,8 +252,10 @@ Prepared prepare_for_lowering(const Model& model, bool approximate) {
   run_pass(prepared.model, {"widen_4bit_weights", widen_4bit_weights});
   do {
     run_pass(prepared.model, {"settle_quantization", settle_quantization});
-  } while (run_pass(prepared.model, {"quantize_before_concat", quantize_before_concat}));
+  } while (run_pass(prepared.model, {"quantize_early", quantize_early}));
   run_pass(prepared.model, {"fuse_activations", fuse_activations});
+  merge_convolutions(prepared.model, [](const Node&) { return true; });
+  run_pass(prepared.model, {"merge_shortcuts", merge_shortcuts});
   run_pass(prepared.model, {"pad_channels", pad_channels});
   run_pass(prepared.model, {"settle_phases", settle_phases});
   run_pass(prepared.model, {"skip_unread_rows", skip_unread_rows});
@@ -302,7 +305,7 @@ bool takes_shapes(const Model& prepared, const ShapeMap& shapes) {
 
 std::vector<std::string> contractions_in_floats(const Model& prepared, const Program& program) {
   std::set<std::string> origins;
-  for (const Step& step : program.steps) origins.insert(step.origin);
+  for (const Step& step : program.steps) origins.insert(step.origins.begin(), step.origins.end());
   std::vector<std::string> names;
   for (const Node* node : prepared.graph->nodes()) {
     const Node* weights = produced_by(node->input(1), "DequantizeLinear");

@@ -66,10 +66,13 @@ ArrayPtr matmul(ArrayPtr a, ArrayPtr b, const Target& target) {
                           reshape(shared ? b : contraction.factors[1], {flat[0], k, n})};
   const bool whole_pieces = shared && is_constant({k, n}) && k.hint() % 16 == 0 &&
                             n.hint() * bit_width(a->type) % 128 == 0;
+  // So little work is done sooner by the plain kernel than the operands are dequantized.
+  const bool is_light = shared && is_constant({k, n}) && std::min(k.hint(), n.hint()) < 16 &&
+                        surely(contraction.flops <= 20'000'000);
   if (const auto quantized_values =
-          whole_pieces ? take_quantized_operands(contraction, contraction.operands[0],
-                                                 contraction.operands[1], 2)
-                       : std::nullopt)
+          whole_pieces || is_light ? take_quantized_operands(contraction, contraction.operands[0],
+                                                             contraction.operands[1], 2)
+                                   : std::nullopt)
     contraction.operands = {quantized_values->first, quantized_values->second};
   contraction.gemm = {
       .batches = flat[0],

@@ -67,8 +67,11 @@ void use_rough_activation(Contraction& contraction) {
 ArrayPtr with_quantized_output(const ArrayPtr& x, const Arrays& factors, DType type) {
   Contraction next = *x->contraction;
   const bool attends = next.call.kind == Call::Kind::Attention;
-  // The plain kernel can write any type, and is the fastest for so little work.
-  const bool is_tiny = surely(next.flops <= 1'000'000);
+  // The plain kernel can write any type. It is the fastest for so little work, and the only one for
+  // a matmul of 8 bits that does not suit the tiles.
+  const bool is_tiny =
+      surely(next.flops <= 1'000'000) ||
+      (next.scale && next.call.kind == Call::Kind::Matmul && !suits_tiles(*x, x->type));
   if (is_8bit_operand(x->type) ||
       !(attends || next.stem || next.depthwise || is_tiny || suits_tiles(*x, type)))
     return nullptr;
@@ -146,6 +149,22 @@ ArrayPtr dequantized(const QuantizedOperand& x, DType type) {
   result->dequantizes = true;
   result->name = x.node;
   return result;
+}
+
+ArrayPtr rearranged(const ArrayPtr& w, size_t axis, const Rearrangement& move,
+                    const Rearrangement& move_scales) {
+  const auto parts = as_quantized(w, axis);
+  if (!parts) return move(w);
+  return dequantized({move(parts->quantized_values),
+                      move_scales(expand(parts->scale, {w->shape[axis]})), parts->node},
+                     w->type);
+}
+
+ArrayPtr zero_padded_quantized(const ArrayPtr& x, const Sizes& pads) {
+  auto parts = same(pads, Sizes(pads.size())) ? std::nullopt : as_quantized(x);
+  if (!parts) return zero_padded(x, pads);
+  parts->quantized_values = zero_padded(parts->quantized_values, pads);
+  return dequantized(*parts, x->type);
 }
 
 std::optional<std::pair<ArrayPtr, ArrayPtr>> take_quantized_operands(Contraction& contraction,

@@ -22,6 +22,16 @@ std::optional<QuantizedOperand> as_quantized(const ArrayPtr& x,
 /// The reverse, for a scale that broadcasts to the values.
 ArrayPtr dequantized(const QuantizedOperand& x, DType type);
 
+using Rearrangement = std::function<ArrayPtr(const ArrayPtr&)>;
+/// Weights that `move` has put in another order, or among zeros. Quantized ones stay so, if their
+/// scales lie along `axis`: `move_scales` is given those as one axis, and spreads them to broadcast
+/// to the result.
+ArrayPtr rearranged(const ArrayPtr& w, size_t axis, const Rearrangement& move,
+                    const Rearrangement& move_scales);
+/// `x` with zeros at the ends of its axes, as zero_padded() has them. It stays quantized if it has
+/// one scale.
+ArrayPtr zero_padded_quantized(const ArrayPtr& x, const Sizes& pads);
+
 /// Makes the contraction multiply in 8 bits if its operands allow that, and returns those operands.
 /// `channel_axis` is that of the results in `w`.
 std::optional<std::pair<ArrayPtr, ArrayPtr>> take_quantized_operands(Contraction& contraction,

@@ -2,22 +2,30 @@
 
 #include "hone/backends/cuda/ir/views.hpp"
 #include "hone/backends/cuda/lower/convolution.hpp"
+#include "hone/backends/cuda/lower/quantized.hpp"
 
 namespace hone::compiler {
 namespace {
+
+// A number for each channel, for each of so many sets of channels in a row.
+ArrayPtr repeated(const ArrayPtr& x, int64_t sets) {
+  return x ? reshape(expand(x, {sets, x->size()}), {sets * x->size()}) : nullptr;
+}
 
 // Each element becomes a patch: a matmul whose columns are then spread over space.
 ArrayPtr spread_patches(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& bias,
                         const Window& window) {
   const Order last = channels_last(x->shape.size());
   const Size channels = w->shape[1];
-  const ArrayPtr y = matmul(transpose(x, last),
-                            reshape(transpose(w, last), {w->shape[0], w->size() / w->shape[0]}));
-  const Size columns = y->shape.back();
-  const ArrayPtr repeated =
-      bias ? reshape(expand(bias, {columns / channels, channels}), {columns}) : nullptr;
-  return view(plus_bias(y, repeated, 0), result_shape(x, channels, window),
-              [=](const Coordinates& at) {
+  const int64_t taps = element_count(window.size);
+  const ArrayPtr weights = rearranged(
+      w, 1,
+      [&](const ArrayPtr& all) {
+        return reshape(transpose(all, last), {w->shape[0], taps * channels});
+      },
+      [&](const ArrayPtr& scales) { return repeated(scales, taps); });
+  return view(plus_bias(matmul(transpose(x, last), weights), repeated(bias, taps), 0),
+              result_shape(x, channels, window), [=](const Coordinates& at) {
                 Coordinates from{at[0]};
                 Index tap;
                 for (size_t i = 0; i < window.size.size(); ++i) {
@@ -58,16 +66,19 @@ ArrayPtr convolve_phases(const ArrayPtr& x, const ArrayPtr& w, const ArrayPtr& b
   }
   Sizes shape{phases * channels, w->shape[0]};
   shape.insert(shape.end(), plain.size.begin(), plain.size.end());
-  const ArrayPtr weights =
-      computed(w->type, shape, {w}, [=](KernelWriter& writer, const Coordinates& at) {
-        const Coordinates phase = unflatten(at[0] / channels, window.strides);
-        Coordinates from{at[1], at[0] % channels};
-        for (size_t i = 0; i < axes; ++i)
-          from.push_back((Index(plain.size[i] - 1) - at[i + 2]) * window.strides[i] + phase[i]);
-        return writer.at_if(writer.within(from, w->shape), w, from, 0);
-      });
-  const ArrayPtr y = convolve(
-      x, weights, bias ? reshape(expand(bias, {phases, channels}), {shape[0]}) : nullptr, plain, 1);
+  const auto by_phase = [&](const ArrayPtr& all) {
+    return computed(all->type, shape, {all}, [=](KernelWriter& writer, const Coordinates& at) {
+      const Coordinates phase = unflatten(at[0] / channels, window.strides);
+      Coordinates from{at[1], at[0] % channels};
+      for (size_t i = 0; i < axes; ++i)
+        from.push_back((Index(plain.size[i] - 1) - at[i + 2]) * window.strides[i] + phase[i]);
+      return writer.at_if(writer.within(from, all->shape), all, from, 0);
+    });
+  };
+  const ArrayPtr weights = rearranged(w, 1, by_phase, [&](const ArrayPtr& scales) {
+    return along_first_axis(repeated(scales, phases), axes + 1);
+  });
+  const ArrayPtr y = convolve(x, weights, repeated(bias, phases), plain, 1);
   ArrayPtr result = view(y, result_shape(x, channels, window), [=](Coordinates at) {
     Index phase;
     for (size_t i = 0; i < axes; ++i) {

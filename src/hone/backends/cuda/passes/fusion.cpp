@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -52,20 +53,52 @@ bool repeats_often(const Array& x) {
          x.size().hint() >= std::max<int64_t>(64 * x.sources[0]->size().hint(), 1 << 18);
 }
 
-// The array of which this one is a quantized copy, if that array's kernel can write both.
-ArrayPtr quantized_root(const ArrayPtr& quantized_values) {
-  if (!quantized_values->stored || quantized_values->fixed ||
-      !is_8bit_operand(quantized_values->type))
+// The array of which this one is a quantized copy, or null.
+ArrayPtr source_of_copy(const ArrayPtr& quantized_values) {
+  if (!quantized_values->stored || quantized_values->fixed || !quantized_values->formula ||
+      quantized_values->empty() || !is_8bit_operand(quantized_values->type))
     return nullptr;
-  ArrayPtr root = quantized_values;
+  ArrayPtr source = quantized_values;
   do {
     const auto varies = [](const ArrayPtr& x) { return !x->fixed; };
-    if (!root->formula || std::ranges::count_if(root->sources, varies) != 1) return nullptr;
-    root = *std::ranges::find_if(root->sources, varies);
-  } while (!root->stored);
-  const bool plain = (root->is_plain() || (root->contraction && root->contraction->stem)) &&
-                     !is_8bit_operand(root->type);
-  return plain && root->order == quantized_values->order && !root->empty() ? root : nullptr;
+    if (std::ranges::count_if(source->sources, varies) != 1) return nullptr;
+    source = *std::ranges::find_if(source->sources, varies);
+  } while (!source->stored && source->formula);
+  return source;
+}
+
+// Whether the kernel that stores `x` can write a second array as it goes.
+bool takes_twin(const Array& x) {
+  return x.stored && (x.is_plain() || (x.contraction && x.contraction->stem)) &&
+         !is_8bit_operand(x.type);
+}
+
+// What a pointwise kernel reads at the place of each of its results.
+void add_operands(const Array& x, std::set<const Array*>& operands) {
+  for (const ArrayPtr& source : x.sources) {
+    if (operands.insert(source.get()).second && !source->stored && source->formula)
+      add_operands(*source, operands);
+  }
+}
+
+// Whether `reader` follows soon after the array at `first` in the order, with nothing quantized in
+// between. It then waits for no twin.
+bool follows_closely(const Array& reader, size_t first,
+                     const std::unordered_map<const Array*, size_t>& places) {
+  std::vector<const Array*> pending{&reader};
+  std::set<const Array*> seen;
+  while (!pending.empty()) {
+    const Array* next = pending.back();
+    pending.pop_back();
+    for (const ArrayPtr& source : next->sources) {
+      if (source->fixed || places.at(source.get()) <= first || !seen.insert(source.get()).second)
+        continue;
+      if (is_8bit_operand(source->type) || source->contraction || seen.size() > kLongestChain)
+        return false;
+      pending.push_back(source.get());
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -103,12 +136,42 @@ void materialize(const Arrays& outputs) {
   }
 }
 
-Twins pair_quantized_copies(const Arrays& outputs) {
+Twins pair_quantized_copies(const Arrays& outputs, bool in_stages) {
+  std::unordered_map<const Array*, size_t> places;
+  for (const Array* array : sorted(outputs)) places.emplace(array, places.size());
+  std::map<size_t, ArrayPtr> stored;  // in that order
+  for (const auto& [array, place] : places) {
+    for (const ArrayPtr& source : array->sources) {
+      if (source->stored && source->formula && !source->fixed)
+        stored.emplace(places.at(source.get()), source);
+    }
+  }
   Twins twins;
-  for (const Array* array : sorted(outputs)) {
-    for (const ArrayPtr& quantized_values : array->sources) {
-      if (const ArrayPtr root = quantized_root(quantized_values))
-        twins.try_emplace(root, quantized_values);
+  std::set<ArrayPtr> paired;
+  const auto pair = [&](const ArrayPtr& root, const ArrayPtr& copy) {
+    if (root == copy || root->order != copy->order || paired.contains(root) ||
+        paired.contains(copy))
+      return;
+    twins.emplace(root, copy);
+    paired.insert({root, copy});
+  };
+  std::unordered_map<const Array*, Arrays> copies;  // by their source
+  for (const auto& [place, array] : stored) {
+    const ArrayPtr source = source_of_copy(array);
+    if (source && takes_twin(*source)) pair(source, array);
+    // Another reader may belong to a later stage.
+    if (source && !in_stages) copies[source.get()].push_back(array);
+  }
+  for (const auto& [place, reader] : stored) {
+    std::set<const Array*> operands;
+    add_operands(*reader, operands);
+    std::map<size_t, const Array*> shared;
+    for (const Array* operand : operands) {
+      if (copies.contains(operand)) shared.emplace(places.at(operand), operand);
+    }
+    for (const auto& [first, source] : shared) {
+      if (!follows_closely(*reader, first, places)) continue;
+      for (const ArrayPtr& copy : copies.at(source)) pair(reader, copy);
     }
   }
   return twins;

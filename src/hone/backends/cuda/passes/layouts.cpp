@@ -184,6 +184,12 @@ void place_operands(Array& array, const Target& target) {
   if (contraction.bias)
     contraction.bias =
         contraction.scale ? parameter(contraction.bias) : packed(contraction.bias, {0});
+  if (auto& up = contraction.up) {
+    up->weights = place_matrix(up->weights, {0, 2, 1});
+    for (ArrayPtr* term : {&up->scale, &up->bias}) {
+      if (*term) *term = parameter(*term);
+    }
+  }
   if (contraction.residual) contraction.residual = packed(contraction.residual, array.order);
   adopt(array, std::move(contraction));
 }

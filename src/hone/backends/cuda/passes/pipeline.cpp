@@ -23,7 +23,8 @@ constexpr Pass kPasses[] = {
     {"choose_layouts", [](Compilation& c) { choose_layouts(c.roots(), c.target); }},
     {"fuse_matvecs", [](Compilation& c) { fuse_matvecs(c.roots(), c.target); }},
     {"materialize", [](Compilation& c) { materialize(c.roots()); }},
-    {"pair_quantized_copies", [](Compilation& c) { c.twins = pair_quantized_copies(c.roots()); }},
+    {"pair_quantized_copies",
+     [](Compilation& c) { c.twins = pair_quantized_copies(c.roots(), !c.measured.empty()); }},
     {"schedule", schedule, true},
     {"alias_buffers", [](Compilation& c) { alias_buffers(c.program); }, true},
 };

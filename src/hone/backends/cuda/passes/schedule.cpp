@@ -289,7 +289,9 @@ class Scheduler {
     step.kind = kKinds[static_cast<int>(contraction.call.kind)];
     step.type = contraction.call.type;
     step.flops = contraction.flops;
-    step.origin = contraction.origin;
+    if (contraction.scale)
+      step.origins = {contraction.origin,
+                      contraction.up ? contraction.up->origin : contraction.origin};
     // A filter that is smaller than its steps leaves most of the image unread.
     if (contraction.call.kind == Call::Kind::Convolution && !contraction.stem) {
       const Window& window = contraction.window;
@@ -316,7 +318,7 @@ class Scheduler {
     const bool real = array->type == DType::Float32 || is_half(array->type);
     // cuDNN adds a mask in FP32, where a row that is wholly masked would not come out even.
     return !contraction.stem && !contraction.computes_operands && contraction.plain &&
-           contraction.parts.empty() &&
+           contraction.parts.empty() && !contraction.up &&
            (is_uniform(*array) ? real : !attends && !contraction.depthwise) &&
            is_constant(array->shape) && is_constant(contraction.window.pads) &&
            std::ranges::all_of(library_operands(contraction), has_constant_layout);

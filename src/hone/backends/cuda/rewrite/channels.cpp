@@ -1,5 +1,7 @@
 // Tiled kernels move 16 bytes at once, so in 8 bits they want multiples of 16 channels. Where a
 // model has other counts, channels are added. Their weights are zeros, so they change no result.
+// A pixel that starts in the middle of a 32-byte sector takes about a third longer to load, so a
+// multiple of 32 is better still, if it adds few.
 
 #include <algorithm>
 #include <numeric>
@@ -16,6 +18,7 @@ namespace hone::compiler {
 namespace {
 
 constexpr int64_t kPiece = 16;
+constexpr int64_t kSector = 32;
 
 Tensor lengthened(const Tensor& x, size_t axis, int64_t size, float fill = 0) {
   Shape more = x.shape();
@@ -79,8 +82,12 @@ class Region {
 
   const std::vector<Value*>& values() const { return values_; }
 
-  void pad() const {
-    const int64_t size = round_up(channels_, multiple_);
+  // False if the channels are as good as they get.
+  bool pad() const {
+    const int64_t least = round_up(channels_, multiple_);
+    const int64_t best = round_up(channels_, std::lcm(multiple_, kSector));
+    const int64_t size = 6 * best <= 7 * least ? best : least;
+    if (size == channels_) return false;
     for (Value* value : values_) {
       Node& writer = *value->producer();
       if (writer.is("Conv")) {
@@ -101,6 +108,7 @@ class Region {
       }
       value->dims.value()[1] = {size};
     }
+    return true;
   }
 
  private:
@@ -161,13 +169,12 @@ bool pad_channels(Model& model) {
   return rewrite(model, [&](Node& node) {
     Value* x = node.input(0);
     if (!node.is("QuantizeLinear") || seen.contains(x) || rank_of(x) < 3 ||
-        fixed_size(x, 1).value_or(0) % kPiece == 0)
+        fixed_size(x, 1).value_or(0) % kSector == 0)
       return false;
     Region region(*x);
     const bool closed = region.close();
     seen.insert(region.values().begin(), region.values().end());
-    if (closed) region.pad();
-    return closed;
+    return closed && region.pad();
   });
 }
 

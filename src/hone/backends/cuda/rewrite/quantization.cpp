@@ -1,6 +1,8 @@
 // Q/DQ nodes in the one form that the other rewrites and the contractions look for.
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 #include "hone/backends/cuda/ir/scalar.hpp"
 #include "hone/backends/cuda/rewrite/rewrites.hpp"
@@ -93,6 +95,63 @@ bool move_before_concat(Node& node) {
   return true;
 }
 
+// Whether each result is one of the inputs, and the same one after quantization. With `by_channel`
+// it must be of the same channel. A stem's kernel has its pool fused, which is better still.
+bool only_selects(const Node& node, bool by_channel) {
+  const Node* spread = node.is("Slice") ? node.input(0)->producer() : &node;
+  if (spread != nullptr && spread->is("DepthToSpace")) return !by_channel;
+  if (node.is("Resize"))
+    return node.get<std::string>("mode", "nearest") == "nearest" && node.constant(2) != nullptr &&
+           node.constant(2)->size() > 2 && !node.attributes.contains("axes") &&
+           node.get("extrapolation_value", 0.0F) == 0 && to_floats(*node.constant(2))[1] == 1;
+  if (!node.is("MaxPool") || node.outputs().size() > 1) return false;
+  const Node* source = node.input(0)->producer();
+  if (source != nullptr && !source->is("Conv") && source->input(0) != nullptr)
+    source = source->input(0)->producer();
+  return source != nullptr && source->is("Conv") && fixed_size(source->input(0), 1) > 4;
+}
+
+// Whether it is a cast between floats, or a positive factor for each channel.
+bool keeps_order(const Node& node) {
+  if (node.is("Cast"))
+    return is_float(node.input(0)->type) && !is_8bit_operand(node.output()->type);
+  const Tensor* factors = node.is("Mul") ? node.constant(1) : nullptr;
+  return factors != nullptr && rank_of(node.input(0)) == std::ssize(factors->shape()) + 1 &&
+         factors->rank() > 0 && std::cmp_equal(factors->size(), factors->shape()[0]) &&
+         std::ranges::all_of(to_floats(*factors), [](float factor) { return factor > 0; });
+}
+
+bool move_before_selection(Node& node) {
+  if (!node.is("QuantizeLinear") || !is_symmetric(node) || !(scalar_of(node.input(1)) > 0.0F) ||
+      !is_8bit_operand(node.output()->type) || node.output()->is_output())
+    return false;
+  std::vector<Node*> chain{&node};
+  do {
+    const Value& x = *chain.back()->input(0);
+    if (x.only_reader() != chain.back() || x.producer() == nullptr || &x.graph() != &node.graph())
+      return false;
+    chain.push_back(x.producer());
+  } while (keeps_order(*chain.back()));
+  Node* selection = chain.back();
+  const bool by_channel =
+      std::ranges::any_of(chain, [](const Node* step) { return step->is("Mul"); });
+  if (!only_selects(*selection, by_channel) || selection->input(0)->only_reader() != selection)
+    return false;
+
+  std::rotate(chain.begin(), chain.end() - 1, chain.end());
+  const Cursor at = Cursor::before(node);
+  Value* x = selection->input(0);
+  for (const Node* step : std::views::reverse(chain)) {
+    std::vector<Value*> inputs = step->inputs();
+    inputs[0] = x;
+    x = at.emit(step->name() + "/moved", step->op, inputs, step->attributes,
+                step == selection ? x->type : step->output()->type);
+  }
+  x->dims = node.output()->dims;
+  replace_uses(*node.output(), *x);
+  return true;
+}
+
 }  // namespace
 
 bool is_symmetric(const Node& node) {
@@ -137,7 +196,10 @@ bool widen_4bit_weights(Model& model) {
   });
 }
 
-bool quantize_before_concat(Model& model) { return rewrite(model, move_before_concat); }
+bool quantize_early(Model& model) {
+  return rewrite(
+      model, [](Node& node) { return move_before_concat(node) || move_before_selection(node); });
+}
 
 bool settle_quantization(Model& model) {
   return rewrite(model,

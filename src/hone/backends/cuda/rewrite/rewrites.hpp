@@ -9,9 +9,10 @@ namespace hone::compiler {
 /// Weights that the graph quantizes are stored in 8 bits, and equal Q/DQ nodes of one tensor become
 /// one.
 bool settle_quantization(Model& model);
-/// A Concat that is only quantized joins quantized parts instead, which their kernels can write.
-bool quantize_before_concat(Model& model);
-/// Tensors of 8 bits between convolutions get multiples of 16 channels.
+/// A Concat, a MaxPool, a nearest Resize or a DepthToSpace whose result is only quantized takes
+/// quantized inputs instead, which the kernels before it can write.
+bool quantize_early(Model& model);
+/// Tensors of 8 bits between convolutions get multiples of 16 or 32 channels.
 bool pad_channels(Model& model);
 /// Constants of 4 bits that are dequantized get a byte for each value.
 bool widen_4bit_weights(Model& model);

@@ -60,11 +60,12 @@ std::set<std::string> find_slow_layers(EngineResources& resources, const Plan& p
   std::map<std::string, Kind> kinds;
   Hasher all;
   for (size_t i = 0; i < steps.size(); ++i) {
-    if (steps[i].origin.empty()) continue;
+    if (steps[i].origins.empty()) continue;
     const auto& problem = steps[i].problem;
     const std::string key = problem ? key_of(steps[i], pinned(problem->extents), resources.search)
                                     : hash_bytes(steps[i].kernel.source);
-    kinds.try_emplace(key, Kind{i}).first->second.origins.insert(steps[i].origin);
+    kinds.try_emplace(key, Kind{i})
+        .first->second.origins.insert(steps[i].origins.begin(), steps[i].origins.end());
     all.add(key);
   }
   if (kinds.empty()) return {};

@@ -41,10 +41,9 @@ Draft draft_with(const Array& array, const Division& division, int64_t ctas, DTy
   const Index head = place[1] / sharing_of(attention);
   const auto write_features = [&](const char* name, const char* parameters, const ArrayPtr& x,
                                   const Index& own_head, const Index& token) {
-    writer.lambda(name, parameters, 8, [&] {
+    writer.pack_lambda(name, parameters, DType::Float32, 8, [&] {
       const Index feature = Index::variable("piece", x->shape[3] / 8) * 8 + writer.lane();
-      return fmt::format("pack_of<float, L>([&](int l) {{ return {}; }})",
-                         writer.at(x, {place[0], own_head, token, feature}).text());
+      return writer.at(x, {place[0], own_head, token, feature});
     });
   };
   const Index earlier = Index::variable("key", max_of(keys - 1, 1));

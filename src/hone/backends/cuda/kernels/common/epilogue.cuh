@@ -32,14 +32,25 @@ DEVICE ColumnRange columns_of(const Geometry& g, int tile) {
 // What the epilogue knows of one column. `gain` is the output scale of results that it quantizes.
 struct Channel {
   float scale, bias, gain;
+  float up_scale, up_bias;  // see Gated
 };
 
 struct NoResidual {};
+// A gated product has two sums for each result. The second, the up projection's, takes the place of
+// a residual, and its columns follow all those of the first in a warp's registers.
+struct Gated {};
+
+template <class Residual>
+constexpr int kSumsFor = 1;
+template <>
+inline constexpr int kSumsFor<Gated> = 2;
 
 template <class T>
 constexpr int kSizeOf = sizeof(T);
 template <>
 inline constexpr int kSizeOf<NoResidual> = 0;
+template <>
+inline constexpr int kSizeOf<Gated> = 0;
 
 // Two neighbours in shared memory.
 template <class T>
@@ -48,10 +59,7 @@ DEVICE Pack<float, 2> load_two(const char* place) {
   return {two[0], two[1]};
 }
 template <>
-DEVICE Pack<float, 2> load_two<NoResidual>(const char*) {
-  return {};
-}
-template <>
+
 DEVICE Pack<float, 2> load_two<fp8>(const char* place) {
   const u32 halves = halves_of_fp8(*reinterpret_cast<const u16*>(place));
   return {widen(half{u16(halves)}), widen(half{u16(halves >> 16)})};
@@ -83,21 +91,28 @@ DEVICE auto strips_from(int first, int spacing, int rows) {
   return [=](int strip) { return OneRun{first + strip * spacing, rows - first - strip * spacing}; };
 }
 
+// The most bytes up to 128 that divide a row, and are a multiple of `Step`.
+template <int RowBytes, int Step, int Bytes = 128, bool Fits = RowBytes % Bytes == 0>
+struct ChunkOf : ChunkOf<RowBytes, Step, Bytes - Step> {};
+template <int RowBytes, int Step, int Bytes>
+struct ChunkOf<RowBytes, Step, Bytes, true> {
+  static constexpr int kBytes = Bytes;
+};
+
 // Each warp has `Strips` strips of 16 rows, and shared memory of its own to turn them from the
 // layout of the tensor cores into pieces of 16 bytes. `strip_of` says where each lies.
 template <int Columns, int Strips, class Out, class Residual>
 class Epilogue {
   static constexpr int kRowBytes = Columns * sizeof(Out);
-  static constexpr int kChunk = kRowBytes % 128 == 0  ? 128
-                                : kRowBytes % 96 == 0 ? 96
-                                                      : (kRowBytes > 128 ? 48 : kRowBytes);
+  static constexpr int kChunk = ChunkOf<kRowBytes, 16 * sizeof(Out)>::kBytes;
   static constexpr int kPitch = 144;
+  static constexpr bool kGated = kSumsFor<Residual> > 1;
+  static constexpr int kSums = kSumsFor<Residual> * Columns / 8;  // tiles of them
   static constexpr int kResidualBytes = Columns * kSizeOf<Residual>;
   static constexpr int kResidualPitch = kResidualBytes > 0 ? kResidualBytes + 16 : 0;
-  static_assert(kRowBytes % kChunk == 0);
 
  public:
-  static constexpr int kChannelBytes = 12 * Columns;
+  static constexpr int kChannelBytes = (kGated ? 20 : 12) * Columns;
   static constexpr int kWarpBytes = 16 * (kPitch + Strips * kResidualPitch);
 
   // For `sets` sets of columns from `first` on, by the block's first `threads`, which must then
@@ -112,6 +127,10 @@ class Epilogue {
       set[own / 2 * 4 + own % 2] = channel.scale;
       set[own / 2 * 4 + own % 2 + 2] = channel.bias;
       set[2 * Columns + own] = channel.gain;
+      if constexpr (kGated) {
+        set[3 * Columns + own / 2 * 4 + own % 2] = channel.up_scale;
+        set[3 * Columns + own / 2 * 4 + own % 2 + 2] = channel.up_bias;
+      }
     }
   }
 
@@ -144,8 +163,7 @@ class Epilogue {
   }
 
   template <class Sum, class StripOf, class Finish>
-  DEVICE void write(const Sum (&sums)[Strips][Columns / 8][4], StripOf strip_of,
-                    Finish finish) const {
+  DEVICE void write(const Sum (&sums)[Strips][kSums][4], StripOf strip_of, Finish finish) const {
     if constexpr (kResidualBytes > 0) {
       cp_async_wait<0>();
       __syncwarp();
@@ -186,7 +204,7 @@ class Epilogue {
 
   // Several tiles of 8 columns are read before the first is written, so that their loads overlap.
   template <int Count, class Sum, class Finish>
-  DEVICE void stage(const Sum (&sums)[Columns / 8][4], int strip, int chunk, int tile,
+  DEVICE void stage(const Sum (&sums)[kSums][4], int strip, int chunk, int tile,
                     Finish finish) const {
     const int row = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
     const char* const residual = staging_ + 16 * kPitch + (16 * strip + row) * kResidualPitch;
@@ -196,11 +214,18 @@ class Epilogue {
       const auto affine = load_pack<4>(channels_ + 2 * column);
       const auto gains = load_pack<2>(channels_ + 2 * Columns + column);
       UNROLL for (int r = 0; r < 2; ++r) {
-        const auto added =
-            load_two<Residual>(residual + 8 * r * kResidualPitch + column * kSizeOf<Residual>);
+        Pack<float, 2> other{};
+        if constexpr (kGated) {
+          const auto up = load_pack<4>(channels_ + 3 * Columns + 2 * column);
+          UNROLL for (int l = 0; l < 2; ++l) other.units[l] =
+              float(sums[kSums / 2 + chunk + tile + i][2 * r + l]) * up[l] + up[2 + l];
+        } else if constexpr (kResidualBytes > 0) {
+          other =
+              load_two<Residual>(residual + 8 * r * kResidualPitch + column * kSizeOf<Residual>);
+        }
         results[i][r] = pack_of<Out, 2>([&](int l) {
           return finish(float(sums[chunk + tile + i][2 * r + l]),
-                        Channel{affine[l], affine[2 + l], gains[l]}, added[l]);
+                        Channel{affine[l], affine[2 + l], gains[l]}, other[l]);
         });
       }
     }

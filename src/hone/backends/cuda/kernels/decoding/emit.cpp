@@ -21,10 +21,9 @@ ArrayPtr chosen_tokens(const ArrayPtr& logits, const ArrayPtr& settings, const A
     for (const int64_t i : {0, 1, 2}) choice += writer.at(settings, {i}).text() + ", ";
     choice += writer.at(draws, {row}).text();
     writer.line("follow();");
-    writer.lambda("logits_of", "int piece", lanes, [&] {
+    writer.pack_lambda("logits_of", "int piece", DType::Float32, lanes, [&] {
       const Index token = Index::variable("piece", count / lanes) * lanes + writer.lane();
-      return fmt::format("pack_of<float, L>([&](int l) {{ return {}; }})",
-                         writer.at(logits, {row, token}).text());
+      return writer.at(logits, {row, token});
     });
     writer.line(fmt::format("const i64 token = choose_token<{}>({}, {{{}}}, logits_of);", lanes,
                             count / lanes, choice));

@@ -10,7 +10,7 @@
 #include "epilogue.cuh"
 
 struct Depthwise {
-  int channels, height, width, out_height, out_width, top, left;
+  int height, width, out_height, out_width, top, left;
   int pieces;  // of L channels, that threads take side by side
   int threads;
 };
@@ -46,26 +46,33 @@ DEVICE void transpose_bytes(u32 (&words)[L][Words], Pixel pixel) {
   }
 }
 
-// One line of the filter in INT8. `pixel` and `weight` load L bytes.
+// One line of the filter in INT8. `pixel` and `weight` load L bytes. Where the taps leave bytes of
+// their words free, they are shifted to meet the pixels, which then serve several results as they
+// lie.
 template <int Taps, int Across, int Results, int L, class Pixel, class Weight>
 DEVICE void add_bytes(int (&sums)[Results][L], Pixel pixel, Weight weight) {
   constexpr int kPixels = (Results - 1) * Across + Taps, kFours = (Taps + 3) / 4;
+  constexpr int kShifts = Taps % 4 == 0 ? 1 : (Taps % 4 == 1 ? 4 : 2);
   u32 factors[L][kFours], values[L][(Results - 1) * Across / 4 + kFours + 1];
   transpose_bytes<Taps>(factors, weight);
   transpose_bytes<kPixels>(values, pixel);
   UNROLL for (int i = 0; i < Results * kFours; ++i) {
-    const int first = i / kFours * Across + i % kFours * 4;
+    const int result = i / kFours, word = i % kFours, shift = result * Across % kShifts;
+    const int first = result * Across - shift + 4 * word;
     EACH_LANE {
       const u32* const from = values[l] + first / 4;
-      sums[i / kFours][l] = dot_of_bytes(__byte_perm(from[0], from[1], 0x3210 + first % 4 * 0x1111),
-                                         factors[l][i % kFours], sums[i / kFours][l]);
+      sums[result][l] = dot_of_bytes(__byte_perm(from[0], from[1], 0x3210 + first % 4 * 0x1111),
+                                     __byte_perm(word > 0 ? factors[l][word - 1] : 0,
+                                                 factors[l][word], 0x7654 - shift * 0x1111),
+                                     sums[result][l]);
     }
   }
 }
 
-// The filter has `Lines` by `Taps` weights. `finish` turns the sums of one pixel into results.
-template <int L, int Results, int Lines, int Taps, int Down, int Across, int GapDown, int GapAcross,
-          class T, class Out, class Finish>
+// The filter has `Lines` by `Taps` weights. `finish` turns the sums of one pixel into results. With
+// `Channels` known, a line's loads need no arithmetic for their addresses.
+template <int Channels, int L, int Results, int Lines, int Taps, int Down, int Across, int GapDown,
+          int GapAcross, class T, class Out, class Finish>
 DEVICE void convolve_depthwise(const T* image, const T* weights, Out* out, const Depthwise g,
                                Finish finish) {
   int rest = blockIdx.x * 128 + threadIdx.x;
@@ -76,7 +83,7 @@ DEVICE void convolve_depthwise(const T* image, const T* weights, Out* out, const
     return all - rest * base;
   };
   const int near = digit(g.pieces), y = digit(g.out_height);
-  const int piece = digit(quotient(g.channels / L, g.pieces)) * g.pieces + near;
+  const int piece = digit(quotient(Channels / L, g.pieces)) * g.pieces + near;
   const int x = digit((g.out_width + Results - 1) / Results) * Results, sample = rest;
   const int top = y * Down - g.top, left = x * Across - g.left;
   follow();
@@ -88,26 +95,25 @@ DEVICE void convolve_depthwise(const T* image, const T* weights, Out* out, const
   const auto add_line = [&](int line) {
     const int row = top + line * GapDown;
     const T* const pixels =
-        image + ((i64(sample) * g.height + row) * g.width + left) * g.channels + piece * L;
-    const T* const filter = weights + (line * Taps * g.channels + piece * L);
+        image + ((i64(sample) * g.height + row) * g.width + left) * Channels + piece * L;
+    const T* const filter = weights + (line * Taps * Channels + piece * L);
     const auto exists = [&](int i) {
       return u32(row) < u32(g.height) && u32(left + i) < u32(g.width);
     };
     if constexpr (kInBytes) {
       const auto words = [&](const T* first, int i, bool wanted) {
-        return load_pack<L / 4>(reinterpret_cast<const u32*>(first + i * g.channels), wanted);
+        return load_pack<L / 4>(reinterpret_cast<const u32*>(first + i * Channels), wanted);
       };
       return add_bytes<Taps, Across>(
           whole_sums, [&](int i) { return words(pixels, i, exists(i)); },
           [&](int tap) { return words(filter, tap, true); });
     }
     float factors[Taps][L];
-    UNROLL for (int tap = 0; tap < Taps; ++tap)
-        load_floats(factors[tap], filter + tap * g.channels);
+    UNROLL for (int tap = 0; tap < Taps; ++tap) load_floats(factors[tap], filter + tap * Channels);
     // The compiler leaves out the pixels that no tap meets.
     UNROLL for (int i = 0; i <= (Results - 1) * Across + (Taps - 1) * GapAcross; ++i) {
       float values[L];
-      load_floats(values, pixels + i * g.channels, exists(i));
+      load_floats(values, pixels + i * Channels, exists(i));
       UNROLL for (int r = 0; r < Results; ++r) {
         const int reach = i - r * Across, tap = reach / GapAcross;
         if (reach < 0 || reach % GapAcross != 0 || tap >= Taps) continue;
@@ -130,8 +136,8 @@ DEVICE void convolve_depthwise(const T* image, const T* weights, Out* out, const
   UNROLL for (int r = 0; r < Results; ++r) results[r] =
       finish(sample, y, smaller(x + r, g.out_width - 1), piece, sums[r]);
   Out* const target =
-      out + ((i64(sample) * g.out_height + y) * g.out_width + x) * g.channels + piece * L;
+      out + ((i64(sample) * g.out_height + y) * g.out_width + x) * Channels + piece * L;
   UNROLL for (int r = 0; r < Results; ++r) {
-    if (x + r < g.out_width) *reinterpret_cast<Pack<Out, L>*>(target + r * g.channels) = results[r];
+    if (x + r < g.out_width) *reinterpret_cast<Pack<Out, L>*>(target + r * Channels) = results[r];
   }
 }

@@ -39,30 +39,29 @@ Draft draft_depthwise(const ArrayPtr& array, const Tile& tile) {
   const Size threads = array->shape[0] * output[0] * ceil_div(output[1], tile.results) * all_pieces;
 
   KernelWriter writer({});
-  writer.lambda(
-      "finish", "int sample, int y, int x, int piece, const float* sums", tile.lanes, [&] {
-        Coordinates at{Index::variable("sample", array->shape[0]),
-                       Index::variable("piece", all_pieces) * tile.lanes + writer.lane(),
-                       Index::variable("x", output[1])};
-        if (axes == 2) at.insert(at.begin() + 2, Index::variable("y", output[0]));
-        const Scalar result =
-            finish_as(writer, array->type, contraction, at, {"sums[l]", DType::Float32, kByLane});
-        return fmt::format("pack_of<{}, L>([&](int l) {{ return {}; }})", type_name(array->type),
-                           result.text());
-      });
+  writer.pack_lambda("finish", "int sample, int y, int x, int piece, const float* sums",
+                     array->type, tile.lanes, [&] {
+                       Coordinates at{
+                           Index::variable("sample", array->shape[0]),
+                           Index::variable("piece", all_pieces) * tile.lanes + writer.lane(),
+                           Index::variable("x", output[1])};
+                       if (axes == 2) at.insert(at.begin() + 2, Index::variable("y", output[0]));
+                       return finish_as(writer, array->type, contraction, at,
+                                        {"sums[l]", DType::Float32, kByLane});
+                     });
   const std::string pixels = address(writer, contraction.operands[0]);
   const auto pair = [&](const Shape& all) {
     return fmt::to_string(fmt::join(in_two_axes(all, 0, axes, 1), ", "));
   };
-  writer.line(fmt::format("convolve_depthwise<{}, {}, {}, {}, {}>({}, {}, a.out, {}, finish);",
-                          tile.lanes, tile.results, pair(window.size), pair(window.strides),
-                          pair(window.dilations), pixels, address(writer, contraction.operands[2]),
-                          braced({contraction.groups, image[0], image[1], output[0], output[1],
-                                  pads[0], pads[1], pieces, threads})));
+  writer.line(fmt::format(
+      "convolve_depthwise<{}, {}, {}, {}, {}, {}>({}, {}, a.out, {}, finish);", contraction.groups,
+      tile.lanes, tile.results, pair(window.size), pair(window.strides), pair(window.dilations),
+      pixels, address(writer, contraction.operands[2]),
+      braced({image[0], image[1], output[0], output[1], pads[0], pads[1], pieces, threads})));
   Draft draft =
       declare(writer, array->type, {.blocks = ceil_div(threads, kThreads), .threads = kThreads},
               {"depthwise.cuh"});
-  draft.arguments = Arguments::Integers;  // so that layers of all sizes share it
+  draft.arguments = Arguments::Integers;  // so that images of all sizes share it
   return draft;
 }
 

@@ -19,19 +19,22 @@ struct Patches {
 };
 
 // One wgmma computes a block of 64 results, in `Lines` lines. A tile is `Down` by `Across` blocks.
-// The loop over a line of the filter is unrolled by `Taps`.
-template <int Consumers, int Lines, int Down, int Across, int Columns, int Span, int Taps, class T,
-          int Parts, class Out, class Residual, class Multiply, class Describe, class Finish>
+// The loop over a line of the filter is unrolled by `Taps`. Weights are loaded in rows of `Wide`
+// bytes, which may hold several slices.
+template <int Consumers, int Lines, int Down, int Across, int Columns, int Span, int Wide, int Taps,
+          class T, int Parts, class Out, class Residual, class Multiply, class Describe,
+          class Finish>
 DEVICE void convolve_patches(const TensorMap& w, const Image<Parts> x, const Residual* residual,
                              Out* out, const Geometry g, const Patches p, Multiply multiply,
                              Describe describe, Finish finish) {
   constexpr int kPixels = 64 / Lines, kStrips = Down * Across, kWarps = 4 * Consumers;
-  constexpr int kTapBytes = Columns * Span;
+  constexpr int kTapBytes = Columns * Wide, kSlicesInRow = Wide / Span;
   using Own = Epilogue<Columns, kStrips, Out, Residual>;
   const int warp = warp_number(), lane = threadIdx.x % 32;
   const int taps = g.taps_down * g.taps_across;
   const int patch_bytes = p.lines * p.pixels * Span, stage_bytes = (patch_bytes + 1023) & ~1023;
-  const int weight_bytes = p.slices * taps * kTapBytes;
+  const int loads = (p.slices + kSlicesInRow - 1) / kSlicesInRow;  // of a tap's weights
+  const int weight_bytes = loads * taps * kTapBytes;
   const u32 patches = shared_address(shared_memory()), weights = patches + p.stages * stage_bytes;
   char* const channels = shared_memory() + p.stages * stage_bytes + weight_bytes;
   const MBarrier full{weights + weight_bytes + Own::kChannelBytes + kWarps * Own::kWarpBytes};
@@ -60,14 +63,15 @@ DEVICE void convolve_patches(const TensorMap& w, const Image<Parts> x, const Res
   if (warp == kWarps) {
     if (!is_elected()) return;
     weights_in.expect(weight_bytes);
-    KEEP_LOOP for (int slice = 0; slice < p.slices; ++slice) {
+    KEEP_LOOP for (int i = 0; i < loads; ++i) {
       KEEP_LOOP for (int tap = 0; tap < taps; ++tap)
-          tma_load_2d(weights + (slice * taps + tap) * kTapBytes, w, weights_in,
-                      tap * g.bytes + slice * Span, first_column);
+          tma_load_2d(weights + (i * taps + tap) * kTapBytes, w, weights_in,
+                      tap * g.bytes + i * Wide, first_column);
     }
-    follow();
     KEEP_LOOP for (int tile = first_tile; tile < p.tiles; tile += walkers) {
-      const Corner corner = corner_of(tile);
+      Corner corner = corner_of(tile);
+      pin(corner.sample), pin(corner.top), pin(corner.left);
+      if (tile == first_tile) follow();
       KEEP_LOOP for (int slice = 0; slice < p.slices; ++slice, ring.advance(p.stages)) {
         int byte = own.first_byte + slice * Span;
         const TensorMap& part = x.part_of(byte);
@@ -87,7 +91,7 @@ DEVICE void convolve_patches(const TensorMap& w, const Image<Parts> x, const Res
                     first_column, own.end, out, residual);
   const int consumer = warp / 4, line_step = p.pixels * (Span / 16);
   const u64 first_patch = wgmma_descriptor<Span>(patches, (Lines == 1 ? 8 : p.pixels) * Span);
-  const u64 first_weights = wgmma_descriptor<Span>(weights);
+  const u64 first_weights = wgmma_descriptor<Wide>(weights);
   ring.skip(consumer * p.slices, p.stages);
   weights_in.wait(0);
   follow();
@@ -106,10 +110,11 @@ DEVICE void convolve_patches(const TensorMap& w, const Image<Parts> x, const Res
     results.fetch_residual(strip_of);
     if (Consumers > 1) (turns + consumer).wait(turn);
     typename SumOf<T>::Type sums[kStrips][Columns / 8][4];
-    u64 b = first_weights;
     int previous = 0;
     KEEP_LOOP for (int slice = 0; slice < p.slices; ++slice, ring.advance(p.stages)) {
       u64 line = first_patch + ring.stage * (stage_bytes / 16);
+      u64 b = first_weights + quotient(slice, kSlicesInRow) * taps * (kTapBytes / 16) +
+              residue(slice, kSlicesInRow) * (Span / 16);
       (full + ring.stage).wait(ring.parity);
       int tap = 0, tap_x = 0;
       KEEP_LOOP do {

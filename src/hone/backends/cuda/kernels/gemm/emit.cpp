@@ -44,7 +44,7 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int
                     t.down, t.across, t.splits, t.strips, t.width, t.span, t.stages, x,
                     address(writer, contraction.tiled_weights()), rest, marked(across)));
   } else {
-    add_weight_maps(writer, contraction, g, t.span, t.columns(), kernel);
+    add_weight_maps(writer, contraction, g, t.span, t.columns() / (g.work.gated ? 2 : 1), kernel);
     const std::string image = add_image_maps(writer, contraction, g, box_of(g, t), kernel);
     write_instruction(writer, "multiply", contraction.call.type, t.width,
                       g.work.split ? Operands::Registers : Operands::Shared);
@@ -103,14 +103,15 @@ std::optional<Problem> gemm_problem(const Request& request) {
   };
   // The image's sizes decide which direct tiles are offered, and how well they fit it.
   const bool slides = g.work.taps > 1 && element_count(g.steps) == 1;
-  return Problem{fmt::format("gemm N {} in bands of {} K {} x {} by {} in {} parts, steps {} gaps "
-                             "{} regular {} split {} image {}",
-                             g.work.columns, g.work.band_columns, g.taps, g.work.bytes,
-                             g.work.span(), contraction.parts.size(), g.steps, g.gaps,
-                             g.work.regular, g.work.split, slides ? image_for_ranking(g) : Shape()),
-                 {g.rows},
-                 [most](const Shape& rows) { return Shape{rung_of_rows(rows[0], most)}; },
-                 candidates};
+  return Problem{
+      fmt::format("gemm N {} in bands of {} K {} x {} by {} in {} parts, steps {} gaps "
+                  "{} regular {} split {} image {}{}",
+                  g.work.columns, g.work.band_columns, g.taps, g.work.bytes, g.work.span(),
+                  contraction.parts.size(), g.steps, g.gaps, g.work.regular, g.work.split,
+                  slides ? image_for_ranking(g) : Shape(), g.work.gated ? " gated" : ""),
+      {g.rows},
+      [most](const Shape& rows) { return Shape{rung_of_rows(rows[0], most)}; },
+      candidates};
 }
 
 }  // namespace hone::compiler

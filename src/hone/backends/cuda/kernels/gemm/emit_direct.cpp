@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "hone/backends/cuda/codegen/hopper.hpp"
 #include "hone/backends/cuda/kernels/gemm/geometry.hpp"
@@ -12,9 +13,13 @@ namespace {
 struct Tile {
   int64_t consumers, down, across, columns;
   int64_t block_lines = 8, span = 0, slices = 0, stages = 0, shared_bytes = 0;
+  int64_t weight_span = 0;
   double clocks = 0;
 
   int64_t strips() const { return down * across; }
+  int64_t weight_rows(const Geometry& g) const {
+    return ceil_div(slices * span, weight_span) * g.work.taps * columns;
+  }
   int64_t height() const { return down * block_lines; }
   int64_t width() const { return across * 64 / block_lines; }
   // Of a patch.
@@ -25,15 +30,22 @@ struct Tile {
   }
 };
 
+// Each pixel is multiplied once for every tap, so zeros that fill up a slice cost more than narrow
+// loads do.
+int64_t span_for(const GemmProblem& work) {
+  return work.bytes % 32 == 0 ? std::gcd(work.bytes, work.span()) : work.span();
+}
+
 // Sets the stages. False if the weights leave no room for a consumer to work on one patch while
 // the next arrives, or if the TMA cannot load one.
-bool complete(Tile& t, const Geometry& g, const Target& target) {
+bool complete(Tile& t, const Geometry& g, const Target& target, int64_t weight_span) {
   const GemmProblem& work = g.work;
   t.block_lines = image_for_ranking(g)[0] == 1 ? 1 : 8;
-  t.span = work.span();
+  t.span = span_for(work);
   t.slices = ceil_div(work.bytes, t.span);
+  t.weight_span = t.slices > 1 ? weight_span : t.span;
   const int64_t residual = work.residual_size > 0 ? t.columns * work.residual_size + 16 : 0;
-  const int64_t fixed = t.slices * work.taps * t.columns * t.span + 12 * t.columns +
+  const int64_t fixed = t.weight_rows(g) * t.weight_span + 12 * t.columns +
                         64 * t.consumers * (144 + t.strips() * residual) + 8 * (t.consumers + 1);
   const int64_t stage = ceil_div(t.lines(g) * t.pixels(g) * t.span, 1024) * 1024 + 16;
   t.stages = std::min((static_cast<int64_t>(target.shared_bytes) - fixed) / stage,
@@ -62,7 +74,7 @@ double estimate(const Tile& t, const Geometry& g, int64_t rows, const Target& ta
                       32;
   const double finish = results / 128 * 20;
   return real(ceil_div(across, target.sm_count)) *
-         (2500 + real(work.taps * t.columns) * length / 64 + finish +
+         (2500 + real(2 * t.weight_rows(g)) + finish +
           turns * std::max({multiply, load, (multiply + finish) / real(t.consumers)}));
 }
 
@@ -77,15 +89,16 @@ Draft draft_direct(const ArrayPtr& array, const Geometry& g, const Tile& t, int6
                 .shared_bytes = t.shared_bytes};
   write_lambdas(writer, *array, g.work.columns);
   write_instruction(writer, "multiply", contraction.call.type, t.columns);
-  add_weight_maps(writer, contraction, g, t.span, t.columns, kernel);
+  add_weight_maps(writer, contraction, g, t.weight_span, t.columns, kernel);
   const std::string image = add_image_maps(
       writer, contraction, g, {.span = t.span, .rows = t.pixels(g), .lines = t.lines(g)}, kernel);
   int64_t unrolled = std::min<int64_t>(g.taps[1], 7);
   while (g.taps[1] % unrolled != 0) --unrolled;
   writer.line(fmt::format(
-      "convolve_patches<{}, {}, {}, {}, {}, {}, {}, {}>(a.maps[0], {}, {}, {}, multiply, describe, "
+      "convolve_patches<{}, {}, {}, {}, {}, {}, {}, {}, {}>(a.maps[0], {}, {}, {}, multiply, "
+      "describe, "
       "finish);",
-      t.consumers, t.block_lines, t.down, t.across, t.columns, t.span, unrolled,
+      t.consumers, t.block_lines, t.down, t.across, t.columns, t.span, t.weight_span, unrolled,
       type_name(contraction.call.type), image, results_of(writer, contraction, g),
       braced({t.stages, t.slices, t.lines(g), t.pixels(g), tiles[0], tiles[1], all, across})));
   Draft draft = declare(writer, array->type, kernel, {"direct_sm90.cuh"});
@@ -112,10 +125,11 @@ std::vector<Candidate> direct_candidates(const Request& request, const Geometry&
   const int64_t all_columns = g.work.band_columns > 0 ? g.work.band_columns : g.work.columns;
   const double margin = all_columns <= 128 ? 1.7 : 1.1;
   std::vector<Tile> tiles;
-  for (const int64_t columns : {16, 32, 64, 128}) {
+  for (const int64_t columns : {16, 32, 48, 64, 96, 128}) {
     for (Tile t : {Tile{2, 1, 1}, {2, 1, 2}, {2, 2, 2}, {3, 1, 1}, {3, 1, 2}}) {
       t.columns = columns;
-      if (columns >= 2 * std::max<int64_t>(all_columns, 16) || !complete(t, g, target) ||
+      if (columns >= 2 * std::max<int64_t>(all_columns, 16) ||
+          !(complete(t, g, target, kWidestSpan) || complete(t, g, target, span_for(g.work))) ||
           (t.consumers == 3 && t.strips() * columns > 64))
         continue;
       t.clocks = estimate(t, g, rows, target);

@@ -45,7 +45,8 @@ struct Progress {
 };
 
 // Where things lie in shared memory, and which tile the CTA starts at. `Rows` and `Columns` are
-// those of a tile. FP32 weights come in two `Planes`: themselves, and their low parts.
+// those of a tile's results. Weights may come in two `Planes`: in FP32 themselves and their low
+// parts, and in a gated product those of the gate and of the up projection.
 template <int Rows, int Columns, int Span, int Planes>
 struct Layout {
   static constexpr int kRowBytes = Rows * Span, kColumnBytes = Planes * Columns * Span;
@@ -94,9 +95,14 @@ DEVICE void produce(const Image<Parts>& x, const TensorMap* w, const Geometry& g
   int begun = p.resident ? 0 : prefetched;
   KEEP_LOOP for (int row = at.first_row; row < g.rows;
                  row += p.persistent_ctas * Rows, in_weights = start) {
-    const int line = quotient(row, g.out_width), sample = quotient(line, g.out_height);
-    const int left = (row - line * g.out_width) * g.across - g.left;
-    const int top = (line - sample * g.out_height) * g.down - g.top;
+    // Dividing takes this one thread longer than a short tile takes its consumer.
+    int sample = 0, left = 0, top = 0;
+    if (p.windows) {
+      const int line = quotient(row, g.out_width);
+      sample = quotient(line, g.out_height);
+      left = (row - line * g.out_width) * g.across - g.left;
+      top = (line - sample * g.out_height) * g.down - g.top;
+    }
     if (row == at.first_row) follow();
     Progress<Span> k = start;
     KEEP_LOOP for (int step = 0; step < p.steps; ++step, ring.advance(p.stages)) {
@@ -170,7 +176,8 @@ DEVICE void collect_sums(const Cluster<Splits>& cluster, Sum (&sums)[Tiles][4]) 
 
 // A consumer's warpgroups are arranged `Down` along M by `Across` along N, and each computes
 // 64 * Strips rows by `Columns`. `multiply` issues one wgmma. With `Splits` CTAs in a cluster,
-// there is one consumer, one strip and one tile.
+// there is one consumer, one strip and one tile. A gated product has one warpgroup across, and half
+// as many results as sums.
 template <int Consumers, int Down, int Across, int Strips, int Columns, int Span, int Splits,
           class T, int Parts, class Out, class Residual, class Multiply, class Describe,
           class Finish>
@@ -180,11 +187,12 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
   constexpr int kRows = 64 * Down * Strips, kConsumerWarps = 4 * Down * Across,
                 kWarps = Consumers * kConsumerWarps;
   constexpr bool kSplit = sizeof(T) == 4;
-  constexpr int kPlanes = kSplit ? 2 : 1;
-  using Own = Epilogue<Columns, Strips, Out, Residual>;
+  constexpr int kPlanes = kSplit ? 2 : kSumsFor<Residual>, kResults = Columns / kSumsFor<Residual>;
+  static_assert(kResults == Columns || (Across == 1 && Splits == 1));
+  using Own = Epilogue<kResults, Strips, Out, Residual>;
   constexpr int kEpilogueBytes = Across * Own::kChannelBytes + kWarps * Own::kWarpBytes;
   constexpr int kPartBytes = (Splits - 1) * kRows * Across * Columns * 4;
-  const Layout<kRows, Across * Columns, Span, kPlanes> at(
+  const Layout<kRows, Across * kResults, Span, kPlanes> at(
       g, p, blockIdx.x / Splits, kEpilogueBytes + (Splits > 1 ? 16 + kPartBytes : 0));
   const Cluster<Splits> cluster(shared_memory() + at.results + kEpilogueBytes, kPartBytes);
   const int warp = warp_number(), lane = threadIdx.x % 32;

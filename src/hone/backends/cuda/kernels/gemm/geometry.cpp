@@ -27,6 +27,7 @@ Geometry::Geometry(const Array& array) {
   work.has_libraries = is_uniform(array) && call.activation != Activation::Gelu &&
                        call.activation != Activation::Other;
   work.split = contraction.low_weights != nullptr;
+  work.gated = contraction.up.has_value();
   work.result_size = size_of(array.type);
   work.residual_size = contraction.residual ? size_of(contraction.residual->type) : 0;
   work.heavy_activation = call.activation > Activation::LeakyRelu;
@@ -71,8 +72,9 @@ void write_lambdas(KernelWriter& writer, const Array& array, int64_t columns) {
     const auto of = [&](const ArrayPtr& x) {
       return x ? writer.at(x, {Index::variable("column", columns) % x->size()}).text() : "0";
     };
-    return fmt::format("Channel{{{}, {}, {}}}", of(contraction.scale), of(contraction.bias),
-                       of(contraction.output_scale));
+    const UpProjection up = contraction.up.value_or(UpProjection());
+    return fmt::format("Channel{{{}, {}, {}, {}, {}}}", of(contraction.scale), of(contraction.bias),
+                       of(contraction.output_scale), up.scale ? of(up.scale) : "1", of(up.bias));
   });
   // One number for all is loaded once, outside.
   const auto once = [&](const ArrayPtr& x, const char* otherwise) {
@@ -90,15 +92,18 @@ void write_lambdas(KernelWriter& writer, const Array& array, int64_t columns) {
 }
 
 std::string results_of(KernelWriter& writer, const Contraction& contraction, const Geometry& g) {
+  const char* const no_residual = contraction.up ? "static_cast<const Gated*>(nullptr)"
+                                                 : "static_cast<const NoResidual*>(nullptr)";
   return fmt::format("{}, a.out, {}",
-                     contraction.residual ? address(writer, contraction.residual)
-                                          : "static_cast<const NoResidual*>(nullptr)",
+                     contraction.residual ? address(writer, contraction.residual) : no_residual,
                      braced(g.numbers()));
 }
 
 void add_weight_maps(KernelWriter& writer, const Contraction& contraction, const Geometry& g,
                      int64_t span, int64_t columns, Kernel& kernel) {
-  for (const ArrayPtr& plane : {contraction.tiled_weights(), contraction.low_weights}) {
+  for (const ArrayPtr& plane :
+       {contraction.tiled_weights(),
+        contraction.up ? contraction.up->weights : contraction.low_weights}) {
     if (!plane) continue;
     TensorMap& map = kernel.maps.emplace_back(map_of(writer, plane, span, columns));
     map.sizes = {g.work.taps * g.work.bytes, g.work.columns};

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <span>
 
 #include "hone/backends/cuda/ir/contraction.hpp"
@@ -21,10 +22,21 @@ constexpr Tile kTiles[] = {
     {1, 1, 2, 1, 48},  {1, 1, 2, 1, 64},  {1, 2, 2, 1, 32},  {1, 2, 2, 1, 48},  {1, 2, 2, 1, 64},
     {1, 2, 1, 1, 144}, {1, 2, 2, 1, 96},  {1, 2, 1, 1, 256}, {1, 3, 1, 1, 192}, {2, 1, 1, 1, 256},
     {2, 1, 1, 2, 128}, {2, 2, 1, 1, 96},  {2, 2, 1, 2, 64},  {4, 1, 1, 1, 128}, {4, 1, 1, 1, 64}};
+// Where M is known, one of these may cut the results into just as many tiles as there are SMs.
+constexpr Tile kTilesToFit[] = {
+    {1, 1, 3, 1, 48},  {1, 1, 2, 1, 80},  {1, 1, 2, 1, 96}, {1, 2, 1, 1, 80},  {1, 2, 2, 1, 80},
+    {1, 2, 2, 1, 112}, {1, 3, 1, 1, 64},  {1, 3, 1, 1, 96}, {1, 3, 1, 1, 128}, {1, 3, 1, 1, 160},
+    {2, 1, 1, 1, 160}, {2, 1, 1, 1, 192}, {2, 2, 1, 1, 112}};
 // FP32 holds each sum twice, and its rows in registers.
 constexpr Tile kSplitTiles[] = {{1, 1, 2, 1, 32}, {1, 2, 1, 1, 64}, {1, 1, 2, 1, 16},
                                 {1, 1, 2, 1, 48}, {1, 1, 2, 1, 64}, {1, 2, 1, 1, 96},
                                 {2, 1, 1, 1, 64}, {1, 3, 1, 1, 48}};
+
+// A warpgroup of a gated product has all the tile's columns.
+constexpr Tile kGatedTiles[] = {{1, 1, 1, 1, 64},  {2, 2, 1, 1, 128}, {1, 1, 1, 1, 32},
+                                {1, 2, 1, 1, 64},  {1, 2, 1, 1, 128}, {1, 2, 1, 1, 192},
+                                {1, 2, 1, 1, 256}, {1, 3, 1, 1, 192}, {2, 1, 1, 1, 256},
+                                {2, 1, 1, 2, 128}, {2, 2, 1, 1, 96},  {4, 1, 1, 1, 128}};
 
 // Those whose K may be split, and over how many CTAs. The parts of a sum take shared memory.
 constexpr Tile kTilesForClusters[] = {
@@ -83,7 +95,7 @@ bool complete(Tiling& t, const GemmProblem& work, const Target& target, int64_t 
 //   take turns at that, and each stage adds a wait on its barrier that only other warpgroups can
 //   hide.
 // - `load`, the traffic to L2, at 64 bytes a clock: both operands unless the weights are resident,
-//   the results and the residual.
+//   the results and the residual. A row that the TMA loads counts as kWidestSpan bytes.
 // - `finish`, the epilogue: 7 to 11 instructions for each result, on the SM's 128 lanes, with
 //   stalls that more warpgroups hide better.
 // One consumer runs its epilogue after its main loop, so the two add up. With several, one's
@@ -102,9 +114,11 @@ double estimate(const GemmProblem& work, const Target& target, const Tiling& t) 
       (work.split ? 1.5 * real(t.width) : std::max(real(t.width) / 2, 16 + real(t.width) / 4));
   const double multiply =
       std::max(groups * own, 0.8 * own + real(t.steps * (130 + (work.split ? 300 : 50) * t.depth)));
-  const double fetched = (rows + (t.resident ? 0 : (work.split ? 2 : 1) * columns)) * length;
-  const double load = (fetched + rows * columns * real(work.result_size + work.residual_size)) / 64;
-  const double finish = rows * columns / 128 *
+  const double fetched = (rows + (t.resident ? 0 : (work.split ? 2 : 1) * columns)) *
+                         real(t.steps * t.depth * kWidestSpan);
+  const double results = rows * columns / (work.gated ? 2 : 1);
+  const double load = (fetched + results * real(work.result_size + work.residual_size)) / 64;
+  const double finish = results / 128 *
                         (work.heavy_activation ? 11 : (work.residual_size > 0 ? 10 : 7)) *
                         (1 + 1.5 / groups);
   const double total =
@@ -119,9 +133,10 @@ double estimate(const GemmProblem& work, const Target& target, const Tiling& t) 
 // The ways to run one compiled tile, the cheapest first: how deep a stage is, whether the weights
 // are resident, and how much shared memory it takes.
 std::vector<Tiling> variants(const Tile& tile, const GemmProblem& work, const Target& target,
-                             int64_t splits = 1) {
+                             int64_t span, int64_t splits = 1) {
   Tiling t{tile[0], tile[1], tile[2], tile[3], tile[4]};
-  t.span = work.span();
+  t.span = span;
+  t.padded = span > work.span();
   t.splits = splits;
   const int64_t slices = work.taps * ceil_div(work.bytes, t.span);
   std::vector<Tiling> found;
@@ -146,6 +161,13 @@ std::vector<Tiling> variants(const Tile& tile, const GemmProblem& work, const Ta
   return found;
 }
 
+// Wider loads are fewer, but the last of each tap then brings zeros to multiply. In a band it would
+// bring the next one's channels.
+std::set<int64_t> spans_for(const GemmProblem& work) {
+  if (work.bytes <= 64 || work.band_columns > 0) return {work.span()};
+  return {work.span(), std::min(work.part_bytes, kWidestSpan)};
+}
+
 using Variants = std::vector<std::vector<Tiling>>;  // by kernel
 
 void keep_best(Variants& kinds, size_t most) {
@@ -154,11 +176,24 @@ void keep_best(Variants& kinds, size_t most) {
   kinds.resize(std::min(kinds.size(), most));
 }
 
+Variants best_of(std::span<const Tile> tiles, const GemmProblem& work, const Target& target,
+                 size_t most) {
+  Variants kinds;
+  for (const Tile& tile : tiles) {
+    for (const int64_t span : spans_for(work)) kinds.push_back(variants(tile, work, target, span));
+  }
+  keep_best(kinds, most);
+  return kinds;
+}
+
 // The few that split K and are estimated to take under so many clocks.
 Variants in_clusters(const GemmProblem& work, const Target& target, double clocks, size_t most) {
   Variants kinds;
   for (const Tile& tile : kTilesForClusters) {
-    for (const int64_t splits : kSplits) kinds.push_back(variants(tile, work, target, splits));
+    for (const int64_t splits : kSplits) {
+      for (const int64_t span : spans_for(work))
+        kinds.push_back(variants(tile, work, target, span, splits));
+    }
   }
   keep_best(kinds, most);
   std::erase_if(kinds, [&](const auto& all) { return all[0].clocks >= clocks; });
@@ -173,14 +208,18 @@ std::vector<Tiling> pipelined(const GemmProblem& work, const Target& target, boo
   if (((work.has_libraries && !work.split) || work.varies) && effort == 2) effort = 1;
   const size_t most_tiles =
       kMostTiles[effort] + (work.varies && target.effort == 2 && !generic ? 1 : 0);
-  Variants kinds;
-  const auto tiles =
-      work.split ? std::span<const Tile>(kSplitTiles) : std::span<const Tile>(kTiles);
-  for (const Tile& tile : tiles.first(generic ? 2 : tiles.size()))
-    kinds.push_back(variants(tile, work, target));
-  keep_best(kinds, most_tiles);
+  std::span<const Tile> tiles = kTiles;
+  if (work.split) tiles = kSplitTiles;
+  if (work.gated) tiles = kGatedTiles;
+  Variants kinds = best_of(tiles.first(generic ? 2 : tiles.size()), work, target, most_tiles);
+  if (!generic && !work.split && !work.gated && !work.varies && !kinds.empty()) {
+    const double best = kinds[0][0].clocks;
+    for (auto& all : best_of(kTilesToFit, work, target, target.effort)) {
+      if (all[0].clocks < 1.05 * best) kinds.push_back(std::move(all));
+    }
+  }
   // A node of a graph cannot go from one size of cluster to another, as it would between rungs.
-  if (!generic && !work.split && !work.varies && !kinds.empty())
+  if (!generic && !work.split && !work.gated && !work.varies && !kinds.empty())
     std::ranges::move(in_clusters(work, target, kinds[0][0].clocks, target.effort),
                       std::back_inserter(kinds));
   std::vector<Tiling> chosen;
@@ -241,7 +280,7 @@ std::vector<Tiling> portable(const GemmProblem& work, const Target& target, bool
 
 int64_t GemmProblem::tiles_across(int64_t width) const {
   const int64_t band = band_columns > 0 ? band_columns : columns;
-  return ceil_div(columns, band) * ceil_div(band, width);
+  return ceil_div(columns, band) * ceil_div(band, gated ? width / 2 : width);
 }
 
 int64_t GemmProblem::span() const { return std::min(part_bytes, tma_span(bytes)); }
@@ -251,9 +290,9 @@ std::string Tiling::label() const {
   if (consumers == 0)
     return fmt::format("tiles {}x{}, {} warps, {} stages of {} bytes{}", rows(), columns(), warps(),
                        stages, span, split);
-  return fmt::format("pipeline {}x{}, {} by {} warpgroups, {} stages of {} bytes{}{}", rows(),
+  return fmt::format("pipeline {}x{}, {} by {} warpgroups, {} stages of {} bytes{}{}{}", rows(),
                      columns(), consumers, down * across, stages, depth * span,
-                     resident ? ", resident" : "", split);
+                     padded ? ", padded" : "", resident ? ", resident" : "", split);
 }
 
 std::vector<Tiling> choose_tilings(const GemmProblem& work, const Target& target, bool generic) {

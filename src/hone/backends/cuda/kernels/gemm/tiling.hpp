@@ -6,6 +6,9 @@
 
 namespace hone::compiler {
 
+/// The TMA takes as long for a row of fewer bytes as for one of these.
+inline constexpr int64_t kWidestSpan = 128;
+
 /// A contraction as a GEMM of M = rows, N = columns and K = taps * bytes. A convolution is an
 /// implicit GEMM with a tap for each place in its filter; a matmul has one tap.
 struct GemmProblem {
@@ -22,6 +25,8 @@ struct GemmProblem {
   bool regular = true;
   /// Whether the operands are FP32, and so multiplied in two parts each.
   bool split = false;
+  /// Whether each result takes two sums. A tile's columns count those.
+  bool gated = false;
   /// What the starts of the image's parts are multiples of.
   int64_t part_bytes = 128;
 
@@ -30,7 +35,7 @@ struct GemmProblem {
 
   /// How many tiles of so many columns lie along N.
   int64_t tiles_across(int64_t width) const;
-  /// The bytes along K that one TMA load takes.
+  /// The bytes along K that one TMA load takes, if few are to be wasted.
   int64_t span() const;
 };
 
@@ -47,6 +52,8 @@ struct Tiling {
   /// Along K, a TMA load takes `span` bytes, a pipeline stage `depth` such loads, and a tile
   /// `steps` stages. The ring in shared memory holds `stages`.
   int64_t span = 0, depth = 1, steps = 0, stages = 0;
+  /// Whether the span is wider than GemmProblem::span().
+  bool padded = false;
   /// Whether a CTA's weights stay in shared memory for all its tiles.
   bool resident = false;
   /// The CTAs that split the K of one tile, as a cluster. `steps` are then those of each. In

@@ -23,10 +23,9 @@ ArrayPtr shares_in(const ArrayPtr& x) {
 void stage(KernelWriter& writer, const ArrayPtr& x, int64_t threads) {
   const int64_t pieces = x->size().pinned() / 8;
   const std::string type = type_name(x->type);
-  writer.lambda("piece_at", "int piece", 8, [&] {
+  writer.pack_lambda("piece_at", "int piece", x->type, 8, [&] {
     const Index place = Index::variable("piece", pieces) * 8 + writer.lane();
-    return fmt::format("pack_of<{}, L>([&](int l) {{ return {}; }})", type,
-                       writer.at(x, unflatten(place, x->shape)).text());
+    return writer.at(x, unflatten(place, x->shape));
   });
   writer.line(fmt::format("const {0}* const staged = stage_row<{0}, {1}, {2}>(piece_at);", type,
                           pieces, threads));

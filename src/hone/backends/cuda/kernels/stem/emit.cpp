@@ -74,7 +74,7 @@ class Writer {
     if (twin_) {
       writer.lambda("encode", "int sample, int y, int x, int channel, float result", [&] {
         writer.substitute(array_, Scalar("result", DType::Float32));
-        return twin_->element(writer, at).text();
+        return for_packing(twin_->element(writer, at), twin_->type).text();
       });
     }
     writer.lambda("put", "int sample, int y, int x, int channel, const auto& results", [&] {
@@ -139,14 +139,12 @@ Draft draft_strided(const ArrayPtr& array, const ArrayPtr& twin, int64_t rows, i
       "convolve_strided_stem<{}, {}, {}, {}, {}>({}, {}, multiply, pixel, bias, activate, put);",
       window_type(filter), window_type(stem.pool.value()), rows, columns, array->shape[1].pinned(),
       writer.sizes(), marked(bands)));
-  const int64_t patch = (2 * rows * filter.strides[0] + filter.size[0]) *
-                        (2 * sums + 4 * ceil_div(filter.size[1], 4) - 2);
-  // compute-sanitizer takes the overlapping windows to lie apart, and so to reach this much
-  // further.
-  const int64_t slack = 16 * sums;
+  // As stem_sm90.cuh lays it out: the ring, a line that its last windows reach into, and two rows
+  // of sums.
+  const int64_t bytes = 17 * 128 * 8 + 2 * sums * 144;
   return writer.finished({.blocks = min_of(bands, int64_t{3} * target.sm_count),
                           .threads = 128,
-                          .shared_bytes = 8 * patch + slack},
+                          .shared_bytes = bytes},
                          "stem_sm90.cuh");
 }
 
@@ -172,12 +170,15 @@ std::vector<Candidate> candidates(const Request& request, const Shape& rung) {
       request.array->shape[1] > 64 || !pool || pool->size != Shape{3, 3} ||
       pool->strides != Shape{2, 2})
     return all;
-  // The width is cut into equal bands of up to 31 columns.
+  // The width is cut into equal bands of up to 30 columns.
   const Shape widths = request.array->shape[3].constant()
-                           ? Shape{ceil_div(rung[1], ceil_div(rung[1], 31))}
+                           ? Shape{ceil_div(rung[1], ceil_div(rung[1], 30))}
                            : Shape{15, 27};
   for (const int64_t columns : widths) {
-    for (const int64_t rows : {1, 2, 4, 7}) {
+    // Each band starts with a line that the one above has too, so tall ones win once they fill the
+    // GPU.
+    const bool many = rung[0] >= 28 * columns * request.target.sm_count;
+    for (const int64_t rows : many ? Shape{4, 7, 14, 28} : Shape{1, 2, 4, 7}) {
       all.push_back(request.candidate(fmt::format("strided stem {}x{}", rows, columns), [=] {
         return draft_strided(request.array, request.twin, rows, columns, request.target);
       }));

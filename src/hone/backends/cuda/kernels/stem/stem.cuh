@@ -36,6 +36,18 @@ DEVICE void fetch_patch(Pack<u32, 2>* patch, Extent image, int sample, int top, 
   }
 }
 
+// For each of 8 channels, the largest at the `Count` places that `place_of` points to.
+template <int Count, class T, class Place>
+DEVICE Pack<T, 8> largest_of(Place place_of) {
+  auto best = load_pack<8>(place_of(0));
+  UNROLL for (int i = 1; i < Count; ++i) {
+    const auto next = load_pack<8>(place_of(i));
+    UNROLL for (int k = 0; k < 4; ++k) best.units[k] =
+        larger_pair(T(), best.units[k], next.units[k]);
+  }
+  return best;
+}
+
 // A block takes tiles of Rows x Columns results in turn. `weights` is [channel, tap, 4], and `put`
 // stores neighbouring channels of one place.
 template <class Filter, class Pool, int Rows, int Columns, int Channels, int Warps, class T,
@@ -113,17 +125,14 @@ DEVICE void convolve_stem(const T* weights, Extent image, Extent convolved, Exte
       const int channel = i % (Channels / 8) * 8, column = i / (Channels / 8) % Columns,
                 row = i / (Channels / 8 * Columns);
       if (first_row + row >= pooled.height || first_column + column >= pooled.width) continue;
-      Pack<T, 8> best;
-      UNROLL for (int tap = 0; tap < Pool::kHeight * Pool::kWidth; ++tap) {
+      const auto best = largest_of<Pool::kHeight * Pool::kWidth, T>([&](int tap) {
         // Beyond the edge, the edge is read again.
         const int y = smaller(larger(row * Pool::kDown + tap / Pool::kWidth, -top),
                               convolved.height - 1 - top);
         const int x = smaller(larger(column * Pool::kAcross + tap % Pool::kWidth, -left),
                               convolved.width - 1 - left);
-        const Pack<T, 8> next = load_pack<8>(sums + (y * kColumns + x) * kPitch + channel);
-        UNROLL for (int k = 0; k < 4; ++k) best.units[k] =
-            tap == 0 ? next.units[k] : larger_pair(T(), best.units[k], next.units[k]);
-      }
+        return sums + (y * kColumns + x) * kPitch + channel;
+      });
       put(sample, first_row + row, first_column + column, channel, best);
     }
   }

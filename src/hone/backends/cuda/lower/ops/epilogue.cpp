@@ -1,9 +1,10 @@
-// Epilogue fusion: a bias, a residual, an activation or a pool becomes part of the contraction
-// before it.
+// Epilogue fusion: a bias, a residual, an activation, a gate or a pool becomes part of the
+// contraction before it.
 
 #include <algorithm>
 #include <limits>
 
+#include "hone/backends/cuda/lower/gating.hpp"
 #include "hone/backends/cuda/lower/ops/op.hpp"
 #include "hone/graph/ops.hpp"
 
@@ -57,11 +58,10 @@ ArrayPtr absorb(const Op& op, const ArrayPtr& plain) {
                ? with_max_pool(op[0], sliding_window(op, op.node.get("kernel_shape", Shape())))
                : nullptr;
   if (!plain->formula || op.inputs.empty()) return nullptr;
+  if (plain->multiplies) return gated_product(op[0], op[1], op.target);
   if (!op.node.is("Add"))
     return plain->sources.size() == 1 && is_free(0) ? absorb_activation(op, plain->formula)
                                                     : nullptr;
-  if (ArrayPtr merged = is_free(0) && is_free(1) ? sum_of_convolutions(op[0], op[1]) : nullptr)
-    return merged;
   // If a norm reads the sum, it can add the residual as it loads, at no cost. The matmul is then
   // left to the faster kernels that take no residual.
   const Node* next = only_reader(*op.node.output());

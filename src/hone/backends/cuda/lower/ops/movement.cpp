@@ -192,7 +192,9 @@ Results depth_to_space(const Op& op) {
       op.text("mode", "DCR") == "DCR"
           ? transpose(reshape(op[0], {s[0], b, b, c, s[2], s[3]}), {0, 3, 4, 1, 5, 2})
           : transpose(reshape(op[0], {s[0], c, b, b, s[2], s[3]}), {0, 1, 4, 2, 5, 3});
-  return reshape(moved, {s[0], c, s[2] * b, s[3] * b});
+  ArrayPtr result = reshape(moved, {s[0], c, s[2] * b, s[3] * b});
+  if (!result->empty() && !as_strided(result)) result->order = op[0]->order;
+  return result;
 }
 
 Results space_to_depth(const Op& op) {

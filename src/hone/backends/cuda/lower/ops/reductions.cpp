@@ -135,8 +135,14 @@ ArrayPtr per_channel(const ArrayPtr& values, const ArrayPtr& x) {
 Results batch_norm(const Op& op) {
   if (op.flag("training_mode") || op.wants(1)) throw unsupported("it is in training mode");
   const auto channel = [&](size_t i) { return per_channel(op[i], op[0]); };
-  return affine(op[0]->type, minus(op[0], channel(3)), inverse_root(channel(4), op), channel(1),
-                channel(2));
+  const ArrayPtr factor = inverse_root(channel(4), op);
+  if (!is_half(op[0]->type))
+    return affine(op[0]->type, minus(op[0], channel(3)), factor, channel(1), channel(2));
+  // FP32 has the digits to take the mean from the bias instead, which leaves two numbers to load.
+  const ArrayPtr gain = wide({factor, channel(1)}, [](V v) { return v[0] * v[1]; });
+  const ArrayPtr bias =
+      wide({channel(2), channel(3), gain}, [](V v) { return v[0] - v[1] * v[2]; });
+  return map(op[0]->type, {op[0], gain, bias}, [](V v) { return v[0] * v[1] + v[2]; });
 }
 
 // `x` before the Reshape that it has come through, if there is one.

@@ -5,6 +5,7 @@
 
 #include <numeric>
 #include "hone/backends/cuda/lower/ops/op.hpp"
+#include "hone/passes/merge_convolutions.hpp"
 
 namespace hone::compiler {
 namespace {
@@ -117,18 +118,13 @@ Taps find_taps(const Op& op, const Stretch& s) {
   return {whole_places, stored_copy(shares, row_major(2))};
 }
 
-// Whether it repeats each pixel of an image across and down, as most decoders do.
+// Whether it repeats each pixel of an image across and down.
 bool doubles(const Op& op, const std::vector<Stretch>& all) {
-  const std::string transformation = op.text("coordinate_transformation_mode", "half_pixel");
-  const std::string rounding = op.text("nearest_mode", "round_prefer_floor");
   const auto is_twice = [](const Stretch& s) {
     return s.axis >= 2 && s.scale.known == 2 && surely(s.to == 2 * s.from);
   };
-  return op[0]->rank() == 4 && !op[0]->empty() && op.text("mode", "nearest") == "nearest" &&
-         all.size() == 2 && all[0].axis != all[1].axis && std::ranges::all_of(all, is_twice) &&
-         (transformation == "asymmetric"
-              ? rounding.ends_with("floor")
-              : transformation == "half_pixel" && rounding.starts_with("round"));
+  return op[0]->rank() == 4 && !op[0]->empty() && repeats_when_doubling(op.node) &&
+         all.size() == 2 && all[0].axis != all[1].axis && std::ranges::all_of(all, is_twice);
 }
 
 ArrayPtr doubled(const ArrayPtr& x) {
@@ -136,7 +132,6 @@ ArrayPtr doubled(const ArrayPtr& x) {
       view(x, {x->shape[0], x->shape[1], 2 * x->shape[2], 2 * x->shape[3]},
            [](const Coordinates& at) { return Coordinates{at[0], at[1], at[2] / 2, at[3] / 2}; });
   result->order = x->order;
-  result->doubles = true;
   return result;
 }
 
