@@ -100,7 +100,7 @@ const GraphCase kCases[] = {
     {"ThreeDimensions", nullptr,
      "(float[1,8,4,5,6] x, float[8,8,3,3,3] w, float[8] wb) => (float y) { y = "
      "Conv<pads=[1,1,1,1,1,1]>(x, w, wb) }"},
-    {"Patches", "pointwise matrix product",
+    {"Patches", "pointwise convolution",
      R"((float[2,3,13,12] x, float[16,3,4,4] w, float[16] wb) => (float y) <int64[3] s = {2,16,9}> {
       a = Conv<strides=[4,4]>(x, w, wb) b = Reshape(a, s) y = Transpose<perm=[0,2,1]>(b) })"},
     {"Transposed", nullptr, R"((float[1,16,4,5] x, float[16,4,3,3] w, float[8] wb) => (float y) {

@@ -58,7 +58,7 @@ ArrayPtr absorb(const Op& op, const ArrayPtr& plain) {
                ? with_max_pool(op[0], sliding_window(op, op.node.get("kernel_shape", Shape())))
                : nullptr;
   if (!plain->formula || op.inputs.empty()) return nullptr;
-  if (plain->multiplies) return gated_product(op[0], op[1], op.target);
+  if (op.node.is("Mul") && plain->multiplies) return gated_product(op[0], op[1], op.target);
   if (!op.node.is("Add"))
     return plain->sources.size() == 1 && is_free(0) ? absorb_activation(op, plain->formula)
                                                     : nullptr;
