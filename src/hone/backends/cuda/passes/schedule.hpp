@@ -6,6 +6,7 @@
 #include "hone/backends/cuda/ir/program.hpp"
 #include "hone/backends/cuda/lower/guards.hpp"
 #include "hone/backends/cuda/passes/fusion.hpp"
+#include "hone/backends/cuda/passes/twins.hpp"
 
 namespace hone::compiler {
 
