@@ -14,6 +14,9 @@ namespace {
 // Of all texts together, and of one trial.
 constexpr int64_t kMostSteps = 256;
 constexpr int64_t kTrialSteps = 8;
+constexpr size_t kProbedTokens = 3;
+// The most that the order of its sums is taken to change the logits of a reference in 16 bits.
+constexpr double kRounding = 5e-3;
 
 TokenRows column(const TokenRows& texts, size_t at) {
   TokenRows tokens;
@@ -99,6 +102,37 @@ int64_t OverTime::steps_taken(const TokenRows& texts, const TensorMap& sample) c
   return past;
 }
 
+Tensor OverTime::reference_in_steps(const TokenRows& texts, const TensorMap& sample) const {
+  TensorMap run = first_run(column(texts, 0), sample).value();
+  std::vector<Tensor> logits;
+  for (size_t at = 0; at < texts[0].size(); ++at) {
+    const TokenRows visible(texts.size(), std::vector<int64_t>(at + 1, 1));
+    for (const auto& [name, values] : form_.step_inputs(column(texts, at), visible))
+      run[name] = values;
+    const TensorMap outputs = reference_(run);
+    logits.push_back(outputs.at(form_.logits));
+    for (const StatePair& pair : form_.pairs) {
+      if (at == 0 || !pair.once) run[pair.input] = outputs.at(pair.output);
+    }
+  }
+  return concatenate(logits, 1);
+}
+
+// Whether, in one run of the reference, later tokens change the logits of earlier ones.
+bool OverTime::looks_ahead(TokenRows texts, const TensorMap& sample) const {
+  for (auto& text : texts) text.resize(std::min(text.size(), kProbedTokens));
+  Comparison comparison({form_.logits}, {Task::Tensor});
+  add_ends(comparison, {}, form_.logits, reference_in_steps(texts, sample),
+           reference_(first_run(texts, sample).value()).at(form_.logits));
+  return comparison.result().worst_rms_error() > kRounding;
+}
+
+Tensor OverTime::expected_logits(const TokenRows& texts, const TensorMap& sample) {
+  if (!looks_ahead_) looks_ahead_ = looks_ahead(texts, sample);
+  return *looks_ahead_ ? reference_in_steps(texts, sample)
+                       : reference_(first_run(texts, sample).value()).at(form_.logits);
+}
+
 // As [rows, positions from `first` on, vocabulary].
 Tensor OverTime::logits_from(Decoder& decoder, int64_t first, const TokenRows& texts,
                              const TensorMap& sample) const {
@@ -144,8 +178,8 @@ std::optional<Accuracy> OverTime::compare(const Samples& samples, const Accuracy
   parallel_for(texts.size(), step_through, at_once);
   Comparison comparison({form_.logits}, options);
   for (const Text& text : texts) {
-    add_ends(comparison, text.sample, form_.logits, reference_(text.sample.inputs).at(form_.logits),
-             text.logits);
+    add_ends(comparison, text.sample, form_.logits,
+             expected_logits(text.tokens, text.sample.inputs), text.logits);
   }
   return comparison.result();
 }
@@ -168,8 +202,7 @@ std::optional<Accuracy> OverTime::compare(const Trial& trial, const Samples& sam
   if (steps_taken(texts, sample) < std::ssize(texts[0])) return std::nullopt;
   std::optional<Tensor> expected;
   try {
-    expected =
-        reference_(first_run(without_repeats(texts, form_), sample).value()).at(form_.logits);
+    expected = expected_logits(without_repeats(texts, form_), sample);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::Interrupted) throw;
     log_debug("the model takes no {} tokens: {}", texts[0].size(), error.summary());

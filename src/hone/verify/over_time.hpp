@@ -6,7 +6,8 @@
 namespace hone {
 
 /// Feeds a decoder's engine token by token, as generating does: on the past that it has made
-/// itself, and through its step engine if it has one. The reference gets each text in one run.
+/// itself, and through its step engine if it has one. The reference gets each text in one run,
+/// unless that gives other logits than its own steps do, as in a model with no causal mask.
 class OverTime {
  public:
   /// Steps that one profile of the step engine runs.
@@ -35,6 +36,9 @@ class OverTime {
  private:
   std::optional<TensorMap> first_run(const TokenRows& texts, const TensorMap& sample) const;
   int64_t steps_taken(const TokenRows& texts, const TensorMap& sample) const;
+  Tensor reference_in_steps(const TokenRows& texts, const TensorMap& sample) const;
+  bool looks_ahead(TokenRows texts, const TensorMap& sample) const;
+  Tensor expected_logits(const TokenRows& texts, const TensorMap& sample);
   Tensor logits_from(Decoder& decoder, int64_t first, const TokenRows& texts,
                      const TensorMap& sample) const;
 
@@ -43,6 +47,7 @@ class OverTime {
   DecoderForm form_;
   RunFunction reference_;
   size_t threads_;
+  std::optional<bool> looks_ahead_;
 };
 
 }  // namespace hone

@@ -258,6 +258,21 @@ TEST_P(Steps, AppendForGroupQueryAttention) {
         converted(model_of(kGrouped), {.precision = Precision::Fp16, .half_io = half_io}));
 }
 
+// Its one run over a text lets each token see those after it, which no step can.
+TEST_P(Steps, OfAModelWithNoCausalMaskAreCheckedAgainstItsOwnSteps) {
+  std::string graph = kLlama;
+  const std::string masking = "open = And(causal, real)";
+  graph.replace(graph.find(masking), masking.size(), "open = Identity(real)");
+  const Model source = model_of(graph);
+  const DecoderForm form = form_of(source);
+  const Samples texts = samples_from({form.first_inputs({{3, 1, 4, 1, 5}}).value()}, form.inputs);
+  OverTime check(build(converted(source, {.precision = Precision::Fp16, .half_io = true}), 1), form,
+                 runner(open_emulator()->compile(source, {})));
+  EXPECT_LT(check.compare(texts, {Task::Tensor}).value().worst_rms_error(), 8e-3);
+  EXPECT_LT(check.compare(check.trials().at(0), texts, {Task::Tensor}).value().worst_rms_error(),
+            8e-3);
+}
+
 TEST_P(Steps, AreWhatACheckOverTimeRuns) {
   const Model source = model_of(kLlama);
   const DecoderForm form = form_of(source);

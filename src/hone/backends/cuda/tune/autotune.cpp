@@ -18,6 +18,8 @@ constexpr int64_t kHeavyFlops = 20'000'000;
 constexpr int64_t kPlainFlops = 2'000'000'000;
 // Within a model, a method that takes longer than this alone never turns out the better one.
 constexpr double kFinalistRatio = 1.4;
+// The same for a step that its data steers, as a mask does attention. Alone, it has none to skip.
+constexpr double kSteeredFinalistRatio = 2;
 
 // In milliseconds. Of 90 convolutions that Hopper's pipeline did sooner, cuDNN won none, and its
 // dozens of kernels for each took most of a build.
@@ -185,10 +187,14 @@ Finalists time_candidates(EngineResources& resources, Bench& bench, const Tuning
       add_to_counter(Counter::KernelsRejected);
   }
   ensure(!times.empty(), "a kernel differs from itself");
+  const bool is_steered = std::ranges::any_of(problem.step->reads, [&](size_t read) {
+    return problem.plan->program().buffers[read].typical_byte.has_value();
+  });
+  const double longest =
+      times.begin()->first * (is_steered ? kSteeredFinalistRatio : kFinalistRatio);
   std::vector<Method> finalists;
   for (const auto& [time, method] : times) {
-    if (finalists.size() < kFinalists && time <= kFinalistRatio * times.begin()->first)
-      finalists.push_back(*method);
+    if (finalists.size() < kFinalists && time <= longest) finalists.push_back(*method);
     log_debug("  {:9.2f} us  {}", 1000 * time, method->label());
   }
   return {finalists, times.begin()->first};
