@@ -5,7 +5,7 @@
 The models are those of nets/networks.py, and the peers and the timing those of speed.py.
 Everything is compiled side by side and timed afterwards. An FP16 engine is checked against FP32.
 In 8 bits no node is kept wide for accuracy, which random weights say nothing of, and the engine is
-checked against the emulation of its graph. One that fails is timed all the same, and marked.
+checked against the emulation of its graph. One that fails is timed, but counts for no gain.
 With random weights, rounding decides which queries RT-DETR's TopK keeps, so for Hone and for the
 peers its detections are compared with FP32's as a set.
 """
@@ -120,6 +120,13 @@ def run(args: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
     return rows
 
 
+def gain_over_fp16(engines: dict[str, Any], narrow: list[str]) -> float:
+    """Of the fastest narrow engine that did not fail its check, or 1 if all did."""
+    wide: float = engines["fp16"]["ms"]
+    times: list[float] = [engines[p]["ms"] for p in narrow if engines[p]["status"] != "failed"]
+    return wide / min(times, default=wide)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -138,9 +145,7 @@ def main() -> None:
         raise SystemExit("some engines did not build")
     print_table(rows, args.peers, ["fp16"])
     if narrow:
-        gain = statistics.geometric_mean(
-            row["hone"]["fp16"]["ms"] / min(row["hone"][p]["ms"] for p in narrow) for row in rows
-        )
+        gain = statistics.geometric_mean(gain_over_fp16(row["hone"], narrow) for row in rows)
         print(f"The best of {' and '.join(narrow)} over Hone's FP16: {gain:.3f}")
 
 
