@@ -259,15 +259,13 @@ bool repeats_when_doubling(const Node& resize) {
 
 Counterparts merge_convolutions(Model& model, const Wanted& wanted) {
   Counterparts counterparts;
-  run_pass(model, {"merge_convolutions", [&](Model&) {
-                     const bool summed =
-                         rewrite(model, [&](Node& node) { return merge_branches(node, wanted); });
-                     return rewrite(model,
-                                    [&](Node& node) {
-                                      return merge_upsampling(node, wanted, counterparts);
-                                    }) ||
-                            summed;
-                   }});
+  const auto merge = [&](Model&) {
+    const bool summed = rewrite(model, [&](Node& node) { return merge_branches(node, wanted); });
+    const bool upsampled =
+        rewrite(model, [&](Node& node) { return merge_upsampling(node, wanted, counterparts); });
+    return summed || upsampled;
+  };
+  run_pass(model, {"merge_convolutions", merge});
   return counterparts;
 }
 

@@ -171,6 +171,12 @@ ArrayPtr slice(const ArrayPtr& x, size_t axis, const Size& start, const Size& co
   return result;
 }
 
+ArrayPtr along_first_axis(const ArrayPtr& x, size_t trailing_axes) {
+  Sizes shape(trailing_axes + 1, 1);
+  shape[0] = x->size();
+  return reshape(x, shape);
+}
+
 ArrayPtr concat(const Arrays& parts, size_t axis) {
   Sizes shape = parts[0]->shape;
   shape[axis] = 0;

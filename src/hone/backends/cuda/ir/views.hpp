@@ -21,6 +21,8 @@ ArrayPtr view(const ArrayPtr& x, const Sizes& shape,
 /// The view `like`, of another source.
 ArrayPtr same_view(const ArrayPtr& like, const ArrayPtr& source);
 ArrayPtr reshape(const ArrayPtr& x, const Sizes& shape);
+/// A vector with so many axes of size 1 after its own.
+ArrayPtr along_first_axis(const ArrayPtr& x, size_t trailing_axes);
 ArrayPtr transpose(const ArrayPtr& x, const std::vector<size_t>& permutation);
 /// Swaps the last two axes.
 ArrayPtr transpose(const ArrayPtr& x);

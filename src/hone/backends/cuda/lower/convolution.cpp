@@ -130,12 +130,6 @@ bool tiles(const Window& window) {
          element_count(window.dilations) == 1 && same(window.pads, Sizes(window.pads.size()));
 }
 
-ArrayPtr along_first_axis(const ArrayPtr& x, size_t trailing_axes) {
-  Sizes shape(trailing_axes + 1, 1);
-  shape[0] = x->size();
-  return reshape(x, shape);
-}
-
 ArrayPtr plus_bias(const ArrayPtr& x, const ArrayPtr& bias, size_t trailing_axes) {
   if (!bias) return x;
   const ArrayPtr addend = along_first_axis(bias, trailing_axes);

@@ -10,8 +10,6 @@ namespace hone::compiler {
 Sizes result_shape(const ArrayPtr& x, const Size& channels, const Window& window);
 /// Whether the windows lie side by side and so touch each element once.
 bool tiles(const Window& window);
-/// A vector with so many axes of size 1 after its own.
-ArrayPtr along_first_axis(const ArrayPtr& x, size_t trailing_axes);
 /// The bias may be null. Its axis has so many after it.
 ArrayPtr plus_bias(const ArrayPtr& x, const ArrayPtr& bias, size_t trailing_axes);
 /// Each weight is used once for each place in each sample.

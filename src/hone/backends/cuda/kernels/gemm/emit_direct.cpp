@@ -96,8 +96,7 @@ Draft draft_direct(const ArrayPtr& array, const Geometry& g, const Tile& t, int6
   while (g.taps[1] % unrolled != 0) --unrolled;
   writer.line(fmt::format(
       "convolve_patches<{}, {}, {}, {}, {}, {}, {}, {}, {}>(a.maps[0], {}, {}, {}, multiply, "
-      "describe, "
-      "finish);",
+      "describe, finish);",
       t.consumers, t.block_lines, t.down, t.across, t.columns, t.span, t.weight_span, unrolled,
       type_name(contraction.call.type), image, results_of(writer, contraction, g),
       braced({t.stages, t.slices, t.lines(g), t.pixels(g), tiles[0], tiles[1], all, across})));

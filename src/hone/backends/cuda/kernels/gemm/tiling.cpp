@@ -217,11 +217,10 @@ std::vector<Tiling> pipelined(const GemmProblem& work, const Target& target, boo
     for (auto& all : best_of(kTilesToFit, work, target, target.effort)) {
       if (all[0].clocks < 1.05 * best) kinds.push_back(std::move(all));
     }
+    // These need fixed sizes too: a node of a graph cannot go from one size of cluster to another,
+    // as it would between rungs.
+    std::ranges::move(in_clusters(work, target, best, target.effort), std::back_inserter(kinds));
   }
-  // A node of a graph cannot go from one size of cluster to another, as it would between rungs.
-  if (!generic && !work.split && !work.gated && !work.varies && !kinds.empty())
-    std::ranges::move(in_clusters(work, target, kinds[0][0].clocks, target.effort),
-                      std::back_inserter(kinds));
   std::vector<Tiling> chosen;
   for (const std::vector<Tiling>& all : kinds)
     chosen.insert(chosen.end(), all.begin(),

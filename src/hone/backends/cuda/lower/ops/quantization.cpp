@@ -16,9 +16,7 @@ ArrayPtr spread(const Op& op, const ArrayPtr& x) {
   const size_t axis = op.axis(1);
   if (block == 0) {
     require(x->size() == op[0]->shape[axis], "it needs one scale, or one for each channel");
-    Sizes shape(op[0]->shape.size() - axis, 1);
-    shape[0] = x->size();
-    return reshape(x, shape);
+    return along_first_axis(x, op[0]->shape.size() - axis - 1);
   }
   Sizes blocks = op[0]->shape;
   blocks[axis] = ceil_div(blocks[axis], std::max<int64_t>(block, 1));
