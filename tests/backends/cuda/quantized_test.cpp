@@ -289,6 +289,18 @@ TEST_F(QuantizedOnTheGpu, ALayerThatIsSlowIn8BitsIsTriedInFloats) {
   EXPECT_EQ(engine->layers().back().precision, moved.take() > 0 ? "fp16" : "int8");
 }
 
+TEST(QuantizedLowering, QuantizesHalvesWithoutDividingEvenThroughACast) {
+  const auto source = [](const char* type) {
+    const std::string graph = fmt::format(
+        "({}[64] x) => (int8[64] y) <float s = {{0.3}}, int8 z = {{0}}> "
+        "{{ a = Cast<to=1>(x) y = QuantizeLinear(a, s, z) }}",
+        type);
+    return lowered(model_of(graph, 20)).steps.back().kernel.source;
+  };
+  EXPECT_THAT(source("float16"), testing::Not(testing::HasSubstr("divide(")));
+  EXPECT_THAT(source("float"), testing::HasSubstr("divide("));
+}
+
 TEST(QuantizedLowering, ALayerThatIsToBeWideMultipliesFloats) {
   const Model model = quantized(kProjection, Precision::Int8);
   const compiler::Program narrow = lowered(model);

@@ -29,10 +29,10 @@ ArrayPtr spread(const Op& op, const ArrayPtr& x) {
 
 bool is_symmetric(const Op& op) { return !op.optional(2) || uniform_value(op[2]) == 0; }
 
-// Dividing decides the ties as ONNX does. Where the input is in 16 bits, that is lost in its
-// rounding.
+// Dividing decides the ties as ONNX does. Where the input is in 16 bits, or only cast from those,
+// that is lost in its rounding.
 ArrayPtr divided(const ArrayPtr& x, const ArrayPtr& scale, const ArrayPtr& output_scale) {
-  if (is_half(x->type) && scale->fixed)
+  if ((is_half(x->type) || (is_float_cast(x) && is_half(x->sources[0]->type))) && scale->fixed)
     return map(DType::Float32, {x, parameter(output_scale)},
                [](const Scalars& v) { return v[0] * v[1]; });
   return map(DType::Float32, {x, scale},
