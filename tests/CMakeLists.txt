@@ -70,7 +70,7 @@ if(TARGET hone_cuda)
     target_link_libraries(hone_nvrtc12_tests PRIVATE test_support rapidcheck ONNX::onnx_proto
                           protobuf::libprotobuf ${old}/libnvrtc.so.12)
     add_test(NAME OldestNvrtc COMMAND hone_nvrtc12_tests
-             --gtest_filter=*HopperKernels.Compile*:StepForm.Compiles*)
+             --gtest_filter=*HopperKernels.Compile*:*Excitations.CompileWithNvrtc/In*:StepForm.Compiles*)
     set_tests_properties(OldestNvrtc PROPERTIES COST 100
                          ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${old})
   endif()

@@ -142,7 +142,7 @@ static unsigned block_size;
 // CTAs that wait for each other run `together`, each in shared memory of its own. These point to
 // the state of the one that is running.
 static unsigned together;
-static Fiber all_fibers[2048], *fibers;
+static Fiber all_fibers[4096], *fibers;
 static Meeting all_barriers[8][33], *warp_barriers;
 static char* all_shared;
 inline char* shared_of(unsigned rank) { return all_shared + rank * host.shared_bytes; }

@@ -201,7 +201,7 @@ void Simulator::launch(const compiler::Kernel& kernel, const std::vector<void*>&
                        compiler::Point& point) const {
   using Entry = void(const void*);
   const unsigned together =
-      kernel.source.find("_in_cluster<") != std::string::npos ? kernel.cluster : 1;
+      kernel.source.find("_in_cluster") != std::string::npos ? kernel.cluster : 1;
   const size_t shared_bytes = kernel.shared_bytes.at(point);
   const auto shared = guarded(together * shared_bytes);
   const Host host{.shared = shared.get(), .shared_bytes = shared_bytes};

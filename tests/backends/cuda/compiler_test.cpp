@@ -198,9 +198,9 @@ TEST(Passes, EachShowsItsWork) {
                     [&](const std::string& pass, const std::string& text) {
                       texts[passes.emplace_back(pass)] = text;
                     });
-  EXPECT_THAT(passes,
-              ElementsAre("lower", "claim_outputs", "choose_layouts", "fuse_matvecs", "materialize",
-                          "pair_quantized_copies", "schedule", "alias_buffers"));
+  EXPECT_THAT(passes, ElementsAre("lower", "fuse_excitations", "claim_outputs", "choose_layouts",
+                                  "fuse_matvecs", "materialize", "pair_quantized_copies",
+                                  "schedule", "alias_buffers"));
   EXPECT_EQ(texts["lower"], R"(%0 = input() float32[2, 8, 5, 5] "x"
 %1 = constant() float32[8, 8, 1, 1] "w"
 %2 = convolution+activation(%0, %1) float32[2, 8, 5, 5] stored as [0, 2, 3, 1] "relu"

@@ -35,6 +35,12 @@ KernelWriter KernelWriter::for_folding(bool may_pin) {
   return writer;
 }
 
+std::string KernelWriter::key_of(const ArrayPtr& array, const Coordinates& at) const {
+  std::string key = fmt::format("{} {}", fmt::ptr(array.get()), wanted_.text());
+  for (const Index& index : at) key += "," + index.key();
+  return key;
+}
+
 const Scalar* KernelWriter::recall(const std::string& key) const {
   for (const auto& scope : scopes_) {
     if (const auto found = scope.find(key); found != scope.end()) return &found->second;
@@ -292,13 +298,21 @@ Scalar KernelWriter::compute(const ArrayPtr& array, const Coordinates& at) {
 Scalar KernelWriter::at(const ArrayPtr& array, const Coordinates& at) {
   if (const auto found = substitutes_.find(array.get()); found != substitutes_.end())
     return found->second(*this, at);
-  std::string key = fmt::format("{} {}", fmt::ptr(array.get()), wanted_.text());
-  for (const Index& index : at) key += "," + index.key();
+  const std::string key = key_of(array, at);
   if (const Scalar* known = recall(key)) return *known;
   const Scalar result = name(compute(array, at));
   if (array->guard_site && !array->element && !result.known)
     check_fits_half(*array->guard_site, result);
   return scopes_.back()[key] = result;
+}
+
+void KernelWriter::load_constants(const ArrayPtr& array, const Coordinates& at) {
+  if (array->fixed) {
+    this->at(array, at);
+  } else if (!array->stored && (array->formula || array->reshapes)) {
+    for (const ArrayPtr& source : array->sources)
+      load_constants(source, array->formula ? at : array->locate(at));
+  }
 }
 
 Scalar KernelWriter::at_if(const Scalar& condition, const ArrayPtr& array, const Coordinates& at,

@@ -45,6 +45,12 @@ class KernelWriter {
   /// The element of the parts joined along `axis`, in one load from the part that has it. Nothing
   /// unless they are many, all in memory, and alike in how the lanes lie.
   std::optional<Scalar> load_from_parts(const Arrays& parts, size_t axis, Coordinates at);
+  /// Loads the constants that a pointwise array has at that place now, for at() to find later.
+  void load_constants(const ArrayPtr& array, const Coordinates& at);
+  /// Within the current scope, the element at that place is `value`.
+  void remember(const ArrayPtr& array, const Coordinates& at, const Scalar& value) {
+    scopes_.back()[key_of(array, at)] = value;
+  }
   /// From here on, every element of `array` is `value`.
   void substitute(const ArrayPtr& array, const Scalar& value) {
     substitute(array, Element([value](KernelWriter&, const Coordinates&) { return value; }));
@@ -104,6 +110,7 @@ class KernelWriter {
   Scalar compute(const ArrayPtr& array, const Coordinates& at);
   Scalar load(const ArrayPtr& array, const Index& offset);
   void check_fits_half(const GuardSite& guard_site, const Scalar& value);
+  std::string key_of(const ArrayPtr& array, const Coordinates& at) const;
   const Scalar* recall(const std::string& key) const;
   std::string fresh(char prefix) { return prefix + std::to_string(names_++); }
   /// A variable with the last of the values whose start is not negative, or else the first.

@@ -237,6 +237,7 @@ ArrayPtr reduce(const ArrayPtr& x, Reducer reducer, const std::vector<size_t>& a
     result->stored = true;
     result = reduce(result, reducer, {0});
   }
+  if (reducer == Reducer::Sum) (result->reshapes ? result->sources[0] : result)->summand = x;
   return reshape(result, shape);
 }
 

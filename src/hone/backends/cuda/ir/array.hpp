@@ -118,6 +118,7 @@ struct Array {
   std::optional<uint8_t> typical_byte;  ///< See Buffer.
   bool on_host = false;                 ///< Whether it lies in pinned memory.
   std::optional<Reduction> reduction;
+  ArrayPtr summand;  ///< It is the sum of this over some axes.
   std::optional<Scatter> scatter;
   /// It is its sources, one after another along this axis.
   std::optional<size_t> concat_axis;

@@ -205,7 +205,8 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
   const Sizes shape = result_shape(x, w->shape[0], window);
   if (x->empty() || element_count(shape) == 0)
     return plus_bias(filled(shape, 0, x->type), bias, axes);
-  if (groups == 1 && suits_stem(x, w, window))
+  const bool one_pixel = surely(element_count(between(x->shape, 2, axes + 2)) == 1);
+  if (groups == 1 && !one_pixel && suits_stem(x, w, window))
     return plus_bias(convolve_stem(x, w, window), bias, axes);
   if (groups == 1 && suits_patches(x, w, window)) return convolve_patches(x, w, bias, window);
   if (groups == 1 && axes <= 2 && is_half(x->type) && w->fixed && element_count(window.size) > 1 &&
@@ -217,7 +218,6 @@ ArrayPtr convolve(ArrayPtr x, ArrayPtr w, const ArrayPtr& bias, Window window, i
                           .flops = flops_of(x, w, element_count(window.output)),
                           .groups = groups,
                           .depthwise = w->shape[1] == 1 && groups > 1};
-  const bool one_pixel = surely(element_count(between(x->shape, 2, axes + 2)) == 1);
   const bool tiled = ((groups == 1 && !one_pixel) || x->shape[1] % 16 == 0) && axes <= 2 &&
                      shape[1] * bit_width(type) % 128 == 0;
   if (const auto quantized_values = tiled || contraction.depthwise

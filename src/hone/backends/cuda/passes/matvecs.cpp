@@ -7,45 +7,12 @@
 #include "hone/backends/cuda/ir/views.hpp"
 #include "hone/backends/cuda/kernels/attention/emitters.hpp"
 #include "hone/backends/cuda/kernels/matvec/emit.hpp"
+#include "hone/backends/cuda/passes/chains.hpp"
 #include "hone/backends/cuda/passes/fusion.hpp"
 #include "hone/backends/cuda/rewrite/steps.hpp"
 
 namespace hone::compiler {
 namespace {
-
-class Chains {
- public:
-  explicit Chains(const Arrays& outputs) {
-    for (const ArrayPtr& output : outputs) {
-      owners_[output.get()] = output;
-      readers_[output.get()].insert(nullptr);  // the caller
-    }
-    for (Array* array : sorted(outputs)) {
-      for (const ArrayPtr& source : array->sources) {
-        owners_[source.get()] = source;
-        readers_[source.get()].insert(array);
-      }
-    }
-  }
-
-  const ArrayPtr& owner(const Array* array) const { return owners_.at(array); }
-  bool is_output(const Array* array) const { return readers_.at(array).contains(nullptr); }
-
-  // The matvec, and the pointwise arrays that alone read it, and then each other.
-  std::vector<const Array*> from(const Array* matvec) {
-    std::vector<const Array*> chain{matvec};
-    for (const Array* at = matvec; readers_[at].size() == 1 && (at == matvec || !at->stored);) {
-      at = *readers_[at].begin();
-      if (at == nullptr || (!at->formula && !at->reshapes)) break;
-      if (at->formula) chain.push_back(at);
-    }
-    return chain;
-  }
-
- private:
-  std::map<const Array*, ArrayPtr> owners_;
-  std::map<const Array*, std::set<const Array*>> readers_;
-};
 
 bool can_share_a_kernel(const Array& a, const Array& b) {
   const auto scale_type = [](const Array& x) {
@@ -85,7 +52,7 @@ ArrayPtr attention_before(const Array& array) {
 // In a small model, a kernel takes less time than the wait for the one before it. So the heads of
 // attention multiply their own rows of its output projection, and the readers add up their shares.
 void fuse_output_projections(const Arrays& outputs, const Target& target) {
-  Chains chains(outputs);
+  const Chains chains(outputs);
   for (Array* array : sorted(outputs)) {
     const ArrayPtr attention = array->matvec ? attention_before(*array) : nullptr;
     if (!attention || chains.is_output(array)) continue;
@@ -112,7 +79,7 @@ void fuse_output_projections(const Arrays& outputs, const Target& target) {
 void fuse_matvecs(const Arrays& outputs, const Target& target) {
   if (!target.steps) return;
   fuse_output_projections(outputs, target);
-  Chains chains(outputs);
+  const Chains chains(outputs);
   std::map<const Array*, Arrays> by_end;
   for (Array* array : sorted(outputs)) {
     array->cheap |= array->fixed && array->formula && !is_constant(array->shape);

@@ -3,6 +3,7 @@
 #include "hone/backends/cuda/ir/print.hpp"
 #include "hone/backends/cuda/lower/measure.hpp"
 #include "hone/backends/cuda/passes/alias.hpp"
+#include "hone/backends/cuda/passes/excitations.hpp"
 #include "hone/backends/cuda/passes/matvecs.hpp"
 #include "hone/backends/cuda/passes/schedule.hpp"
 
@@ -19,6 +20,11 @@ struct Pass {
 // All that comes after lower(). Memory is planned last, once tuning has said what workspaces the
 // steps need.
 constexpr Pass kPasses[] = {
+    // In stages, a run also writes some of what the kernel would load ahead of its wait.
+    {"fuse_excitations",
+     [](Compilation& c) {
+       if (c.measured.empty()) fuse_excitations(c.roots(), c.target);
+     }},
     {"claim_outputs", claim_outputs},
     {"choose_layouts", [](Compilation& c) { choose_layouts(c.roots(), c.target); }},
     {"fuse_matvecs", [](Compilation& c) { fuse_matvecs(c.roots(), c.target); }},

@@ -3,19 +3,6 @@
 #include <fmt/format.h>
 
 namespace hone::compiler {
-namespace {
-
-// Such as a norm's gains, which would else come from memory only after its reduction.
-void load_constants(KernelWriter& writer, const ArrayPtr& x, const Coordinates& at) {
-  if (x->fixed) {
-    writer.at(x, at);
-  } else if (!x->stored && (x->formula || x->reshapes)) {
-    for (const ArrayPtr& source : x->sources)
-      load_constants(writer, source, x->formula ? at : x->locate(at));
-  }
-}
-
-}  // namespace
 
 FusedMatvec::FusedMatvec(const ArrayPtr& result, const Arrays& matvecs)
     : result_(result),
@@ -39,7 +26,8 @@ void FusedMatvec::write_rows(
     for (int64_t round = 0; round < ceil_div(depth() / 8, members); ++round) {
       const auto [place, exists] = writer.piece(round, depth() / 8);
       pieces.push_back({row, round, place * 8, exists});
-      load_constants(writer, first().rows, {row, place * 8 + writer.lane()});
+      // Such as a norm's gains, which would else come from memory only after its reduction.
+      writer.load_constants(first().rows, {row, place * 8 + writer.lane()});
     }
   }
   writer.line("follow();");
