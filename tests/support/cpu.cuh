@@ -106,6 +106,7 @@ T atomicCAS(T* target, T old, T next) {
 inline void follow() {}
 inline void prefetch_range(const void*, unsigned) {}
 inline void prefetch(const char*, unsigned long long) {}
+inline void prefetch_line(const void*) {}
 inline char* shared_memory() { return host.shared; }
 inline unsigned shared_address(const void* pointer) {
   return static_cast<const char*>(pointer) - host.shared;

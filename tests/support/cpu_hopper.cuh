@@ -6,10 +6,10 @@
 // As the simulator writes it. Steps of 0 are for a load that is not in im2col mode.
 struct alignas(8) TensorMap {
   const char* first;
-  i64 sizes[4], strides[3];
-  int span, rows, lines;
+  i64 sizes[5], strides[4];
+  int span, rows[4];
   int lower[2], upper[2], steps[2];
-  char unused[28];
+  char unused[4];
 };
 
 inline bool is_elected() { return threadIdx.x % 32 == 0; }
@@ -75,10 +75,10 @@ struct MBarrier {
 inline u32 swizzle(u32 address, int span) { return address ^ address / 128 % (span / 16) * 16; }
 
 // One row of a box, with zeros for what lies outside the tensor.
-inline void load_row(u32 target, const TensorMap& map, const int (&at)[4]) {
+inline void load_row(u32 target, const TensorMap& map, const int (&at)[5]) {
   bool inside = true;
   const char* source = map.first;
-  for (int i = 1; i < 4; ++i) {
+  for (int i = 1; i < 5; ++i) {
     inside &= at[i] >= 0 && at[i] < map.sizes[i];
     source += at[i] * map.strides[i - 1];
   }
@@ -89,25 +89,37 @@ inline void load_row(u32 target, const TensorMap& map, const int (&at)[4]) {
   }
 }
 
+inline void load_box(u32 target, const TensorMap& map, MBarrier done, const int (&corner)[5]) {
+  if (target % 128 != 0) __builtin_trap();
+  const int rows = map.rows[0] * map.rows[1] * map.rows[2] * map.rows[3];
+  for (int row = 0; row < rows; ++row) {
+    int at[5] = {corner[0]};
+    for (int i = 0, rest = row; i < 4; rest /= map.rows[i++])
+      at[i + 1] = corner[i + 1] + rest % map.rows[i];
+    load_row(target + row * map.span, map, at);
+  }
+  done.change(0, -rows * map.span);
+}
+
+inline void tma_load_5d(u32 target, const TensorMap& map, MBarrier done, int byte, int last) {
+  load_box(target, map, done, {byte, 0, 0, 0, last});
+}
 inline void tma_load_4d(u32 target, const TensorMap& map, MBarrier done, int byte, int row,
                         int line, int sample) {
-  if (target % 128 != 0) __builtin_trap();
-  for (int i = 0; i < map.lines * map.rows; ++i)
-    load_row(target + i * map.span, map, {byte, row + i % map.rows, line + i / map.rows, sample});
-  done.change(0, -map.lines * map.rows * map.span);
+  load_box(target, map, done, {byte, row, line, sample});
 }
 inline void tma_load_2d(u32 target, const TensorMap& map, MBarrier done, int byte, int row) {
-  tma_load_4d(target, map, done, byte, row, 0, 0);
+  load_box(target, map, done, {byte, row});
 }
 inline void tma_load_im2col(u32 target, const TensorMap& map, MBarrier done, int byte, int left,
                             int top, int sample, u16 tap_x, u16 tap_y) {
-  for (int i = 0; i < map.rows; ++i) {
+  for (int i = 0; i < map.rows[0]; ++i) {
     load_row(target + i * map.span, map, {byte, left + tap_x, top + tap_y, sample});
     if ((left += map.steps[0]) < map.sizes[1] + map.upper[0]) continue;
     left = map.lower[0];
     if ((top += map.steps[1]) >= map.sizes[2] + map.upper[1]) top = map.lower[1], ++sample;
   }
-  done.change(0, -map.rows * map.span);
+  done.change(0, -map.rows[0] * map.span);
 }
 
 // What the text of an instruction says.

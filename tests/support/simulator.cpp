@@ -46,20 +46,21 @@ std::shared_ptr<char> guarded(size_t size) {
 std::string encode(const compiler::TensorMap& map, compiler::Point& point, void* buffer) {
   struct {
     const char* first = nullptr;
-    std::array<int64_t, 4> sizes{1, 1, 1, 1};
-    std::array<int64_t, 3> strides{};
-    std::array<int, 16> numbers{};
+    std::array<int64_t, 5> sizes{1, 1, 1, 1, 1};
+    std::array<int64_t, 4> strides{};
+    std::array<int, 12> numbers{};
   } encoded{static_cast<const char*>(buffer) + map.offset.at(point)};
   std::ranges::copy(shape_at(map.sizes, point), encoded.sizes.begin());
   std::ranges::copy(shape_at(map.strides, point), encoded.strides.begin());
-  Shape numbers{map.span, map.rows, map.lines};
+  Shape numbers{map.span, 1, 1, 1, 1};
+  std::ranges::copy(map.rows, numbers.begin() + 1);
   for (const Shape& more : {shape_at(map.lower, point), shape_at(map.upper, point), map.steps})
     numbers.insert(numbers.end(), more.begin(), more.end());
   std::ranges::transform(numbers, encoded.numbers.begin(),
                          [](int64_t x) { return static_cast<int>(x); });
   const auto is_aligned = [](int64_t bytes) { return bytes % 16 == 0; };
   ensure(is_aligned(map.offset.at(point)) && std::ranges::all_of(encoded.strides, is_aligned) &&
-             std::max(map.rows, map.lines) <= 256,
+             std::ranges::max(map.rows) <= 256,
          "the TMA does not take the map");
   return std::string(bytes_of(encoded));
 }

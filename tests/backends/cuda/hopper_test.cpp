@@ -26,6 +26,8 @@ struct Case {
   Precision precision = Precision::Fp16;
   /// Whether it takes a GPU of many SMs, over which a candidate splits K.
   bool splits = false;
+  /// In place of its precision's.
+  std::optional<double> tolerance;
 };
 
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -47,6 +49,11 @@ std::string attention(int queries, int keys, int depth, int width, const char* m
 
 // Hides about the last three quarters of the keys, by an input.
 constexpr const char* kPadding = "f = Cast<to=1>(j) g = Add(f, x) real = Less(g, far) ";
+
+constexpr const char* kBottleneck =
+    R"((float[2,16,13,15] x, float[192,16,1,1] w1, float[64,192,1,1] w2, float[192,64,1,1] w3, float[192] wb,
+        float[16,192,1,1] w4) => (float[] y) {
+    a = Conv(x, w1) r = Relu(a) b = Conv(r, w2) c = Conv(b, w3, wb) d = Add(c, r) e = Relu(d) y = Conv(e, w4) })";
 
 const Case kCases[] = {
     {"LongAttention", "flash attention", 2, attention(70, 257, 64, 64, "l = Identity(s)")},
@@ -165,6 +172,22 @@ const Case kCases[] = {
     {"BottleneckWithItsShortcut", "pipeline", 4,
      R"((float[2,32,5,7] x, float[32,32,3,3] w1, float[64,32,1,1] w2, float[64,32,1,1] w3, float[64] wb) => (float[] y) {
         r = Relu(x) a = Conv<pads=[1,1,1,1]>(r, w1) b = Conv(a, w2, wb) s = Conv(r, w3, wb) c = Add(s, b) y = Relu(c) })"},
+    // These have whole groups of runs, and so no staging, though some tiles reach past the last.
+    {"BottleneckInInt8", "pipeline", 0, kBottleneck, Precision::Int8},
+    // A value between two of its layers may round the other way.
+    {"BottleneckInFp8", "pipeline", 0, kBottleneck, Precision::Fp8, false, 7e-2},
+    {"ResidualWindowsInInt8", "direct", 0,
+     R"((float[2,16,9,19] x, float[64,16,1,1] w1, float[64,64,3,3] w2, float[64] wb, float[16,64,1,1] w3) => (float[] y) {
+        a = Conv(x, w1) r = Relu(a) b = Conv<pads=[1,1,1,1]>(r, w2, wb) c = Add(b, r) d = Relu(c) y = Conv(d, w3) })",
+     Precision::Int8},
+    {"WideGroupsInInt8", "direct", 4,
+     R"((float[1,192,11,19] x, float[192,64,3,3] w1, float[192] wb, float[16,192,1,1] w2) => (float[] y) {
+        a = Conv<pads=[1,1,1,1], group=3>(x, w1, wb) y = Conv(a, w2) })",
+     Precision::Int8},
+    {"WideSwiGluInInt8", "pipeline", 3,
+     R"((float[300,32] x, float[32,192] w1, float[32,192] w2, float[192] we, float[192,16] w3) => (float[] y) {
+        g = MatMul(x, w1) s = Sigmoid(g) a = Mul(g, s) u = MatMul(x, w2) h = Mul(a, u) e = Mul(h, we) y = MatMul(e, w3) })",
+     Precision::Int8},
     {"RowsOfOneAndAHalfLoads", "pipeline", 2,
      "(float[70,192] x, float[192,48] w) => (float[] y) { y = MatMul(x, w) }", Precision::Int8},
     {"SwiGlu", "pipeline", 1,
@@ -190,13 +213,15 @@ const Case kCases[] = {
 class HopperKernels : public testing::TestWithParam<Case> {
  protected:
   static Model converted() {
-    const auto& [name, kernel, steps, graph, precision, splits] = GetParam();
-    return precision == Precision::Fp32 ? model_of(graph, 20) : quantized(graph.c_str(), precision);
+    const Case& given = GetParam();
+    return given.precision == Precision::Fp32 ? model_of(given.graph, 20)
+                                              : quantized(given.graph.c_str(), given.precision);
   }
 
   static double tolerance() {
     const Precision precision = GetParam().precision;
-    return precision == Precision::Fp32 ? 2e-6 : (precision == Precision::Fp16 ? 4e-3 : 2e-2);
+    return GetParam().tolerance.value_or(
+        precision == Precision::Fp32 ? 2e-6 : (precision == Precision::Fp16 ? 4e-3 : 2e-2));
   }
 
   // With three SMs, each CTA walks through several tiles.
@@ -268,6 +293,17 @@ TEST_P(HopperKernels, AreRightOnTheGpu) {
 
 INSTANTIATE_TEST_SUITE_P(Cuda, HopperKernels, testing::ValuesIn(kCases),
                          testing::PrintToStringParamName());
+
+TEST(TileOrder, EachLayerStartsWhereTheOneBeforeEnded) {
+  const Model model = quantized(
+      R"((float[300,64] x, float[64,64] w1, float[64,64] w2, float[64,64] w3) => (float[] y) {
+      a = MatMul(x, w1) b = MatMul(a, w2) y = MatMul(b, w3) })",
+      Precision::Fp16);
+  std::vector<bool> backwards;
+  for (const compiler::Step& step : lowered(model, false, kHopper).steps)
+    backwards.push_back(step.problem.value().backwards);
+  EXPECT_THAT(backwards, testing::ElementsAre(true, false, true));
+}
 
 TEST(TileMap, LetsAKernelSkipWhatIsHiddenAndIsSharedByLayers) {
   const Model model = quantized(R"((float[1,1,384,8] x) => (float[] y)

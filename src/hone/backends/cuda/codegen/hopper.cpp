@@ -49,7 +49,7 @@ TensorMap map_of(KernelWriter& writer, const ArrayPtr& x, int64_t span, int64_t 
   return {.read = static_cast<size_t>(read),
           .offset = strided.offset * bit_width(x->type) / 8,
           .span = span,
-          .rows = rows};
+          .rows = {rows}};
 }
 
 }  // namespace hone::compiler

@@ -91,14 +91,15 @@ struct Buffer {
   Size bytes() const { return element_count(shape) * (bit_width(type) / 8); }
 };
 
-/// Describes a tensor of bytes to the TMA, and the box that one load takes: `lines` times `rows`
-/// rows of `span` bytes. Axes are listed from the innermost.
+/// Describes a tensor of bytes to the TMA, and the box that one load takes: rows of `span` bytes.
+/// Axes are listed from the innermost.
 struct TensorMap {
   size_t read = 0;  ///< A place in Kernel::buffers.
   Size offset;
   Sizes sizes;
   Sizes strides;  ///< Of all axes but the first.
-  int64_t span = 0, rows = 0, lines = 1;
+  int64_t span = 0;
+  Shape rows;  ///< Of a box, along each axis after the first; 1 along those left out.
   /// For im2col loads: how far the windows' corners reach past each edge, and their strides.
   Sizes lower, upper;
   Shape steps;
@@ -259,6 +260,8 @@ struct Problem {
   bool only_clusters = false;
   /// Whether the step's own kernel is one more candidate, and no plain one.
   bool own_kernel_competes = false;
+  /// Whether its kernels take their tiles from the last to the first.
+  bool backwards = false;
 
   /// Extents that are constant are their own rung.
   Shape rung_at(Point& point) const;

@@ -18,6 +18,8 @@ struct Request {
   bool has_call = false;
   /// Numbers a draft's buffers and settles its numbers.
   std::function<Kernel(Draft)> finish;
+  /// Whether to take the tiles from the last to the first, if the family can.
+  bool backwards = false;
 
   const Contraction& contraction() const { return *array->contraction; }
   /// Whether to offer few configurations, from a short list.

@@ -8,10 +8,11 @@
 namespace hone::cuda {
 namespace {
 
-// A map has up to four axes.
+constexpr size_t kMostAxes = 5;
+
 template <typename T>
-std::array<T, 4> values_at(const compiler::Sizes& sizes, compiler::Point& point) {
-  std::array<T, 4> values{};
+std::array<T, kMostAxes> values_at(const compiler::Sizes& sizes, compiler::Point& point) {
+  std::array<T, kMostAxes> values{};
   for (size_t i = 0; i < sizes.size(); ++i) values.at(i) = static_cast<T>(sizes[i].at(point));
   return values;
 }
@@ -22,10 +23,9 @@ std::string encode(const compiler::TensorMap& map, compiler::Point& point, void*
   void* first = static_cast<char*>(buffer) + map.offset.at(point);
   const auto sizes = values_at<cuuint64_t>(map.sizes, point);
   const auto strides = values_at<cuuint64_t>(map.strides, point);
-  const std::array<cuuint32_t, 4> box{static_cast<cuuint32_t>(map.span),
-                                      static_cast<cuuint32_t>(map.rows),
-                                      static_cast<cuuint32_t>(map.lines), 1};
-  std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
+  std::array<cuuint32_t, kMostAxes> box{static_cast<cuuint32_t>(map.span), 1, 1, 1, 1};
+  std::ranges::copy(map.rows, box.begin() + 1);
+  std::array<cuuint32_t, kMostAxes> steps{1, 1, 1, 1, 1};
   std::ranges::copy(map.steps, steps.begin() + 1);
   const CUtensorMapSwizzle swizzle =
       map.span == 128 ? CU_TENSOR_MAP_SWIZZLE_128B

@@ -306,8 +306,12 @@ class Scheduler {
       if (is_uniform(*array) && (contraction.bias || contraction.residual || contraction.activate))
         step.finish = finishing_kernel(array, step);
     }
-    Problem problem =
-        problem_of({array, twin_of(array), target_, step.call.has_value(), finisher(step, reads)});
+    // Of an input that outgrows L2, that cache holds the end which was written last: start there.
+    const auto input = as_strided(contraction.operands[0]);
+    const bool backwards = input && !written_backwards_.contains(input->base.get());
+    Problem problem = problem_of(
+        {array, twin_of(array), target_, step.call.has_value(), finisher(step, reads), backwards});
+    if (problem.backwards) written_backwards_.insert(array.get());
     if (step.call || !problem.extents.empty()) step.problem = std::move(problem);
   }
 
@@ -373,6 +377,7 @@ class Scheduler {
   std::map<const Array*, std::string> outputs_;
   std::map<ArrayPtr, size_t> buffers_;
   std::set<size_t> follows_shapes_;  // the buffers that depend on sizes which vary, and on no data
+  std::set<const Array*> written_backwards_;
   size_t stage_ = 0;
 };
 

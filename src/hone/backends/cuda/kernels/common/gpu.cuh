@@ -136,6 +136,11 @@ DEVICE void prefetch(const char* first, unsigned long long size) {
 #endif
 }
 
+// The same of the cache line that has this byte.
+DEVICE void prefetch_line(const void* place) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
+}
+
 // Loads 16 bytes that no kernel writes and nothing reads again, or zeros if they are not wanted.
 // The load stays where it is written.
 DEVICE void load_once(unsigned (&words)[4], const void* source, bool wanted) {

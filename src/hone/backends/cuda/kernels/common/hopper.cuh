@@ -96,6 +96,11 @@ DEVICE void tma_load_4d(u32 target, const TensorMap& map, MBarrier done, int byt
   TMA_LOAD("4d", "[%1, {%3, %4, %5, %6}], [%2]", "r"(byte), "r"(row), "r"(line), "r"(sample));
 }
 
+// From the start of the three axes in the middle.
+DEVICE void tma_load_5d(u32 target, const TensorMap& map, MBarrier done, int byte, int last) {
+  TMA_LOAD("5d", "[%1, {%3, %4, %4, %4, %5}], [%2]", "r"(byte), "r"(0), "r"(last));
+}
+
 // One tap of each window, from the one with this corner on.
 DEVICE void tma_load_im2col(u32 target, const TensorMap& map, MBarrier done, int byte, int left,
                             int top, int sample, u16 tap_x, u16 tap_y) {

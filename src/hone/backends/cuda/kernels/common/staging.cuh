@@ -29,6 +29,17 @@ DEVICE u64 overlapping_wgmma_descriptor(u32 address) {
   return u64(8) << 32 | 1 << 16 | (address & 0x3ffff) / 16;
 }
 
+// A slice of the weights for the columns from `first` on. With runs, the map permutes them as the
+// epilogue wants.
+template <int Run>
+DEVICE void load_weights(u32 target, const TensorMap& map, MBarrier done, int byte, int first) {
+  if constexpr (Run > 0) {
+    tma_load_5d(target, map, done, byte, quotient(first, 4 * Run));
+  } else {
+    tma_load_2d(target, map, done, byte, first);
+  }
+}
+
 // An image whose channels are those of several tensors, one after another. Each begins at a
 // multiple of the bytes that one load takes.
 template <int Parts>

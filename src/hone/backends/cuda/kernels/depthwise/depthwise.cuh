@@ -20,7 +20,7 @@ DEVICE void load_floats(float (&values)[L], const T* source, bool wanted = true)
   const Pack<T, L> pack = load_pack<L>(source, wanted);
   UNROLL for (int l = 0; l < L; l += 2) {
     if constexpr (sizeof(T) == 1) {
-      const Pack<float, 2> two = load_two<T>(reinterpret_cast<const char*>(&pack.units[l / 2]));
+      const Pack<float, 2> two = two_of(pack, l / 2);
       values[l] = two[0], values[l + 1] = two[1];
     } else {
       values[l] = pack[l], values[l + 1] = pack[l + 1];

@@ -16,20 +16,21 @@ struct Patches {
   int tiles_down, tiles_across;  // of one image
   int tiles;
   int across;  // CTAs along N
+  int first;   // the tile to start at: 0, or the last to go backwards
 };
 
 // One wgmma computes a block of 64 results, in `Lines` lines. A tile is `Down` by `Across` blocks.
 // The loop over a line of the filter is unrolled by `Taps`. Weights are loaded in rows of `Wide`
 // bytes, which may hold several slices.
 template <int Consumers, int Lines, int Down, int Across, int Columns, int Span, int Wide, int Taps,
-          class T, int Parts, class Out, class Residual, class Multiply, class Describe,
+          int Run, class T, int Parts, class Out, class Residual, class Multiply, class Describe,
           class Finish>
 DEVICE void convolve_patches(const TensorMap& w, const Image<Parts> x, const Residual* residual,
                              Out* out, const Geometry g, const Patches p, Multiply multiply,
                              Describe describe, Finish finish) {
   constexpr int kPixels = 64 / Lines, kStrips = Down * Across, kWarps = 4 * Consumers;
   constexpr int kTapBytes = Columns * Wide, kSlicesInRow = Wide / Span;
-  using Own = Epilogue<Columns, kStrips, Out, Residual>;
+  using Own = Epilogue<Columns, kStrips, Out, Residual, Run>;
   const int warp = warp_number(), lane = threadIdx.x % 32;
   const int taps = g.taps_down * g.taps_across;
   const int patch_bytes = p.lines * p.pixels * Span, stage_bytes = (patch_bytes + 1023) & ~1023;
@@ -46,7 +47,8 @@ DEVICE void convolve_patches(const TensorMap& w, const Image<Parts> x, const Res
   struct Corner {
     int sample, top, left;
   };
-  const auto corner_of = [&](int tile) {
+  const auto corner_of = [&](int earlier_tiles) {
+    const int tile = abs(p.first - earlier_tiles);
     const int band = quotient(tile, p.tiles_across), sample = quotient(band, p.tiles_down);
     return Corner{sample, (band - sample * p.tiles_down) * Down * Lines,
                   (tile - band * p.tiles_across) * Across * kPixels};
@@ -65,8 +67,8 @@ DEVICE void convolve_patches(const TensorMap& w, const Image<Parts> x, const Res
     weights_in.expect(weight_bytes);
     KEEP_LOOP for (int i = 0; i < loads; ++i) {
       KEEP_LOOP for (int tap = 0; tap < taps; ++tap)
-          tma_load_2d(weights + (i * taps + tap) * kTapBytes, w, weights_in,
-                      tap * g.bytes + i * Wide, first_column);
+          load_weights<Run>(weights + (i * taps + tap) * kTapBytes, w, weights_in,
+                            tap * g.bytes + i * Wide, first_column);
     }
     KEEP_LOOP for (int tile = first_tile; tile < p.tiles; tile += walkers) {
       Corner corner = corner_of(tile);

@@ -11,7 +11,7 @@ namespace {
 
 // In im2col mode, if the contraction has windows.
 TensorMap box_of(const Geometry& g, const Tiling& tiling) {
-  TensorMap box{.span = tiling.span, .rows = tiling.rows()};
+  TensorMap box{.span = tiling.span, .rows = {tiling.rows()}};
   if (!g.windows) return box;
   for (const size_t i : {1, 0}) {
     box.lower.push_back(-g.before[i]);
@@ -21,14 +21,15 @@ TensorMap box_of(const Geometry& g, const Tiling& tiling) {
   return box;
 }
 
-Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int64_t sm_count) {
+Draft draft_tiled(const Request& request, const Geometry& g, const Tiling& t) {
+  const ArrayPtr& array = request.array;
   const Contraction& contraction = *array->contraction;
   // As Tiling has them for the rung's rows: the fewest CTAs that take no more turns than all SMs
   // would.
   const int64_t across = g.work.tiles_across(t.columns());
   Size down = ceil_div(g.rows, t.rows());
   if (t.consumers > 0 && t.splits == 1)
-    down = ceil_div(down, ceil_div(down, std::max<int64_t>(sm_count / across, 1)));
+    down = ceil_div(down, ceil_div(down, std::max<int64_t>(request.target.sm_count / across, 1)));
   const int64_t cluster = t.consumers > 0 ? t.splits : 1;
   KernelWriter writer({});
   Kernel kernel{.blocks = down * across * cluster,
@@ -44,16 +45,20 @@ Draft draft_tiled(const ArrayPtr& array, const Geometry& g, const Tiling& t, int
                     t.down, t.across, t.splits, t.strips, t.width, t.span, t.stages, x,
                     address(writer, contraction.tiled_weights()), rest, marked(across)));
   } else {
-    add_weight_maps(writer, contraction, g, t.span, t.columns() / (g.work.gated ? 2 : 1), kernel);
+    const int64_t run = g.work.run(t.width);
+    add_weight_maps(writer, contraction, g, t.span, t.columns() / (g.work.gated ? 2 : 1), run,
+                    kernel);
     const std::string image = add_image_maps(writer, contraction, g, box_of(g, t), kernel);
     write_instruction(writer, "multiply", contraction.call.type, t.width,
                       g.work.split ? Operands::Registers : Operands::Shared);
+    const Size origin = request.backwards ? (ceil_div(g.rows, t.rows()) - 1) * t.rows() : 0;
     writer.line(fmt::format(
-        "multiply_pipelined<{}, {}, {}, {}, {}, {}, {}, {}>(a.maps, {}, {}, {}, multiply, "
+        "multiply_pipelined<{}, {}, {}, {}, {}, {}, {}, {}, {}>(a.maps, {}, {}, {}, multiply, "
         "describe, finish);",
-        t.consumers, t.down, t.across, t.strips, t.width, t.span, t.splits,
+        t.consumers, t.down, t.across, t.strips, t.width, t.span, t.splits, run,
         type_name(contraction.call.type), image, rest,
-        braced({t.stages, t.depth, t.steps, t.resident ? 1 : 0, g.windows ? 1 : 0, across, down})));
+        braced({t.stages, t.depth, t.steps, t.resident ? 1 : 0, g.windows ? 1 : 0, across, down,
+                origin})));
   }
   Draft draft =
       declare(writer, array->type, kernel, {t.consumers == 0 ? "gemm.cuh" : "gemm_sm90.cuh"});
@@ -92,9 +97,7 @@ std::optional<Problem> gemm_problem(const Request& request) {
     std::vector<Candidate> all;
     const std::vector<Tiling> tilings = choose_tilings(work, request.target, request.is_untuned());
     for (const Tiling& tiling : tilings) {
-      const auto draft = [array, g, tiling, sm_count = request.target.sm_count] {
-        return draft_tiled(array, g, tiling, sm_count);
-      };
+      const auto draft = [=] { return draft_tiled(request, g, tiling); };
       all.push_back(request.candidate(tiling.label(), draft, reserve));
     }
     std::ranges::move(direct_candidates(request, g, rung[0], tilings.at(0).clocks),
@@ -104,14 +107,15 @@ std::optional<Problem> gemm_problem(const Request& request) {
   // The image's sizes decide which direct tiles are offered, and how well they fit it.
   const bool slides = g.work.taps > 1 && element_count(g.steps) == 1;
   return Problem{
-      fmt::format("gemm N {} in bands of {} K {} x {} by {} in {} parts, steps {} gaps "
-                  "{} regular {} split {} image {}{}",
-                  g.work.columns, g.work.band_columns, g.taps, g.work.bytes, g.work.span(),
-                  contraction.parts.size(), g.steps, g.gaps, g.work.regular, g.work.split,
-                  slides ? image_for_ranking(g) : Shape(), g.work.gated ? " gated" : ""),
-      {g.rows},
-      [most](const Shape& rows) { return Shape{rung_of_rows(rows[0], most)}; },
-      candidates};
+      .kind = fmt::format("gemm N {} in bands of {} K {} x {} by {} in {} parts, steps {} gaps "
+                          "{} regular {} split {} image {}{}",
+                          g.work.columns, g.work.band_columns, g.taps, g.work.bytes, g.work.span(),
+                          contraction.parts.size(), g.steps, g.gaps, g.work.regular, g.work.split,
+                          slides ? image_for_ranking(g) : Shape(), g.work.gated ? " gated" : ""),
+      .extents = {g.rows},
+      .ladder = [most](const Shape& rows) { return Shape{rung_of_rows(rows[0], most)}; },
+      .candidates = candidates,
+      .backwards = request.backwards};
 }
 
 }  // namespace hone::compiler

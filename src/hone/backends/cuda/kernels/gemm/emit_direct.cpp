@@ -44,9 +44,9 @@ bool complete(Tile& t, const Geometry& g, const Target& target, int64_t weight_s
   t.span = span_for(work);
   t.slices = ceil_div(work.bytes, t.span);
   t.weight_span = t.slices > 1 ? weight_span : t.span;
-  const int64_t residual = work.residual_size > 0 ? t.columns * work.residual_size + 16 : 0;
+  const int64_t staging = work.staging_bytes(t.strips(), t.columns, work.run(t.columns));
   const int64_t fixed = t.weight_rows(g) * t.weight_span + 12 * t.columns +
-                        64 * t.consumers * (144 + t.strips() * residual) + 8 * (t.consumers + 1);
+                        4 * t.consumers * staging + 8 * (t.consumers + 1);
   const int64_t stage = ceil_div(t.lines(g) * t.pixels(g) * t.span, 1024) * 1024 + 16;
   t.stages = std::min((static_cast<int64_t>(target.shared_bytes) - fixed) / stage,
                       std::clamp<int64_t>((t.consumers + 1) * t.slices, 3, 12));
@@ -78,28 +78,32 @@ double estimate(const Tile& t, const Geometry& g, int64_t rows, const Target& ta
           turns * std::max({multiply, load, (multiply + finish) / real(t.consumers)}));
 }
 
-Draft draft_direct(const ArrayPtr& array, const Geometry& g, const Tile& t, int64_t sm_count) {
+Draft draft_direct(const Request& request, const Geometry& g, const Tile& t) {
+  const ArrayPtr& array = request.array;
   const Contraction& contraction = *array->contraction;
   const Sizes tiles = t.tiles(g);
   const Size all = array->shape[0] * element_count(tiles);
   const int64_t across = g.work.tiles_across(t.columns);
   KernelWriter writer({});
-  Kernel kernel{.blocks = min_of(all, std::max<int64_t>(sm_count / across, 1)) * across,
-                .threads = static_cast<int>(128 * t.consumers + 32),
-                .shared_bytes = t.shared_bytes};
+  Kernel kernel{
+      .blocks = min_of(all, std::max<int64_t>(request.target.sm_count / across, 1)) * across,
+      .threads = static_cast<int>(128 * t.consumers + 32),
+      .shared_bytes = t.shared_bytes};
   write_lambdas(writer, *array, g.work.columns);
   write_instruction(writer, "multiply", contraction.call.type, t.columns);
-  add_weight_maps(writer, contraction, g, t.weight_span, t.columns, kernel);
+  const int64_t run = g.work.run(t.columns);
+  add_weight_maps(writer, contraction, g, t.weight_span, t.columns, run, kernel);
   const std::string image = add_image_maps(
-      writer, contraction, g, {.span = t.span, .rows = t.pixels(g), .lines = t.lines(g)}, kernel);
+      writer, contraction, g, {.span = t.span, .rows = {t.pixels(g), t.lines(g)}}, kernel);
   int64_t unrolled = std::min<int64_t>(g.taps[1], 7);
   while (g.taps[1] % unrolled != 0) --unrolled;
   writer.line(fmt::format(
-      "convolve_patches<{}, {}, {}, {}, {}, {}, {}, {}, {}>(a.maps[0], {}, {}, {}, multiply, "
+      "convolve_patches<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}>(a.maps[0], {}, {}, {}, multiply, "
       "describe, finish);",
-      t.consumers, t.block_lines, t.down, t.across, t.columns, t.span, t.weight_span, unrolled,
+      t.consumers, t.block_lines, t.down, t.across, t.columns, t.span, t.weight_span, unrolled, run,
       type_name(contraction.call.type), image, results_of(writer, contraction, g),
-      braced({t.stages, t.slices, t.lines(g), t.pixels(g), tiles[0], tiles[1], all, across})));
+      braced({t.stages, t.slices, t.lines(g), t.pixels(g), tiles[0], tiles[1], all, across,
+              request.backwards ? all - 1 : 0})));
   Draft draft = declare(writer, array->type, kernel, {"direct_sm90.cuh"});
   draft.arguments = Arguments::Integers;
   return draft;
@@ -144,9 +148,7 @@ std::vector<Candidate> direct_candidates(const Request& request, const Geometry&
   for (const Tile& t : tiles) {
     all.push_back(request.candidate(fmt::format("direct {}x{}x{}, {} warpgroups", t.height(),
                                                 t.width(), t.columns, t.consumers),
-                                    [array = request.array, g, t, sm_count = target.sm_count] {
-                                      return draft_direct(array, g, t, sm_count);
-                                    }));
+                                    [=] { return draft_direct(request, g, t); }));
   }
   return all;
 }

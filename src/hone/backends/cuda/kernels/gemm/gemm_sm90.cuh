@@ -3,9 +3,9 @@
 // warpgroups, take whole tiles in turn (ping-pong), so that one runs its epilogue while the next
 // has the tensor cores. Two mbarriers for each stage, `full` and `empty`, pass it back and forth.
 //
-// A CTA keeps its columns and walks down the rows. It can so keep its weights in shared memory if
-// they fit, and under programmatic dependent launch it loads them while the kernel before it still
-// runs. Clusters with multicast loads measured no faster.
+// A CTA keeps its columns and walks down the rows, or up. It can so keep its weights in shared
+// memory if they fit, and under programmatic dependent launch it loads them while the kernel before
+// it still runs. Clusters with multicast loads measured no faster.
 //
 // Where the tiles are too few to fill the GPU, the CTAs of a cluster share one tile and split its
 // K.
@@ -24,6 +24,10 @@ struct Pipeline {
   int windows;          // whether x is loaded in im2col mode
   int across;           // CTAs along N
   int persistent_ctas;  // CTAs along M, which take its tiles in turn
+  int origin;           // the top of the tile to start at: 0, or that of the last to go backwards
+
+  // The top of the tile that comes after so many rows.
+  DEVICE int top_after(int rows) const { return abs(origin - rows); }
 };
 
 // A slice's place along K: a byte within a tap of the filter.
@@ -71,15 +75,15 @@ struct Layout {
 
 // The producer, run by one thread. Weights depend on no earlier kernel, so their first loads are
 // issued before follow() waits for it.
-template <int Rows, int Columns, int Span, int Planes, int Parts>
+template <int Run, int Rows, int Columns, int Span, int Planes, int Parts>
 DEVICE void produce(const Image<Parts>& x, const TensorMap* w, const Geometry& g, const Pipeline& p,
                     const Layout<Rows, Columns, Span, Planes>& at, const Progress<Span> start) {
   const int row_bytes = p.depth * at.kRowBytes, column_bytes = p.depth * at.kColumnBytes;
   const auto fetch_weights = [&](int slot, MBarrier done, Progress<Span>& k) {
     KEEP_LOOP for (int byte = 0; byte < column_bytes; byte += at.kColumnBytes, k.advance(g)) {
       UNROLL for (int plane = 0; plane < Planes; ++plane)
-          tma_load_2d(at.columns + slot * column_bytes + byte + plane * Columns * Span, w[plane],
-                      done, k.in_weights(g), at.own.first);
+          load_weights<Run>(at.columns + slot * column_bytes + byte + plane * Columns * Span,
+                            w[plane], done, k.in_weights(g), at.own.first);
     }
   };
 
@@ -93,8 +97,9 @@ DEVICE void produce(const Image<Parts>& x, const TensorMap* w, const Geometry& g
 
   Ring ring;
   int begun = p.resident ? 0 : prefetched;
-  KEEP_LOOP for (int row = at.first_row; row < g.rows;
-                 row += p.persistent_ctas * Rows, in_weights = start) {
+  KEEP_LOOP for (int before = at.first_row; before < g.rows;
+                 before += p.persistent_ctas * Rows, in_weights = start) {
+    const int row = p.top_after(before);
     // Dividing takes this one thread longer than a short tile takes its consumer.
     int sample = 0, left = 0, top = 0;
     if (p.windows) {
@@ -103,7 +108,7 @@ DEVICE void produce(const Image<Parts>& x, const TensorMap* w, const Geometry& g
       left = (row - line * g.out_width) * g.across - g.left;
       top = (line - sample * g.out_height) * g.down - g.top;
     }
-    if (row == at.first_row) follow();
+    if (before == at.first_row) follow();
     Progress<Span> k = start;
     KEEP_LOOP for (int step = 0; step < p.steps; ++step, ring.advance(p.stages)) {
       const MBarrier done = at.full + ring.stage;
@@ -179,7 +184,7 @@ DEVICE void collect_sums(const Cluster<Splits>& cluster, Sum (&sums)[Tiles][4]) 
 // there is one consumer, one strip and one tile. A gated product has one warpgroup across, and half
 // as many results as sums.
 template <int Consumers, int Down, int Across, int Strips, int Columns, int Span, int Splits,
-          class T, int Parts, class Out, class Residual, class Multiply, class Describe,
+          int Run, class T, int Parts, class Out, class Residual, class Multiply, class Describe,
           class Finish>
 DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const Residual* residual,
                                Out* out, const Geometry g, const Pipeline p, Multiply multiply,
@@ -189,7 +194,7 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
   constexpr bool kSplit = sizeof(T) == 4;
   constexpr int kPlanes = kSplit ? 2 : kSumsFor<Residual>, kResults = Columns / kSumsFor<Residual>;
   static_assert(kResults == Columns || (Across == 1 && Splits == 1));
-  using Own = Epilogue<kResults, Strips, Out, Residual>;
+  using Own = Epilogue<kResults, Strips, Out, Residual, Run>;
   constexpr int kEpilogueBytes = Across * Own::kChannelBytes + kWarps * Own::kWarpBytes;
   constexpr int kPartBytes = (Splits - 1) * kRows * Across * Columns * 4;
   const Layout<kRows, Across * kResults, Span, kPlanes> at(
@@ -206,7 +211,8 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
   if (warp == kWarps) {
     const int skipped = cluster.rank() * p.steps * p.depth;
     if (is_elected())
-      produce(x, w, g, p, at, Splits > 1 ? Progress<Span>::after(skipped, g) : Progress<Span>());
+      produce<Run>(x, w, g, p, at,
+                   Splits > 1 ? Progress<Span>::after(skipped, g) : Progress<Span>());
     return;
   }
 
@@ -225,12 +231,17 @@ DEVICE void multiply_pipelined(const TensorMap* w, const Image<Parts> x, const R
   ring.skip(consumer * p.steps, p.stages);
   if (p.resident) at.weights.wait(0);
   follow();
+  const int stride = Consumers * p.persistent_ctas * kRows;
+  const auto strips_after = [&](int rows) {
+    return strips_from(p.top_after(rows) + own_rows + warp % 4 * 16, 64, g.rows);
+  };
   // The barriers `turns` hand the tensor cores from each consumer to the next. The first starts
   // without waiting.
   int turn = consumer == 0 ? 1 : 0;
-  KEEP_LOOP for (int top = at.first_row + consumer * p.persistent_ctas * kRows; top < g.rows;
-                 top += Consumers * p.persistent_ctas * kRows, turn ^= 1) {
-    const auto strips = strips_from(top + own_rows + warp % 4 * 16, 64, g.rows);
+  KEEP_LOOP for (int before = at.first_row + consumer * p.persistent_ctas * kRows; before < g.rows;
+                 before += stride, turn ^= 1) {
+    if (before + stride < g.rows) results.prefetch_residual(strips_after(before + stride));
+    const auto strips = strips_after(before);
     if (cluster.collects()) results.fetch_residual(strips);
     if (Consumers > 1) (at.turns + consumer).wait(turn);
     typename SumOf<T>::Type sums[Strips][Columns / 8][4];

@@ -100,14 +100,20 @@ std::string results_of(KernelWriter& writer, const Contraction& contraction, con
 }
 
 void add_weight_maps(KernelWriter& writer, const Contraction& contraction, const Geometry& g,
-                     int64_t span, int64_t columns, Kernel& kernel) {
+                     int64_t span, int64_t columns, int64_t run, Kernel& kernel) {
+  const int64_t bytes = g.work.taps * g.work.bytes;
   for (const ArrayPtr& plane :
        {contraction.tiled_weights(),
         contraction.up ? contraction.up->weights : contraction.low_weights}) {
     if (!plane) continue;
     TensorMap& map = kernel.maps.emplace_back(map_of(writer, plane, span, columns));
-    map.sizes = {g.work.taps * g.work.bytes, g.work.columns};
-    map.strides = {map.sizes[0]};
+    map.sizes = {bytes, g.work.columns};
+    map.strides = {bytes};
+    if (run == 0) continue;
+    // A thread's two columns, the four threads, the tiles of 8 that they fill, and groups of those.
+    map.sizes = {bytes, 2, 4, run / 2, g.work.columns / (4 * run)};
+    map.strides = {bytes, run * bytes, 2 * bytes, 4 * run * bytes};
+    map.rows = {2, 4, run / 2, columns / (4 * run)};
   }
 }
 
@@ -122,7 +128,7 @@ std::string add_image_maps(KernelWriter& writer, const Contraction& contraction,
         whole && !contraction.bands ? g.work.bytes : part->shape[1] * size_of(part->type);
     const Size pitch =
         whole ? g.pitch : pixel_pitch(as_strided(part).value(), part).value() * size_of(part->type);
-    const TensorMap place = map_of(writer, part, box.span, box.rows);
+    const TensorMap place = map_of(writer, part, box.span, box.rows[0]);
     TensorMap& map = kernel.maps.emplace_back(box);
     map.read = place.read;
     map.offset = place.offset;

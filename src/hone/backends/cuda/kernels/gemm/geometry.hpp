@@ -27,8 +27,9 @@ void write_lambdas(KernelWriter& writer, const Array& array, int64_t columns);
 /// The arguments for the residual, the results and the geometry.
 std::string results_of(KernelWriter& writer, const Contraction& contraction, const Geometry& g);
 
+/// With a `run`, the maps permute the columns as epilogue.cuh says.
 void add_weight_maps(KernelWriter& writer, const Contraction& contraction, const Geometry& g,
-                     int64_t span, int64_t columns, Kernel& kernel);
+                     int64_t span, int64_t columns, int64_t run, Kernel& kernel);
 /// A map for each part of the image, which loads as `box` does. Returns the Image of staging.cuh.
 std::string add_image_maps(KernelWriter& writer, const Contraction& contraction, const Geometry& g,
                            const TensorMap& box, Kernel& kernel);

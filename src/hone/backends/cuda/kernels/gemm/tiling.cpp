@@ -44,17 +44,11 @@ constexpr Tile kTilesForClusters[] = {
 constexpr int64_t kSplits[] = {2, 3, 4, 6};
 constexpr int64_t kMostStages = 24;
 
-// The epilogue's shared memory, as epilogue.cuh lays it out. Each warp has 16 rows to transpose
-// results through, and room for the residual.
-int64_t staging_bytes(const GemmProblem& work, const Tiling& t) {
-  const int64_t residual = work.residual_size > 0 ? t.width * work.residual_size + 16 : 0;
-  return 16 * (144 + t.strips * residual);
-}
-
-// That, three floats for each column, and a cluster's parts.
+// The epilogue's shared memory: a cluster's parts, three floats for each column, and the warps'.
 int64_t result_bytes(const GemmProblem& work, const Tiling& t) {
   const int64_t parts = t.splits > 1 ? 16 + (t.splits - 1) * t.rows() * t.columns() * 4 : 0;
-  return parts + 12 * t.columns() + t.warps() * staging_bytes(work, t);
+  return parts + 12 * t.columns() +
+         t.warps() * work.staging_bytes(t.strips, t.width, work.run(t.width));
 }
 
 int64_t tiles_per_block(const GemmProblem& work, const Tiling& t) {
@@ -263,9 +257,9 @@ std::vector<Tiling> portable(const GemmProblem& work, const Target& target, bool
     t.blocks = ceil_div(work.rows, t.rows()) * work.tiles_across(t.columns());
     t.steps = ceil_div(work.taps * work.bytes, t.span);
     const int64_t parts = (t.splits - 1) * t.rows() * t.columns() * 4;
-    t.shared_bytes =
-        12 * t.columns() + std::max(t.stages * (t.rows() + t.columns()) * t.span,
-                                    t.down * t.across * staging_bytes(work, t) + parts);
+    t.shared_bytes = 12 * t.columns() +
+                     std::max(t.stages * (t.rows() + t.columns()) * t.span,
+                              t.down * t.across * work.staging_bytes(t.strips, t.width, 0) + parts);
     if (t.shared_bytes > static_cast<int64_t>(target.shared_bytes)) continue;
     t.clocks = estimate_portable(work, target, t);
     found.push_back(t);
@@ -283,6 +277,21 @@ int64_t GemmProblem::tiles_across(int64_t width) const {
 }
 
 int64_t GemmProblem::span() const { return std::min(part_bytes, tma_span(bytes)); }
+
+// Results of 16 bits take half as many accesses to stage, and not all their layers gain by runs.
+int64_t GemmProblem::run(int64_t width) const {
+  constexpr int64_t kRun = 16;
+  const auto in_groups = [](int64_t count) { return count % (4 * kRun) == 0; };
+  const bool suits = result_size == 1 && residual_size <= 1 && in_groups(columns) &&
+                     in_groups(band_columns) && in_groups(gated ? width / 2 : width);
+  return suits ? kRun : 0;
+}
+
+int64_t GemmProblem::staging_bytes(int64_t strips, int64_t width, int64_t run) const {
+  const int64_t residual = width * residual_size;
+  if (run > 0) return 16 * strips * residual;
+  return 16 * (144 + (residual > 0 ? strips * (residual + 16) : 0));
+}
 
 std::string Tiling::label() const {
   const std::string split = splits > 1 ? fmt::format(", K split in {}", splits) : "";

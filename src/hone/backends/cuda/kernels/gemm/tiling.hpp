@@ -37,6 +37,11 @@ struct GemmProblem {
   int64_t tiles_across(int64_t width) const;
   /// The bytes along K that one TMA load takes, if few are to be wasted.
   int64_t span() const;
+  /// On Hopper, the neighbouring results that a thread stores straight from its registers, or 0.
+  /// A warp has `width` columns of sums. See Epilogue in epilogue.cuh.
+  int64_t run(int64_t width) const;
+  /// The shared memory of a warp's epilogue, as epilogue.cuh lays it out.
+  int64_t staging_bytes(int64_t strips, int64_t width, int64_t run) const;
 };
 
 /// One configuration of gemm_sm90.cuh or, with no consumers, of gemm.cuh.
