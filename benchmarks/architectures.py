@@ -7,7 +7,8 @@ Everything is compiled side by side and timed afterwards. An FP16 engine is chec
 In 8 bits no node is kept wide for accuracy, which random weights say nothing of, and the engine is
 checked against the emulation of its graph. One that fails is timed, but counts for no gain.
 With random weights, rounding decides which queries RT-DETR's TopK keeps, so for Hone and for the
-peers its detections are compared with FP32's as a set.
+peers its detections are compared with FP32's as a set. Its 8-bit engines have no check,
+and count for no gain either.
 """
 
 from __future__ import annotations
@@ -120,8 +121,11 @@ def run(args: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def gain_over_fp16(engines: dict[str, Any], narrow: list[str]) -> float:
-    """Of the fastest narrow engine that did not fail its check, or 1 if all did."""
+def gain_over_fp16(row: dict[str, Any], narrow: list[str]) -> float:
+    """Of the fastest narrow engine that passed its check, or 1 if none did."""
+    if row["model"] in DETECTORS:
+        return 1
+    engines = row["hone"]
     wide: float = engines["fp16"]["ms"]
     times: list[float] = [engines[p]["ms"] for p in narrow if engines[p]["status"] != "failed"]
     return wide / min(times, default=wide)
@@ -145,7 +149,7 @@ def main() -> None:
         raise SystemExit("some engines did not build")
     print_table(rows, args.peers, ["fp16"])
     if narrow:
-        gain = statistics.geometric_mean(gain_over_fp16(row["hone"], narrow) for row in rows)
+        gain = statistics.geometric_mean(gain_over_fp16(row, narrow) for row in rows)
         print(f"The best of {' and '.join(narrow)} over Hone's FP16: {gain:.3f}")
 
 
