@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "hone/backends/cuda/ir/print.hpp"
+#include "support/hopper.hpp"
 #include "support/quantized.hpp"
 #include "support/simulated_model.hpp"
 
@@ -77,7 +78,7 @@ class Excitations : public testing::TestWithParam<Case> {
   static double tolerance() {
     const Precision precision = GetParam().precision;
     if (precision == Precision::Fp8) return 7e-2;  // a value may round the other way
-    return precision == Precision::Fp32 ? 2e-6 : (precision == Precision::Fp16 ? 4e-3 : 2e-2);
+    return tolerance_in(precision);
   }
 
   Model model_ = GetParam().precision == Precision::Fp32
@@ -123,10 +124,8 @@ TEST_P(Excitations, CompileWithNvrtc) {
 }
 
 TEST_P(Excitations, AreRightOnTheGpu) {
-  if (const auto reason = missing("cuda")) GTEST_SKIP() << *reason;
+  if (const auto reason = missing_hopper()) GTEST_SKIP() << *reason;
   const auto backend = open_backend({.name = "cuda"});
-  if (backend->info().device.value().compute_capability != 90)
-    GTEST_SKIP() << "the GPU is no Hopper";
   const BuildOptions options{.profiles = {exact_profile(shapes_of(inputs_))}, .effort = 1};
   Session session(backend->load(backend->build(model_, options), options));
   EXPECT_LT(max_error(evaluate(model_, inputs_), session.run(inputs_)), tolerance());

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "hone/base/counters.hpp"
+#include "support/hopper.hpp"
 #include "support/quantized.hpp"
 #include "support/simulator.hpp"
 
@@ -219,9 +220,7 @@ class HopperKernels : public testing::TestWithParam<Case> {
   }
 
   static double tolerance() {
-    const Precision precision = GetParam().precision;
-    return GetParam().tolerance.value_or(
-        precision == Precision::Fp32 ? 2e-6 : (precision == Precision::Fp16 ? 4e-3 : 2e-2));
+    return GetParam().tolerance.value_or(tolerance_in(GetParam().precision));
   }
 
   // With three SMs, each CTA walks through several tiles.
@@ -277,10 +276,8 @@ TEST_P(HopperKernels, CompileWithNvrtc) {
 
 // Autotuning checks every candidate against the plain kernel. An untuned engine takes the first.
 TEST_P(HopperKernels, AreRightOnTheGpu) {
-  if (const auto reason = missing("cuda")) GTEST_SKIP() << *reason;
+  if (const auto reason = missing_hopper()) GTEST_SKIP() << *reason;
   const auto backend = open_backend({.name = "cuda"});
-  if (backend->info().device.value().compute_capability != 90)
-    GTEST_SKIP() << "the GPU is no Hopper";
   const TensorMap expected = evaluate(model_, inputs_);
   Tally rejected(Counter::KernelsRejected);
   for (const int effort : {0, 2}) {
