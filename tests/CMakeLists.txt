@@ -49,7 +49,7 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp backends/*/*_test.cpp)
 add_executable(hone_tests ${sources} support/simulator.cpp support/simulated_model.cpp
-               support/simulated_steps.cpp
+               support/simulated_steps.cpp support/nvrtc.cpp
                ${PROJECT_SOURCE_DIR}/src/hone/provider/pool.cpp
                ${PROJECT_SOURCE_DIR}/src/hone/backends/tensorrt/reorder.cpp
                ${PROJECT_SOURCE_DIR}/src/hone/backends/tensorrt/resources.cpp)

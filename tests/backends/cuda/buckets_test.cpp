@@ -8,12 +8,10 @@
 #include "hone/data/seeded.hpp"
 #include "hone/runtime/session.hpp"
 #include "hone/verify/reference.hpp"
+#include "support/nvrtc.hpp"
 #include "support/quantized.hpp"
 #include "support/simulator.hpp"
 #include "support/support.hpp"
-#ifdef HONE_HAS_NVRTC
-#include "hone/backends/cuda/libraries/nvrtc.hpp"
-#endif
 
 namespace hone::test {
 namespace {
@@ -324,19 +322,16 @@ TEST_P(Buckets, AreRightOnTheGpu) {
 }
 
 TEST_P(Buckets, CompileWithNvrtcForHopper) {
-#ifdef HONE_HAS_NVRTC
   compiler::Target target = kHopper;
   target.effort = 1;
   const Subject subject(GetParam(), GetParam().large, target);
   const compiler::Program& program = subject.cover.parts.at(0).program;
+  std::vector<compiler::Kernel> kernels;
   for (const compiler::Step& step : program.steps) {
     const std::vector<compiler::Kernel> candidates = candidates_of(program, step);
-    EXPECT_THAT(cuda::compile_kernel(candidates.empty() ? step.kernel : candidates.back(), 90),
-                testing::StartsWith("\177ELF"));
+    kernels.push_back(candidates.empty() ? step.kernel : candidates.back());
   }
-#else
-  GTEST_SKIP() << "built without the cuda module";
-#endif
+  expect_to_compile(kernels, 90);
 }
 
 TEST_P(RandomBuckets, AreRightInTheSimulator) {

@@ -4,12 +4,9 @@
 
 #include "hone/backends/cuda/ir/print.hpp"
 #include "support/hopper.hpp"
+#include "support/nvrtc.hpp"
 #include "support/quantized.hpp"
 #include "support/simulated_model.hpp"
-
-#ifdef HONE_HAS_NVRTC
-#include "hone/backends/cuda/libraries/nvrtc.hpp"
-#endif
 
 namespace hone::test {
 namespace {
@@ -115,12 +112,9 @@ TEST_P(Excitations, AreRightInTheSimulator) {
 }
 
 TEST_P(Excitations, CompileWithNvrtc) {
-#ifdef HONE_HAS_NVRTC
-  for (const compiler::Step& step : program_.steps)
-    EXPECT_THAT(cuda::compile_kernel(step.kernel, 90), testing::StartsWith("\177ELF"));
-#else
-  GTEST_SKIP() << "built without the cuda module";
-#endif
+  std::vector<compiler::Kernel> kernels;
+  std::ranges::transform(program_.steps, std::back_inserter(kernels), &compiler::Step::kernel);
+  expect_to_compile(kernels, 90);
 }
 
 TEST_P(Excitations, AreRightOnTheGpu) {

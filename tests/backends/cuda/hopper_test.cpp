@@ -4,15 +4,12 @@
 
 #include <cmath>
 
+#include "hone/backends/cuda/ir/print.hpp"
 #include "hone/base/counters.hpp"
 #include "support/hopper.hpp"
+#include "support/nvrtc.hpp"
 #include "support/quantized.hpp"
 #include "support/simulator.hpp"
-
-#ifdef HONE_HAS_NVRTC
-#include "hone/backends/cuda/ir/print.hpp"
-#include "hone/backends/cuda/libraries/nvrtc.hpp"
-#endif
 
 namespace hone::test {
 namespace {
@@ -262,16 +259,11 @@ TEST_P(HopperKernels, AreRightInTheSimulator) {
 }
 
 TEST_P(HopperKernels, CompileWithNvrtc) {
-#ifdef HONE_HAS_NVRTC
-  std::set<std::string> sources;
-  for (const compiler::Kernel& kernel : kernels_of(program(1))) {
-    if (kernel.label.starts_with(GetParam().kernel)) sources.insert(kernel.source);
-  }
-  for (const std::string& source : sources)
-    EXPECT_THAT(cuda::compile_kernel({.source = source}, 90), testing::StartsWith("\177ELF"));
-#else
-  GTEST_SKIP() << "built without the cuda module";
-#endif
+  std::vector<compiler::Kernel> kernels = kernels_of(program(1));
+  std::erase_if(kernels, [](const compiler::Kernel& kernel) {
+    return !kernel.label.starts_with(GetParam().kernel);
+  });
+  expect_to_compile(kernels, 90);
 }
 
 // Autotuning checks every candidate against the plain kernel. An untuned engine takes the first.

@@ -7,12 +7,9 @@
 #include "hone/runtime/session.hpp"
 #include "hone/verify/reference.hpp"
 #include "support/graph_case.hpp"
+#include "support/nvrtc.hpp"
 #include "support/simulator.hpp"
 #include "support/support.hpp"
-
-#ifdef HONE_HAS_NVRTC
-#include "hone/backends/cuda/libraries/nvrtc.hpp"
-#endif
 
 namespace hone::test {
 namespace {
@@ -282,16 +279,8 @@ TEST_P(Kernels, AreRightInTheSimulator) {
 }
 
 TEST_P(Kernels, CompileWithNvrtc) {
-#ifdef HONE_HAS_NVRTC
-  for (const auto& [precision, generic, architecture] :
-       {std::tuple(Precision::Fp16, false, 90), std::tuple(Precision::Bf16, true, 80)}) {
-    const Lowered given = lowered(precision, generic);
-    for (const compiler::Kernel& kernel : kernels_of(given.program))
-      EXPECT_THAT(cuda::compile_kernel(kernel, architecture), testing::StartsWith("\177ELF"));
-  }
-#else
-  GTEST_SKIP() << "built without the cuda module";
-#endif
+  expect_to_compile(kernels_of(lowered(Precision::Fp16, false).program), 90);
+  expect_to_compile(kernels_of(lowered(Precision::Bf16, true).program), 80);
 }
 
 TEST_P(Kernels, AreRightOnTheGpu) {

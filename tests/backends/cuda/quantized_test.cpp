@@ -6,13 +6,10 @@
 #include "hone/backends/cuda/passes/pipeline.hpp"
 #include "hone/runtime/session.hpp"
 #include "support/graph_case.hpp"
+#include "support/nvrtc.hpp"
 #include "support/quantized.hpp"
 #include "support/simulator.hpp"
 #include "support/support.hpp"
-
-#ifdef HONE_HAS_NVRTC
-#include "hone/backends/cuda/libraries/nvrtc.hpp"
-#endif
 
 namespace hone::test {
 namespace {
@@ -200,22 +197,14 @@ TEST_P(QuantizedGraphs, StayIn8BitsBetweenLayers) {
 }
 
 TEST_P(QuantizedGraphs, CompileWithNvrtc) {
-#ifdef HONE_HAS_NVRTC
   compiler::Target hopper = kHopper;
   hopper.effort = 0;
   for (const auto& [precision, target] :
        {std::pair(Precision::Fp8, hopper), {Precision::Int8, {.effort = 0}}}) {
     const compiler::Program program =
         lowered(quantized(GetParam().graph, precision), !target.has_tma_and_wgmma(), target);
-    std::set<std::string> sources;
-    for (const compiler::Kernel& kernel : kernels_of(program)) sources.insert(kernel.source);
-    for (const std::string& source : sources)
-      EXPECT_THAT(cuda::compile_kernel({.source = source}, target.compute_capability),
-                  testing::StartsWith("\177ELF"));
+    expect_to_compile(kernels_of(program), target.compute_capability);
   }
-#else
-  GTEST_SKIP() << "built without the cuda module";
-#endif
 }
 
 TEST_P(CasesOnTheGpu, AreRight) {
@@ -387,21 +376,16 @@ TEST(QuantizedLowering, UntunedShapesShareTwoKernelsForEachProduct) {
 
 // The tile's sums must fit the registers that its number of threads leaves.
 TEST(QuantizedLowering, EveryTileCompiles) {
-#ifdef HONE_HAS_NVRTC
   compiler::Target target = kHopper;
   target.effort = 3;
   const compiler::Program program = compiler::compile(
       compiler::prepare_for_lowering(quantized(kBatched, Precision::Int8), false).model,
       {{"x", {512, 16, 30, 30}}}, target);
+  const std::vector<compiler::Kernel> candidates = candidates_of(program, program.steps.at(1));
   std::set<std::string> sources;
-  for (const compiler::Kernel& candidate : candidates_of(program, program.steps.at(1)))
-    sources.insert(candidate.source);
+  for (const compiler::Kernel& candidate : candidates) sources.insert(candidate.source);
   EXPECT_GT(sources.size(), 12U);
-  for (const std::string& source : sources)
-    EXPECT_THAT(cuda::compile_kernel({.source = source}, 90), testing::StartsWith("\177ELF"));
-#else
-  GTEST_SKIP() << "built without the cuda module";
-#endif
+  expect_to_compile(candidates, 90);
 }
 
 TEST(QuantizedLowering, AStepKnowsItsLeastWork) {

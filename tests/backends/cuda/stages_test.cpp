@@ -10,12 +10,10 @@
 #include "hone/base/convert.hpp"
 #include "hone/runtime/session.hpp"
 #include "support/graph_case.hpp"
+#include "support/nvrtc.hpp"
 #include "support/quantized.hpp"
 #include "support/simulated_model.hpp"
 #include "support/support.hpp"
-#ifdef HONE_HAS_NVRTC
-#include "hone/backends/cuda/libraries/nvrtc.hpp"
-#endif
 
 namespace hone::test {
 namespace {
@@ -164,13 +162,7 @@ TEST_P(InStages, AreRightInTheSimulator) {
   SimulatedModel simulated(model_, std::nullopt, {.compute_capability = 90});
   simulated.allow_host();
   expect_right([&](const TensorMap& inputs) { return simulated.run(inputs); });
-#ifdef HONE_HAS_NVRTC
-  std::set<std::string> sources;
-  for (const compiler::Kernel& kernel : kernels_of(simulated.program()))
-    sources.insert(kernel.source);
-  for (const std::string& source : sources)
-    EXPECT_THAT(cuda::compile_kernel({.source = source}, 90), testing::StartsWith("\177ELF"));
-#endif
+  expect_to_compile(kernels_of(simulated.program()), 90);
 }
 
 TEST_P(InStages, AreRightOnTheGpu) {

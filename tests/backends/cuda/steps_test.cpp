@@ -11,13 +11,10 @@
 #include "hone/runtime/decoding/decoder.hpp"
 #include "hone/runtime/decoding/step_engine.hpp"
 #include "hone/verify/over_time.hpp"
+#include "support/nvrtc.hpp"
 #include "support/simulated_steps.hpp"
 #include "support/simulator.hpp"
 #include "support/support.hpp"
-
-#ifdef HONE_HAS_NVRTC
-#include "hone/backends/cuda/libraries/nvrtc.hpp"
-#endif
 
 namespace hone::test {
 namespace {
@@ -212,18 +209,15 @@ TEST(StepForm, IsNoneForAPastThatTheModelChanges) {
   EXPECT_FALSE(compiler::step_form(model, {form_of(model).profile(1, 8, 40)}));
 }
 
-#ifdef HONE_HAS_NVRTC
 TEST(StepForm, CompilesForAdaAndHopper) {
   for (const auto& [weights, capability] :
        {std::pair(DType::Int4, 90), {DType::Float8E4M3, 89}, {DType::Undefined, 80}}) {
     const Model model = llama(weights);
     const auto programs = step_programs(model, form_of(model).profile(1, 8, 40),
                                         {.compute_capability = capability, .effort = 0});
-    for (const compiler::Kernel& kernel : kernels_of(programs.at(0)))
-      EXPECT_FALSE(cuda::compile_kernel(kernel, capability).empty());
+    expect_to_compile(kernels_of(programs.at(0)), capability);
   }
 }
-#endif
 
 TEST_P(Steps, GiveWhatOneRunOnTheWholeTextDoes) { expect_right_steps(llama()); }
 TEST_P(Steps, GiveTheSameWithOtherKernels) {
